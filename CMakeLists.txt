@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.25)
+project(tahr VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TAHR_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(TAHR_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
+option(TAHR_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+include(cmake/compiler.cmake)
+include(cmake/rooms.cmake)
+
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+
+add_library(tahr INTERFACE)
+add_library(tahr::tahr ALIAS tahr)
+
+file(GLOB rooms CONFIGURE_DEPENDS src/*/CMakeLists.txt cli/CMakeLists.txt)
+foreach(room IN LISTS rooms)
+  cmake_path(GET room PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
+
+if(TAHR_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,74 @@
+#include "core/memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <fstream>
+#include <new>
+
+#include "core/fail.h"
+
+namespace tahr {
+namespace {
+
+constexpr std::align_val_t kCacheLine{64};
+constexpr size_t kHugePage = size_t{2} << 20;
+
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool kMapLargeBlocks = false;  // The sanitizer guards only the heap.
+#else
+constexpr bool kMapLargeBlocks = true;
+#endif
+
+std::shared_ptr<void> map_pages(size_t bytes) {
+  const size_t mapped = bytes + kHugePage;
+  void* block = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (block == MAP_FAILED) reject("cannot allocate {}", format_bytes(bytes));
+  void* start = block;
+  size_t space = mapped;
+  std::align(kHugePage, bytes, start, space);
+#ifdef MADV_HUGEPAGE
+  madvise(start, bytes, MADV_HUGEPAGE);  // Kernels stride over more pages than the TLB holds.
+#endif
+  return {start, [block, mapped](void*) { munmap(block, mapped); }};
+}
+
+size_t read_memory_limit() {
+  size_t limit = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  for (const char* path :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    size_t bytes = 0;
+    if (std::ifstream(path) >> bytes) limit = std::min(limit, bytes);
+  }
+  return limit;
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate(size_t bytes) {
+  if (bytes > memory_limit()) {
+    reject("an array of {} does not fit in this machine's {} of memory", format_bytes(bytes),
+           format_bytes(memory_limit()));
+  }
+  if (kMapLargeBlocks && bytes >= kHugePage) return map_pages(bytes);
+  void* block = ::operator new(std::max<size_t>(bytes, 1), kCacheLine);
+  std::memset(block, 0, bytes);
+  return {block, [](void* p) { ::operator delete(p, kCacheLine); }};
+}
+
+size_t memory_limit() {
+  static const size_t limit = read_memory_limit();
+  return limit;
+}
+
+std::string format_bytes(double bytes) {
+  constexpr std::array kUnits = {"B", "kB", "MB", "GB", "TB", "PB", "EB"};
+  size_t unit = 0;
+  for (; bytes >= 1000 && unit + 1 < kUnits.size(); ++unit) bytes /= 1000;
+  return fmt::format("{:.{}f} {}", bytes, unit == 0 ? 0 : 1, kUnits[unit]);
+}
+
+}  // namespace tahr

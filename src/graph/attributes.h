@@ -1,0 +1,73 @@
+#pragma once
+
+#include <tahr/core/tensor.h>
+
+#include <array>
+#include <variant>
+
+#include "graph/variable.h"
+
+namespace tahr::graph {
+
+/// Non-negative axis numbers: sorted for a reduction, a permutation for Transpose.
+using Axes = std::vector<int>;
+
+enum class Padding { Valid, Same };
+
+/// How a convolution or a pool slides over an image's height and width.
+struct Window {
+  std::array<int64_t, 2> size = {1, 1};
+  std::array<int64_t, 2> strides = {1, 1};
+  std::array<int64_t, 2> dilations = {1, 1};
+  Padding padding = Padding::Valid;
+
+  /// How many windows fit along `axis` (0 or 1) of that length: zero or less if none does.
+  int64_t output_length(int axis, int64_t length) const;
+  int64_t padding_before(int axis, int64_t length) const;
+
+  bool operator==(const Window&) const = default;
+};
+
+/// A stretch of one axis: what Slice keeps, or where Pad puts its input.
+struct Range {
+  int axis = 0;
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  bool operator==(const Range&) const = default;
+};
+
+enum class Cell { Lstm };
+
+/// HardSigmoid is Keras 3's: clip(x / 6 + 0.5, 0, 1).
+enum class CellActivation { Tanh, Sigmoid, HardSigmoid, Relu, Linear };
+
+struct Recurrence {
+  Cell cell = Cell::Lstm;
+  CellActivation activation = CellActivation::Tanh;
+  CellActivation gate_activation = CellActivation::Sigmoid;
+  bool reverse = false;  ///< Visit the steps last to first. Outputs stay in the input's order.
+
+  int gates() const { return 4; }   ///< Column blocks of the kernels: i, f, c, o.
+  int states() const { return 2; }  ///< h, c.
+
+  bool operator==(const Recurrence&) const = default;
+};
+
+struct RecurrenceGrad {
+  Recurrence recurrence;
+  Axes given;  ///< For each input after the first two, the forward output it is the gradient of.
+
+  bool operator==(const RecurrenceGrad&) const = default;
+};
+
+struct ConstantData {
+  Tensor tensor;
+
+  bool operator==(const ConstantData& other) const;
+};
+
+using Attributes = std::variant<std::monostate, int64_t, Axes, Window, Range, Recurrence,
+                                RecurrenceGrad, ConstantData, VariablePtr>;
+
+}  // namespace tahr::graph

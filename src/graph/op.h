@@ -1,0 +1,79 @@
+#pragma once
+
+#include <string_view>
+
+namespace tahr::graph {
+
+/// The closed set of operations; ops.h says what each computes. The comments name a node's
+/// inputs and, after a semicolon, its attribute.
+enum class Op {
+  Input,     // ; int64_t position
+  Variable,  // ; VariablePtr
+  Constant,  // ; ConstantData
+  RowCount,
+
+  // Elementwise, on float32, with NumPy's broadcasting.
+  Neg,
+  Abs,
+  Sign,
+  Exp,
+  Log,
+  Log1p,
+  Sqrt,
+  Tanh,
+  Sigmoid,
+  Relu,
+  Erf,
+  Add,
+  Sub,
+  Mul,
+  Div,
+  Pow,
+  Maximum,
+  Minimum,
+  Greater,
+  GreaterEqual,
+  Equal,
+  Select,  // condition, then, otherwise
+
+  StopGradient,
+  Cast,
+  Reshape,
+  Broadcast,
+  Transpose,  // x; Axes
+  Concat,     // parts...; int64_t axis
+  Slice,      // x; Range
+  Pad,        // x; Range
+  Reverse,    // x; int64_t axis
+
+  Sum,      // x; Axes, which stay with length 1
+  Max,      // x; Axes, which stay with length 1
+  Moments,  // x -> mean, variance
+  ArgMax,
+  Softmax,
+  LogSoftmax,
+
+  OneHot,         // indices
+  Gather,         // table, indices
+  ScatterAdd,     // rows, indices
+  RandomUniform,  // keys; int64_t stream
+
+  MatMul,            // x, w
+  MatMulInputGrad,   // dy, w
+  MatMulWeightGrad,  // x, dy
+  Conv,              // x, filter; Window
+  ConvInputGrad,     // dy, filter; Window
+  ConvFilterGrad,    // x, dy; Window
+  MaxPool,           // x; Window -> maxima, taps
+  MaxPoolGrad,       // dy, taps; Window
+  Recurrent,         // projected, recurrent kernel; Recurrence -> sequence, final states...
+  RecurrentGrad,     // projected, recurrent kernel, gradients...; RecurrenceGrad -> both gradients
+};
+
+inline constexpr int kOpCount = static_cast<int>(Op::RecurrentGrad) + 1;
+
+std::string_view to_string(Op op);
+
+constexpr bool is_elementwise(Op op) { return op >= Op::Neg && op <= Op::Select; }
+
+}  // namespace tahr::graph

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <tahr/core/tensor.h>
+
+#include <memory>
+#include <string>
+
+namespace tahr::graph {
+
+/// A float32 array that outlives a step: a weight, an optimizer slot, or a named scalar such as
+/// the learning rate. Every graph and Program that names it shares it.
+class Variable {
+ public:
+  Variable(std::string name, const Tensor& value);
+
+  const std::string& name() const { return name_; }
+  const Shape& shape() const { return value_.shape(); }
+
+  /// Changes with later steps: clone() it to keep it.
+  const Tensor& value() const { return value_; }
+
+  /// Copies `value` in, which must have the same shape. No Program needs recompiling.
+  void assign(const Tensor& value);
+  void assign(float scalar);
+
+  /// The elements, to change in place. Their address never changes.
+  std::span<float> edit();
+
+  /// Grows with each change, so that a back end knows when what it derived is stale.
+  uint64_t version() const { return version_; }
+
+ private:
+  std::string name_;
+  Tensor value_;
+  uint64_t version_ = 1;
+};
+
+using VariablePtr = std::shared_ptr<Variable>;
+
+}  // namespace tahr::graph
