@@ -1,0 +1,66 @@
+#pragma once
+
+#include <tahr/core/tensor.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tahr {
+namespace data {
+class Source;
+}
+
+/// Rows of one or more inputs x, with or without targets y. Copies and slices share the values,
+/// which stay as they were stored and are cast batch by batch.
+class Dataset {
+ public:
+  Dataset() = default;
+
+  /// The first axis of each tensor counts the rows. The tensors are shared, not copied.
+  Dataset(Tensor x, Tensor y = {});
+  Dataset(std::vector<Tensor> x, std::vector<Tensor> y, std::string name = "the data");
+
+  explicit Dataset(std::shared_ptr<const data::Source> source);
+
+  /// False for a default-constructed data set, which stands for a part that is missing.
+  explicit operator bool() const { return source_ != nullptr; }
+
+  int64_t size() const { return size_; }
+
+  /// The file or data set that the rows come from, for messages.
+  const std::string& name() const;
+
+  /// By label. Empty unless the source names its classes.
+  const std::vector<std::string>& class_names() const;
+
+  /// The shapes of one row.
+  std::vector<Shape> input_shapes() const;
+  std::vector<Shape> target_shapes() const;
+
+  /// A copy of all rows of one input or target.
+  Tensor x(size_t index = 0) const;
+  Tensor y(size_t index = 0) const;
+
+  Dataset slice(int64_t begin, int64_t end) const;
+
+  /// Keras's `validation_split`: the first floor(size * (1 - fraction)) rows, and the rest.
+  /// Throws InputError if either would be empty.
+  std::pair<Dataset, Dataset> split(double fraction) const;
+
+  /// Every input value becomes value * scale + offset.
+  Dataset scaled(double scale, double offset = 0) const;
+
+  /// Row i of this data set is row source_row(i) of source().
+  const data::Source& source() const;
+  int64_t source_row(int64_t row) const { return first_ + row; }
+
+ private:
+  std::shared_ptr<const data::Source> source_;
+  int64_t first_ = 0;
+  int64_t size_ = 0;
+};
+
+}  // namespace tahr

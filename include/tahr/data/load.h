@@ -1,0 +1,57 @@
+#pragma once
+
+#include <tahr/data/dataset.h>
+#include <tahr/data/text.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace tahr {
+
+/// Called as a download goes on. `total` is 0 while unknown; the last call has `bytes == total`.
+using DownloadProgress = std::function<void(std::string_view url, int64_t bytes, int64_t total)>;
+
+struct DataOptions {
+  /// Every input value becomes value * scale + offset.
+  double scale = 1;
+  double offset = 0;
+
+  // For text, which today means imdb. Other data refuses them.
+  int64_t num_words = 0;  ///< Tokens from this number up become the unknown word; 0 keeps all.
+  bool reverse = false;   ///< Comes before cutting and padding.
+  int64_t maxlen = 0;     ///< Cuts, never drops; 0 for the length of the longest row.
+  std::string padding = "pre";
+  std::string truncating = "pre";
+
+  std::filesystem::path folder;  ///< What a relative path starts from; by default the current one.
+  DownloadProgress on_download;
+};
+
+/// A missing part is an empty Dataset. Data that has no parts is all in `train`, and so is a part
+/// picked with `D:train`, `D:val` or `D:test`.
+struct DatasetParts {
+  Dataset train;
+  Dataset val;
+  Dataset test;
+
+  /// `train`; throws InputError if it is missing.
+  const Dataset& for_training() const;
+
+  /// For data named as validation data: `val`, else `test`, else everything.
+  const Dataset& for_validation() const;
+
+  /// For evaluating and predicting: `test`, else `val`, else everything.
+  const Dataset& for_evaluation() const;
+};
+
+/// `source` is "mnist", "fashion-mnist" or "imdb", a .npz or .npy file, or a folder of IDX or
+/// .npy files; ":train", ":val" or ":test" may follow.
+DatasetParts load_dataset(std::string_view source, const DataOptions& options = {});
+
+/// The words of "imdb".
+WordIndex imdb_word_index(const DownloadProgress& on_download = {});
+
+}  // namespace tahr

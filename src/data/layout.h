@@ -1,0 +1,47 @@
+#pragma once
+
+#include <tahr/data/dataset.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tahr::data {
+
+struct ValueRange {
+  std::string what;  ///< "label" or "token".
+  double lowest = 0;
+  double highest = 0;  ///< Included: 9 for ten classes.
+  bool whole = true;
+};
+
+/// What a model takes for one input or target.
+struct Slot {
+  std::string name;  ///< The model's name for it, for messages. May be empty.
+  Shape shape;       ///< Of one row, so without the batch axis. May hold kUnknown.
+  DType dtype = DType::Float32;
+  std::optional<ValueRange> range;
+};
+
+struct Layout {
+  std::vector<Slot> inputs;
+  std::vector<Slot> targets;  ///< Leave empty to predict: the data's targets are then ignored.
+};
+
+/// `wanted` with its unknown axes taken from the data. An axis of size 1 is supplied, dropped or
+/// moved at either end of a row, so (28, 28) serves (28, 28, 1) and (1, 28, 28), and () serves
+/// (1,). Any other difference, or no rows, is an InputError that names the data and both shapes.
+Layout conform(const Dataset& dataset, Layout wanted);
+
+/// Throws InputError naming the first row with a value that is NaN or infinite, outside its slot's
+/// range, or more than its slot's type can hold. `layout` comes from conform().
+void check_rows(const Dataset& dataset, const Layout& layout);
+
+/// Whether an input holds images of unscaled 8-bit pixels.
+bool has_raw_pixels(const Dataset& dataset);
+
+/// Whether the first target holds class labels (numbers or one-hot rows) in sorted runs, so that
+/// Dataset::split() would give its two sides different classes.
+bool is_sorted_by_class(const Dataset& dataset);
+
+}  // namespace tahr::data

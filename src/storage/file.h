@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+
+// Reading a missing, unreadable or oversized file, or a folder, throws InputError. So does an
+// output path that cannot be used. A write that fails midway, as on a full disk, throws Error.
+
+namespace tahr::storage {
+
+inline constexpr size_t kLargestTextFile = size_t{64} << 20;
+
+/// The whole content, unpacked if it is gzip. It must be at most `limit` bytes.
+std::string read_file(const std::filesystem::path& path, size_t limit = kLargestTextFile);
+
+/// The first `count` bytes as stored, or fewer if the file is shorter: for telling its format.
+std::string read_head(const std::filesystem::path& path, size_t count);
+
+struct MappedFile {
+  std::shared_ptr<void> data;  ///< Writing to it never changes the file.
+  size_t size = 0;
+
+  std::string_view bytes() const { return {static_cast<const char*>(data.get()), size}; }
+};
+
+MappedFile map_file(const std::filesystem::path& path);
+
+/// A file that appears whole or not at all: written beside its target, synced, then renamed.
+/// A symbolic link is followed, an existing file keeps its mode, and missing folders are made.
+/// A device or pipe, such as /dev/stdout, is written in place.
+class AtomicFile {
+ public:
+  explicit AtomicFile(const std::filesystem::path& path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  /// Without commit(), leaves the target as it was.
+  ~AtomicFile();
+
+  void write(std::string_view bytes);
+  void commit();
+
+ private:
+  [[noreturn]] void fail_with_errno() const;
+
+  std::filesystem::path name_;
+  std::filesystem::path target_;
+  std::filesystem::path temporary_;  // Empty when writing in place, and once committed.
+  int descriptor_ = -1;
+};
+
+/// Through an AtomicFile.
+void write_file(const std::filesystem::path& path, std::string_view bytes);
+
+/// Throws InputError unless an AtomicFile could be written at `path`. Leaves nothing behind.
+void check_writable(const std::filesystem::path& path);
+
+}  // namespace tahr::storage
