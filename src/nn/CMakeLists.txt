@@ -1,0 +1,1 @@
+tahr_room(nn USES graph)
