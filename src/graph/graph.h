@@ -95,7 +95,7 @@ class Graph {
   Graph& operator=(Graph&& other) noexcept;
 
   /// The next argument of Program::run.
-  Value input(Type type);
+  Value input(const Type& type);
   Value variable(const VariablePtr& variable);
   Value constant(const Tensor& tensor);
   Value scalar(double value);

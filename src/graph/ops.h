@@ -63,7 +63,7 @@ Value reverse(Value x, int axis);
 
 // Reductions. A sum or mean over axis 0 of a batch is no longer batched.
 
-enum class Keep { No, Axes };
+enum class Keep { No, Dims };
 
 Value sum(Value x, Axes axes, Keep keep = Keep::No);
 Value sum(Value x);  ///< Of all elements.

@@ -1,0 +1,83 @@
+#include "graph/op_table.h"
+
+#include <array>
+
+namespace tahr::graph {
+namespace {
+
+namespace shape = shape_rules;
+namespace gradient = gradient_rules;
+
+constexpr std::array<OpRecord, kOpCount> kRecords = {{
+    {Op::Input, "Input", shape::stated, gradient::zero},
+    {Op::Variable, "Variable", shape::stated, gradient::zero},
+    {Op::Constant, "Constant", shape::stated, gradient::zero},
+    {Op::RowCount, "RowCount", shape::stated, gradient::zero},
+    {Op::Neg, "Neg", shape::elementwise, gradient::neg},
+    {Op::Abs, "Abs", shape::elementwise, gradient::abs},
+    {Op::Sign, "Sign", shape::elementwise, gradient::zero},
+    {Op::Exp, "Exp", shape::elementwise, gradient::exp},
+    {Op::Log, "Log", shape::elementwise, gradient::log},
+    {Op::Log1p, "Log1p", shape::elementwise, gradient::log1p},
+    {Op::Sqrt, "Sqrt", shape::elementwise, gradient::sqrt},
+    {Op::Tanh, "Tanh", shape::elementwise, gradient::tanh},
+    {Op::Sigmoid, "Sigmoid", shape::elementwise, gradient::sigmoid},
+    {Op::Relu, "Relu", shape::elementwise, gradient::relu},
+    {Op::Erf, "Erf", shape::elementwise, gradient::erf},
+    {Op::Add, "Add", shape::elementwise, gradient::add},
+    {Op::Sub, "Sub", shape::elementwise, gradient::sub},
+    {Op::Mul, "Mul", shape::elementwise, gradient::mul},
+    {Op::Div, "Div", shape::elementwise, gradient::div},
+    {Op::Pow, "Pow", shape::elementwise, gradient::pow},
+    {Op::Maximum, "Maximum", shape::elementwise, gradient::extremum},
+    {Op::Minimum, "Minimum", shape::elementwise, gradient::extremum},
+    {Op::Greater, "Greater", shape::elementwise, gradient::zero},
+    {Op::GreaterEqual, "GreaterEqual", shape::elementwise, gradient::zero},
+    {Op::Equal, "Equal", shape::elementwise, gradient::zero},
+    {Op::Select, "Select", shape::elementwise, gradient::select},
+    {Op::StopGradient, "StopGradient", shape::same, gradient::zero},
+    {Op::Cast, "Cast", shape::cast, gradient::zero},
+    {Op::Reshape, "Reshape", shape::reshape, gradient::reshape},
+    {Op::Broadcast, "Broadcast", shape::broadcast, gradient::add},
+    {Op::Transpose, "Transpose", shape::transpose, gradient::transpose},
+    {Op::Concat, "Concat", shape::concat, gradient::concat},
+    {Op::Slice, "Slice", shape::slice, gradient::slice},
+    {Op::Pad, "Pad", shape::pad, gradient::pad},
+    {Op::Reverse, "Reverse", shape::reverse, gradient::reverse},
+    {Op::Sum, "Sum", shape::reduce, gradient::sum},
+    {Op::Max, "Max", shape::reduce, gradient::max},
+    {Op::Moments, "Moments", shape::moments, gradient::moments},
+    {Op::ArgMax, "ArgMax", shape::argmax, gradient::zero},
+    {Op::Softmax, "Softmax", shape::softmax, gradient::softmax},
+    {Op::LogSoftmax, "LogSoftmax", shape::softmax, gradient::log_softmax},
+    {Op::OneHot, "OneHot", shape::one_hot, gradient::zero},
+    {Op::Gather, "Gather", shape::gather, gradient::gather},
+    {Op::ScatterAdd, "ScatterAdd", shape::stated, nullptr},
+    {Op::RandomUniform, "RandomUniform", shape::random_uniform, gradient::zero},
+    {Op::MatMul, "MatMul", shape::matmul, gradient::matmul},
+    {Op::MatMulInputGrad, "MatMulInputGrad", shape::matmul_input_grad, nullptr},
+    {Op::MatMulWeightGrad, "MatMulWeightGrad", shape::matmul_weight_grad, nullptr},
+    {Op::Conv, "Conv", shape::conv, gradient::conv},
+    {Op::ConvInputGrad, "ConvInputGrad", shape::stated, nullptr},
+    {Op::ConvFilterGrad, "ConvFilterGrad", shape::stated, nullptr},
+    {Op::MaxPool, "MaxPool", shape::max_pool, gradient::max_pool},
+    {Op::MaxPoolGrad, "MaxPoolGrad", shape::stated, nullptr},
+    {Op::Recurrent, "Recurrent", shape::recurrent, gradient::recurrent},
+    {Op::RecurrentGrad, "RecurrentGrad", shape::recurrent_grad, nullptr},
+}};
+
+consteval bool is_in_order() {
+  for (int i = 0; i < kOpCount; ++i) {
+    if (kRecords[i].op != static_cast<Op>(i)) return false;
+  }
+  return true;
+}
+static_assert(is_in_order(), "each Op needs a record, in the order of the enumeration");
+
+}  // namespace
+
+const OpRecord& record_of(Op op) { return kRecords[static_cast<int>(op)]; }
+
+std::string_view to_string(Op op) { return record_of(op).name; }
+
+}  // namespace tahr::graph

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace tahr::graph {
+
+/// The types of a node's outputs. Throws InputError if its inputs do not fit.
+using ShapeRule = std::vector<Type>(const Node& node, const Type& stated);
+
+/// The gradient of input `position`, from those of the outputs, some of which may be empty.
+/// An empty result stands for zero.
+using GradientRule = Value(const Node& node, const std::vector<Value>& given, int position);
+
+struct OpRecord {
+  Op op;
+  std::string_view name;
+  ShapeRule* shape;
+  GradientRule* gradient;  ///< Null for the ops that are gradients themselves.
+};
+
+const OpRecord& record_of(Op op);
+
+namespace shape_rules {
+ShapeRule stated, elementwise, same, cast, reshape, broadcast, transpose, concat, slice, pad,
+    reverse, reduce, moments, argmax, softmax, one_hot, gather, random_uniform, matmul,
+    matmul_input_grad, matmul_weight_grad, conv, max_pool, recurrent, recurrent_grad;
+}  // namespace shape_rules
+
+namespace gradient_rules {
+GradientRule zero, neg, abs, exp, log, log1p, sqrt, tanh, sigmoid, relu, erf, add, sub, mul, div,
+    pow, extremum, select, reshape, transpose, concat, slice, pad, reverse, sum, max, moments,
+    softmax, log_softmax, gather, matmul, conv, max_pool, recurrent;
+}  // namespace gradient_rules
+
+}  // namespace tahr::graph
