@@ -30,7 +30,7 @@ MappedFile map_file(const std::filesystem::path& path);
 
 /// A file that appears whole or not at all: written beside its target, synced, then renamed.
 /// A symbolic link is followed, an existing file keeps its mode, and missing folders are made.
-/// A device or pipe, such as /dev/stdout, is written in place.
+/// A device or pipe, such as /dev/stdout, is written in place by commit().
 class AtomicFile {
  public:
   explicit AtomicFile(const std::filesystem::path& path);
@@ -41,14 +41,20 @@ class AtomicFile {
   ~AtomicFile();
 
   void write(std::string_view bytes);
+  void write_at(size_t offset, std::string_view bytes);
   void commit();
 
+  size_t size() const { return size_; }
+
  private:
+  void commit_in_place();
   [[noreturn]] void fail_with_errno() const;
 
   std::filesystem::path name_;
   std::filesystem::path target_;
   std::filesystem::path temporary_;  // Empty when writing in place, and once committed.
+  std::string held_;                 // What is to be written in place.
+  size_t size_ = 0;
   int descriptor_ = -1;
 };
 

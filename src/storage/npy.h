@@ -23,6 +23,9 @@ bool is_npy(std::string_view head);
 Tensor read_npy(const std::filesystem::path& path);
 Tensor read_npy(Reader& reader);
 
+/// Reads only the header.
+Shape read_npy_shape(Reader& reader);
+
 class NpzReader {
  public:
   explicit NpzReader(const std::filesystem::path& path);
@@ -31,10 +34,7 @@ class NpzReader {
   const std::vector<std::string>& names() const { return names_; }
   bool contains(std::string_view name) const;
 
-  /// Reads only the array's header.
-  Shape shape(std::string_view name) const;
   Tensor read(std::string_view name) const;
-
   std::unique_ptr<Reader> open(std::string_view name) const;
 
  private:

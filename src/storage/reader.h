@@ -32,8 +32,10 @@ class Reader {
   void expect_end();
 
   /// Call before allocating what a header asks for. Rejects a size that the stored bytes cannot
-  /// hold, that marks a compression bomb, or that exceeds the machine's memory.
+  /// hold, or that marks a compression bomb.
   void check_claim(uint64_t bytes) const;
+
+  [[noreturn]] void reject_size(size_t limit) const;
 
  protected:
   Reader(std::string name, uint64_t stored_bytes, bool deflated)
@@ -44,6 +46,9 @@ class Reader {
   uint64_t stored_bytes_;
   bool deflated_;
 };
+
+/// Whether a file that starts with these bytes (two are enough) is gzip.
+bool is_gzip(std::string_view head);
 
 /// Unpacks the file if its content is gzip, whatever its suffix.
 std::unique_ptr<Reader> open_reader(const std::filesystem::path& path);

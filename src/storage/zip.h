@@ -32,7 +32,8 @@ class ZipReader {
   std::unique_ptr<Reader> open(std::string_view name) const;
 
  private:
-  std::filesystem::path path_;
+  std::string name_;
+  uint64_t size_ = 0;
   std::shared_ptr<zip> archive_;
   std::vector<std::string> names_;
 };

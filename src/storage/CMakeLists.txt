@@ -1,0 +1,9 @@
+find_package(CURL 7.85 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(ZLIB REQUIRED)
+# Debian's CMake package for libzip fails unless its command-line tools are installed too.
+pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip>=1.7)
+
+tahr_room(storage USES core LIBRARIES CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto
+                                      PkgConfig::libzip ZLIB::ZLIB)
