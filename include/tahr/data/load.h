@@ -20,7 +20,7 @@ struct DataOptions {
   double offset = 0;
 
   // For text, which today means imdb. Other data refuses them.
-  int64_t num_words = 0;  ///< Tokens from this number up become the unknown word; 0 keeps all.
+  int64_t num_words = 0;  ///< Tokens from this number up become the unknown word; 0 is no limit.
   bool reverse = false;   ///< Comes before cutting and padding.
   int64_t maxlen = 0;     ///< Cuts, never drops; 0 for the length of the longest row.
   std::string padding = "pre";

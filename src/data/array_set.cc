@@ -1,0 +1,121 @@
+#include "data/array_set.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <map>
+
+#include "core/fail.h"
+#include "data/sources.h"
+
+namespace tahr::data {
+namespace {
+
+struct Role {
+  Part part = Part::Train;
+  bool is_target = false;
+  unsigned index = 0;
+
+  auto operator<=>(const Role&) const = default;
+};
+
+// Reads "x" or "y", then an optional number, then an optional part: "x", "y1", "X_train", "x0_val".
+std::optional<Role> role_of(std::string_view key) {
+  if (!key.starts_with('x') && !key.starts_with('y')) return std::nullopt;
+  Role role{.is_target = key[0] == 'y'};
+  const char* end = key.data() + key.size();
+  const std::string_view suffix(std::from_chars(key.data() + 1, end, role.index).ptr, end);
+  if (suffix == "_val" || suffix == "_valid" || suffix == "_validation") {
+    role.part = Part::Val;
+  } else if (suffix == "_test") {
+    role.part = Part::Test;
+  } else if (!suffix.empty() && suffix != "_train") {
+    return std::nullopt;
+  }
+  return role;
+}
+
+std::string list_names(const ArraySet& set) {
+  constexpr size_t kMostNames = 12;
+  std::string text;
+  for (size_t i = 0; i < std::min(set.arrays.size(), kMostNames); ++i) {
+    text += fmt::format("{}'{:.60}'", i == 0 ? "" : ", ", set.arrays[i].name);
+  }
+  if (set.arrays.size() > kMostNames) text += ", ...";
+  return text.empty() ? "no arrays" : text;
+}
+
+using Roles = std::map<Role, const StoredArray*>;
+
+Roles assign_roles(const ArraySet& set) {
+  Roles roles;
+  for (const StoredArray& array : set.arrays) {
+    std::string key = array.key;
+    for (char& letter : key) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
+    if (key.starts_with("sample_weight")) {
+      reject("{}: holds '{}', but sample weights are not supported yet", set.name, array.name);
+    }
+    const std::optional<Role> role = role_of(key);
+    if (role && !roles.emplace(*role, &array).second) {
+      reject("{}: holds both '{}' and '{}'; keep one", set.name, roles[*role]->name, array.name);
+    }
+  }
+  if (roles.empty()) {
+    reject("{}: expected the arrays x and y, or x_train and y_train, or x0, x1, ...; it holds {}",
+           set.name, list_names(set));
+  }
+  for (const auto& [role, array] : roles) {
+    if (role.index > 0 && !roles.contains({role.part, role.is_target, role.index - 1})) {
+      reject("{}: holds '{}' but no {}{}; the numbers count from 0", set.name, array->name,
+             role.is_target ? 'y' : 'x', role.index - 1);
+    }
+    if (!roles.contains({.part = role.part})) {
+      reject("{}: holds the labels '{}' without their inputs; it holds {}", set.name, array->name,
+             list_names(set));
+    }
+  }
+  return roles;
+}
+
+struct PartPlan {
+  Labelling labelling;
+  std::vector<const StoredArray*> arrays;
+  size_t input_count = 0;
+};
+
+std::map<Part, PartPlan> plan_parts(const ArraySet& set) {
+  std::map<Part, PartPlan> plans;
+  for (const auto& [role, array] : assign_roles(set)) {
+    PartPlan& plan = plans[role.part];
+    plan.labelling.name = set.name;
+    plan.labelling.class_names = set.class_names;
+    plan.labelling.field_names.push_back(array->name);
+    plan.arrays.push_back(array);
+    plan.input_count += role.is_target ? 0 : 1;
+  }
+  return plans;
+}
+
+}  // namespace
+
+DatasetParts read_parts(const ArraySet& set, std::optional<Part> wanted) {
+  std::map<Part, PartPlan> plans = plan_parts(set);
+  if (wanted) std::erase_if(plans, [&](const auto& entry) { return entry.first != *wanted; });
+  for (const auto& [part, plan] : plans) {
+    std::vector<Shape> shapes;
+    shapes.reserve(plan.arrays.size());
+    for (const StoredArray* array : plan.arrays) shapes.push_back(array->shape());
+    check_array_shapes(plan.labelling, shapes);
+  }
+  DatasetParts parts;
+  for (const auto& [part, plan] : plans) {
+    std::vector<Tensor> arrays;
+    arrays.reserve(plan.arrays.size());
+    for (const StoredArray* array : plan.arrays) arrays.push_back(array->read());
+    part_of(parts, part) =
+        Dataset(array_source(plan.labelling, std::move(arrays), plan.input_count));
+  }
+  return parts;
+}
+
+}  // namespace tahr::data

@@ -1,0 +1,127 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "core/dtype_dispatch.h"
+#include "core/fail.h"
+#include "data/layout.h"
+#include "data/source.h"
+
+namespace tahr::data {
+namespace {
+
+// Calls `visit(row, values)` for the first `count` rows of a field, until it returns false.
+// Doubles show what a cast to the model's type would hide.
+template <typename Visit>
+void visit_rows(const Dataset& dataset, size_t field, int64_t count, const Visit& visit) {
+  constexpr int64_t kChunkValues = 4096;
+  const int64_t width = element_count(dataset.source().schema().fields[field].shape);
+  const int64_t chunk_rows = std::max<int64_t>(1, kChunkValues / width);
+  Tensor chunk(DType::Float64, {chunk_rows, width});
+  std::vector<int64_t> rows;
+  for (int64_t first = 0; first < count; first += chunk_rows) {
+    rows.resize(std::min(chunk_rows, count - first));
+    for (int64_t i = 0; i < std::ssize(rows); ++i) rows[i] = dataset.source_row(first + i);
+    dataset.source().gather(field, rows, chunk);
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      if (!visit(first + i, chunk.values<double>().subspan(i * width, width))) return;
+    }
+  }
+}
+
+ValueRange range_of(DType dtype) {
+  return with_type(dtype, []<typename T>(T) {
+    return ValueRange{.what = "value",
+                      .lowest = static_cast<double>(std::numeric_limits<T>::lowest()),
+                      .highest = static_cast<double>(std::numeric_limits<T>::max()),
+                      .whole = std::is_integral_v<T>};
+  });
+}
+
+ValueRange allowed_range(const Slot& slot) {
+  ValueRange held = range_of(slot.dtype);
+  if (!slot.range) return held;
+  return {.what = slot.range->what,
+          .lowest = std::max(slot.range->lowest, held.lowest),
+          .highest = std::min(slot.range->highest, held.highest),
+          .whole = slot.range->whole || held.whole};
+}
+
+std::string describe_fault(double value, const ValueRange& range) {
+  if (std::isnan(value)) return "NaN";
+  if (std::isinf(value)) return "an infinite value";
+  if (value >= range.lowest && value <= range.highest) {
+    return fmt::format("the {} {}, but the model takes whole numbers", range.what, value);
+  }
+  return fmt::format("the {} {}, but the model takes {} to {}", range.what, value, range.lowest,
+                     range.highest);
+}
+
+struct Fault {
+  int64_t row = 0;
+  std::string text;
+};
+
+// Replaces `first` if the field has a fault in an earlier row.
+void find_fault(const Dataset& dataset, size_t index, const Slot& slot, Fault& first) {
+  const Field& field = dataset.source().schema().fields[index];
+  const ValueRange stored = range_of(field.dtype);
+  const ValueRange range = allowed_range(slot);
+  if (stored.whole && stored.lowest >= range.lowest && stored.highest <= range.highest) return;
+  const bool check_whole = range.whole && !stored.whole;
+  const auto is_good = [&](double value) {
+    return value >= range.lowest && value <= range.highest &&
+           (!check_whole || std::trunc(value) == value);
+  };
+  visit_rows(dataset, index, first.row, [&](int64_t row, std::span<const double> values) {
+    const auto bad = std::ranges::find_if_not(values, is_good);
+    if (bad == values.end()) return true;
+    const std::string element =
+        values.size() == 1 ? "" : fmt::format(" (element {})", bad - values.begin());
+    first = {row, fmt::format("row {} of '{}'{} holds {}", dataset.source_row(row), field.name,
+                              element, describe_fault(*bad, range))};
+    return false;
+  });
+}
+
+// The class of a whole number or of a one-hot row.
+std::optional<double> class_of(std::span<const double> values) {
+  if (values.size() == 1) {
+    return std::trunc(values[0]) == values[0] ? std::optional(values[0]) : std::nullopt;
+  }
+  const auto hot = std::ranges::find(values, 1.0);
+  if (hot == values.end() || std::ranges::count(values, 0.0) + 1 != std::ssize(values)) return {};
+  return static_cast<double>(hot - values.begin());
+}
+
+}  // namespace
+
+void check_rows(const Dataset& dataset, const Layout& layout) {
+  Fault first{.row = dataset.size()};
+  const size_t input_count = dataset.source().schema().input_count;
+  for (size_t i = 0; i < layout.inputs.size(); ++i) find_fault(dataset, i, layout.inputs[i], first);
+  for (size_t i = 0; i < layout.targets.size(); ++i) {
+    find_fault(dataset, input_count + i, layout.targets[i], first);
+  }
+  if (first.row < dataset.size()) reject("{}: {}", dataset.name(), first.text);
+}
+
+bool is_sorted_by_class(const Dataset& dataset) {
+  const Schema& schema = dataset.source().schema();
+  if (schema.targets().empty()) return false;
+  std::set<double> classes;
+  std::optional<double> previous;
+  bool in_runs = true;
+  visit_rows(dataset, schema.input_count, dataset.size(),
+             [&](int64_t /*row*/, std::span<const double> values) {
+               const std::optional<double> label = class_of(values);
+               in_runs = label && (label == previous || classes.insert(*label).second);
+               previous = label;
+               return in_runs;
+             });
+  // With hardly any repeats, the numbers are quantities and not classes.
+  return in_runs && classes.size() > 1 && 2 * std::ssize(classes) <= dataset.size();
+}
+
+}  // namespace tahr::data

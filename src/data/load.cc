@@ -1,0 +1,83 @@
+#include <tahr/data/load.h>
+
+#include "core/config_check.h"
+#include "core/fail.h"
+#include "data/files.h"
+#include "data/named.h"
+
+namespace tahr {
+namespace {
+
+namespace fs = std::filesystem;
+
+void refuse_text_options(std::string_view source, const DataOptions& options) {
+  const auto refuse = [&](bool is_set, std::string_view option) {
+    if (is_set)
+      reject("{}: '{}' is for text, and applies only to the data set imdb", source, option);
+  };
+  const DataOptions defaults;
+  refuse(options.num_words != defaults.num_words, "num_words");
+  refuse(options.maxlen != defaults.maxlen, "maxlen");
+  refuse(options.reverse != defaults.reverse, "reverse");
+  refuse(options.padding != defaults.padding, "padding");
+  refuse(options.truncating != defaults.truncating, "truncating");
+}
+
+bool is_missing(const fs::path& path) {
+  std::error_code error;
+  return fs::status(path, error).type() == fs::file_type::not_found;
+}
+
+// Guesses what a name that is no file was meant to be.
+[[noreturn]] void reject_unknown(std::string_view name, const fs::path& folder) {
+  const size_t colon = name.rfind(':');
+  if (const std::string_view data = name.substr(0, colon);
+      !data.empty() && (data::is_named_dataset(data) || !is_missing(folder / data))) {
+    reject("{}: there is no part '{}'; the parts are train, val and test", data,
+           name.substr(colon + 1));
+  }
+  if (name.find_first_of("./") != std::string_view::npos) {
+    reject("{}: no such file or folder", (folder / name).string());
+  }
+  reject("{}: no such file, folder or data set{}", name, suggest(name, data::dataset_names()));
+}
+
+DatasetParts load_parts(const data::SourceName& source, const DataOptions& options) {
+  if (data::is_named_dataset(source.data)) return data::load_named(source, options);
+  const fs::path path = options.folder / source.data;
+  if (is_missing(path)) reject_unknown(source.data, options.folder);
+  return data::read_parts(data::find_arrays(path), source.part);
+}
+
+}  // namespace
+
+const Dataset& DatasetParts::for_training() const {
+  if (!train) reject("{}: has no train part", for_evaluation().name());
+  return train;
+}
+
+const Dataset& DatasetParts::for_validation() const { return val ? val : for_evaluation(); }
+
+const Dataset& DatasetParts::for_evaluation() const {
+  if (test) return test;
+  return val ? val : train;
+}
+
+DatasetParts load_dataset(std::string_view source, const DataOptions& options) {
+  data::SourceName name = data::split_part(source);
+  if (name.part && !is_missing(options.folder / source)) name = {source};  // A file named "a:test".
+  if (name.data.empty()) reject("the name of the data is empty");
+  if (!data::is_text_dataset(name.data)) refuse_text_options(name.data, options);
+  DatasetParts parts = load_parts(name, options);
+  if (name.part) {
+    const Dataset picked = data::part_of(parts, *name.part);
+    if (!picked) reject("{}: has no {} part", name.data, data::name_of(*name.part));
+    parts = {.train = picked};
+  }
+  for (Dataset* part : {&parts.train, &parts.val, &parts.test}) {
+    *part = part->scaled(options.scale, options.offset);
+  }
+  return parts;
+}
+
+}  // namespace tahr

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <tahr/core/tensor.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "data/padding.h"
+#include "data/source.h"
+
+namespace tahr::data {
+
+/// What a source is told about itself; the rest of its Schema follows from its values.
+struct Labelling {
+  std::string name;
+  std::vector<std::string> field_names;  ///< The inputs', then the targets'.
+  std::vector<std::string> class_names;
+};
+
+/// Rejects whole arrays that are not the same number of rows, each holding something.
+void check_array_shapes(const Labelling& labelling, const std::vector<Shape>& shapes);
+
+/// The first `input_count` of `arrays` are inputs, the rest targets.
+std::shared_ptr<const Source> array_source(Labelling labelling, std::vector<Tensor> arrays,
+                                           size_t input_count);
+
+/// One input and one target. The rows stay ragged, and are padded as they are gathered.
+std::shared_ptr<const Source> sequence_source(Labelling labelling, Sequences sequences,
+                                              const Padding& padding, Tensor labels);
+
+/// Inputs become value * scale + offset.
+std::shared_ptr<const Source> scaled_source(std::shared_ptr<const Source> inner, double scale,
+                                            double offset);
+
+}  // namespace tahr::data
