@@ -47,7 +47,9 @@ Value sink_transposes(Value value, Rewriter& rewriter) {
   const Value inner = value.op() == Op::Concat
                           ? concat(inputs, permutation[value.node().get<int64_t>()])
                           : redo(value, inputs);
-  return rewriter.improve(transpose(rewriter.improve(inner), permutation));
+  // An input in another layout is now transposed itself, and sinking that would undo this.
+  const bool mixed = std::ranges::any_of(inputs, is_transposed_batch);
+  return rewriter.improve(transpose(mixed ? inner : rewriter.improve(inner), permutation));
 }
 
 // Max-pooling commutes with ReLU and with a bias. They then see fewer values, and the pool's
