@@ -1,0 +1,153 @@
+// Matrix products, convolutions and pooling.
+
+#include "support/interpreter/reference.h"
+
+namespace tahr::test::reference {
+namespace {
+
+using graph::Window;
+
+/// A window's way along one axis of an image.
+struct Walk {
+  Walk(const Window& window, int axis, int64_t length)
+      : size(window.size[axis]), stride(window.strides[axis]), dilation(window.dilations[axis]) {
+    const int64_t extent = (size - 1) * dilation + 1;
+    if (window.padding == graph::Padding::Same) {
+      while (stops * stride < length) ++stops;
+      before = std::max<int64_t>((stops - 1) * stride + extent - length, 0) / 2;
+    } else {
+      while (stops * stride + extent <= length) ++stops;
+    }
+  }
+
+  /// Outside the image if the tap is on padding.
+  int64_t place(int64_t stop, int64_t tap) const { return stop * stride + tap * dilation - before; }
+
+  int64_t size;
+  int64_t stride;
+  int64_t dilation;
+  int64_t stops = 0;
+  int64_t before = 0;
+};
+
+Shape slid_shape(const Shape& image, const Window& window, int64_t channels) {
+  return {image[0], Walk(window, 0, image[1]).stops, Walk(window, 1, image[2]).stops, channels};
+}
+
+/// Calls visit(output pixel, input pixel, tap) for each tap that is not on padding, in order.
+/// Pixels are numbered through the whole batch.
+template <typename Visit>
+void for_each_tap(const Shape& image, const Window& window, const Visit& visit) {
+  const Walk down(window, 0, image[1]);
+  const Walk across(window, 1, image[2]);
+  int64_t output = 0;
+  for_each_index({image[0], down.stops, across.stops}, [&](const Index& stop) {
+    for (int64_t tap = 0; tap < down.size * across.size; ++tap) {
+      const int64_t row = down.place(stop[1], tap / across.size);
+      const int64_t column = across.place(stop[2], tap % across.size);
+      if (row < 0 || row >= image[1] || column < 0 || column >= image[2]) continue;
+      visit(output, (stop[0] * image[1] + row) * image[2] + column, tap);
+    }
+    ++output;
+  });
+}
+
+/// Calls visit(y, x, filter) with the flat positions of each product in a convolution.
+template <typename Visit>
+void for_each_product(const Shape& image, const Window& window, int64_t filters,
+                      const Visit& visit) {
+  const int64_t channels = image[3];
+  for_each_tap(image, window, [&](int64_t output, int64_t input, int64_t tap) {
+    for (int64_t c = 0; c < channels; ++c) {
+      for (int64_t n = 0; n < filters; ++n) {
+        visit(output * filters + n, input * channels + c, (tap * channels + c) * filters + n);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+Array matmul(const Array& x, const Array& w) {
+  const int64_t depth = w.shape[0];
+  const int64_t width = w.shape[1];
+  Shape shape = x.shape;
+  shape.back() = width;
+  Array y(shape);
+  for (int64_t row = 0; row < x.size() / depth; ++row) {
+    for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t n = 0; n < width; ++n) {
+        y[row * width + n] += x[row * depth + k] * w[k * width + n];
+      }
+    }
+  }
+  return y;
+}
+
+Array matmul_weight_grad(const Array& x, const Array& dy) {
+  const auto as_matrix = [](Array array) {
+    array.shape = {array.size() / array.shape.back(), array.shape.back()};
+    return array;
+  };
+  return matmul(transpose(as_matrix(x), {1, 0}), as_matrix(dy));
+}
+
+Array conv(const Array& x, const Array& filter, const Window& window) {
+  Array y(slid_shape(x.shape, window, filter.shape[3]));
+  for_each_product(x.shape, window, filter.shape[3],
+                   [&](int64_t out, int64_t in, int64_t f) { y[out] += x[in] * filter[f]; });
+  return y;
+}
+
+Array conv_input_grad(const Array& dy, const Array& filter, const Window& window,
+                      const Shape& shape) {
+  Array dx(shape);
+  for_each_product(shape, window, filter.shape[3],
+                   [&](int64_t out, int64_t in, int64_t f) { dx[in] += dy[out] * filter[f]; });
+  return dx;
+}
+
+Array conv_filter_grad(const Array& x, const Array& dy, const Window& window) {
+  Array filter({window.size[0], window.size[1], x.shape[3], dy.shape[3]});
+  for_each_product(x.shape, window, dy.shape[3],
+                   [&](int64_t out, int64_t in, int64_t f) { filter[f] += x[in] * dy[out]; });
+  return filter;
+}
+
+std::vector<Array> max_pool(const Array& x, const Window& window, Margin& margin) {
+  const int64_t channels = x.shape[3];
+  Array y(slid_shape(x.shape, window, channels));
+  Array taps(y.shape);
+  std::ranges::fill(taps.values, -1);
+  for_each_tap(x.shape, window, [&](int64_t output, int64_t input, int64_t tap) {
+    for (int64_t c = 0; c < channels; ++c) {
+      const int64_t out = output * channels + c;
+      const double value = x[input * channels + c];
+      if (taps[out] < 0 || value > y[out] || std::isnan(value)) {
+        y[out] = value;
+        taps[out] = static_cast<double>(tap);
+      }
+    }
+  });
+  const double magnitude = x.magnitude();
+  for_each_tap(x.shape, window, [&](int64_t output, int64_t input, int64_t) {
+    for (int64_t c = 0; c < channels; ++c) {
+      margin.note(x[input * channels + c], y[output * channels + c], magnitude);
+    }
+  });
+  return {y, taps};
+}
+
+Array max_pool_grad(const Array& dy, const Array& taps, const Window& window, const Shape& shape) {
+  const int64_t channels = shape[3];
+  Array dx(shape);
+  for_each_tap(shape, window, [&](int64_t output, int64_t input, int64_t tap) {
+    for (int64_t c = 0; c < channels; ++c) {
+      const int64_t out = output * channels + c;
+      if (taps[out] == static_cast<double>(tap)) dx[input * channels + c] += dy[out];
+    }
+  });
+  return dx;
+}
+
+}  // namespace tahr::test::reference
