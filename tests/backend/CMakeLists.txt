@@ -1,0 +1,3 @@
+if(TARGET tahr_backend)
+  tahr_tests(backend LIBRARIES tahr_test_support)
+endif()

@@ -1,0 +1,1 @@
+tahr_tests(graph LIBRARIES tahr_test_support)
