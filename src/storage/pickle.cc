@@ -11,9 +11,9 @@
 namespace tahr::storage {
 namespace {
 
-constexpr size_t kLargestPickle = 100'000'000;
-constexpr size_t kMostObjects = 1'000'000;
-constexpr size_t kMostIntegers = 50'000'000;
+constexpr size_t kLargestPickle = 50'000'000;
+constexpr size_t kMostObjects = 500'000;
+constexpr size_t kMostIntegers = 25'000'000;
 
 // The opcodes that NumPy's pickles of such arrays hold, by their names in Python's pickletools.
 enum class Opcode : uint8_t {
@@ -218,6 +218,7 @@ class Parser {
   }
 
   void push_tuple(size_t count) {
+    check_count(held_items_ += count);
     Node tuple{.items = std::vector(top(count), stack_.end())};
     stack_.resize(stack_.size() - count);
     push_node(Kind::Tuple, std::move(tuple));
@@ -242,10 +243,10 @@ class Parser {
       if (value.kind == Kind::Integer) {
         list.integers.push_back(value.number);
       } else {
+        check_count(++held_items_);
         list.items.push_back(value);
       }
     }
-    check_count(list.items.size());
     stack_.resize(stack_.size() - count);
   }
 
@@ -265,6 +266,7 @@ class Parser {
   std::vector<Value> stack_;
   std::vector<size_t> marks_;
   std::deque<Node> nodes_;
+  size_t held_items_ = 0;  // In all nodes together.
   std::unordered_map<uint32_t, Value> memo_;
 };
 
