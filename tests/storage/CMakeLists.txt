@@ -1,0 +1,2 @@
+find_package(ZLIB REQUIRED)
+tahr_tests(storage LIBRARIES ZLIB::ZLIB)
