@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 #include <tahr/core/error.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "backend/against_interpreter.h"

@@ -87,6 +87,10 @@ std::string_view to_string(Use use) {
 }
 
 Built build(Builder& builder, const Case& test_case, Use use, int64_t rewrite_rows) {
+  // So that cases do not all get the same shapes from the same seeds.
+  for (const char letter : test_case.name) {
+    builder.random() = RandomStream(derive_key(builder.random().bits(), letter));
+  }
   Graph& graph = builder.graph();
   Built built{.results = test_case.forward(builder)};
   if (use != Use::Forward)

@@ -24,6 +24,8 @@ Value array(Builder& b, const Distribution& distribution = normal()) {
   return b.operand(b.shape(some_rank(b, batched ? 2 : 1), batched), distribution);
 }
 
+Value rows(Builder& b) { return b.operand(b.shape(some_rank(b, 2), b.pick(0, 2) > 0)); }
+
 Value image(Builder& b, int64_t channels, const Distribution& distribution = normal()) {
   return b.input({kBatch, b.length() + b.pick(0, 2), b.length(), channels}, distribution);
 }
@@ -213,12 +215,12 @@ Values random_uniform_case(Builder& b) {
 }
 
 Values matmul_case(Builder& b) {
-  const Value x = array(b);
+  const Value x = rows(b);
   return {matmul(x, b.weights({x.shape().back(), b.width()}))};
 }
 
 Values matmul_of_computed_weights(Builder& b) {
-  const Value x = array(b);
+  const Value x = rows(b);
   const Value stored = b.operand({b.width(), x.shape().back()}, normal(0.3));
   return {matmul(x, transpose(tanh(stored), {1, 0}))};
 }
