@@ -29,23 +29,23 @@ bool is_missing(const fs::path& path) {
 }
 
 // Guesses what a name that is no file was meant to be.
-[[noreturn]] void reject_unknown(std::string_view name, const fs::path& folder) {
+[[noreturn]] void reject_unknown(std::string_view name) {
   const size_t colon = name.rfind(':');
   if (const std::string_view data = name.substr(0, colon);
-      !data.empty() && (data::is_named_dataset(data) || !is_missing(folder / data))) {
+      !data.empty() && (data::is_named_dataset(data) || !is_missing(data))) {
     reject("{}: there is no part '{}'; the parts are train, val and test", data,
            name.substr(colon + 1));
   }
   if (name.find_first_of("./") != std::string_view::npos) {
-    reject("{}: no such file or folder", (folder / name).string());
+    reject("{}: no such file or folder", name);
   }
   reject("{}: no such file, folder or data set{}", name, suggest(name, data::dataset_names()));
 }
 
 DatasetParts load_parts(const data::SourceName& source, const DataOptions& options) {
   if (data::is_named_dataset(source.data)) return data::load_named(source, options);
-  const fs::path path = options.folder / source.data;
-  if (is_missing(path)) reject_unknown(source.data, options.folder);
+  const fs::path path = source.data;
+  if (is_missing(path)) reject_unknown(source.data);
   return data::read_parts(data::find_arrays(path), source.part);
 }
 
@@ -65,7 +65,7 @@ const Dataset& DatasetParts::for_evaluation() const {
 
 DatasetParts load_dataset(std::string_view source, const DataOptions& options) {
   data::SourceName name = data::split_part(source);
-  if (name.part && !is_missing(options.folder / source)) name = {source};  // A file named "a:test".
+  if (name.part && !is_missing(source)) name = {source};  // A file named "a:test".
   if (name.data.empty()) reject("the name of the data is empty");
   if (!data::is_text_dataset(name.data)) refuse_text_options(name.data, options);
   DatasetParts parts = load_parts(name, options);

@@ -7,7 +7,6 @@
 #include "core/random.h"
 #include "data/loader.h"
 #include "storage/helpers.h"
-#include "storage/npy.h"
 
 namespace tahr::data {
 namespace {
@@ -73,14 +72,6 @@ TEST(Dataset, PartsArePicked) {
   EXPECT_EQ(DatasetParts{.train = all.train}.for_validation().size(), 1);
   EXPECT_THAT(refusal([&] { DatasetParts{.test = all.test}.for_training(); }),
               HasSubstr("has no train part"));
-}
-
-using Loading = storage::FolderTest;
-
-TEST_F(Loading, ARelativePathStartsFromTheGivenFolder) {
-  storage::write_npz(folder_ / "d.npz", {{"x_test", column({4})}});
-  EXPECT_THAT(list<double>(load_dataset("d.npz:test", {.folder = folder_}).train.x()),
-              ElementsAre(4));
 }
 
 Shape fitted(Shape stored, const Shape& wanted) {

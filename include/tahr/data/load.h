@@ -4,7 +4,6 @@
 #include <tahr/data/text.h>
 
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -26,7 +25,6 @@ struct DataOptions {
   std::string padding = "pre";
   std::string truncating = "pre";
 
-  std::filesystem::path folder;  ///< What a relative path starts from; by default the current one.
   DownloadProgress on_download;
 };
 
