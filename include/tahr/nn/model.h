@@ -24,7 +24,7 @@ struct CompileOptions {
   /// A list, or a map by output name. By default all are 1.
   Config loss_weights;
 
-  /// For every output; or a list of lists, one for each output.
+  /// With several outputs, one metric or list for each of them.
   Config::List metrics;
 };
 

@@ -1,0 +1,99 @@
+#include "nn/compile.h"
+
+#include "core/fail.h"
+#include "nn/model_impl.h"
+
+namespace tahr {
+namespace nn {
+namespace {
+
+std::shared_ptr<Optimizer> try_optimizer(const Config& config, const std::string& origin,
+                                         Problems& problems) {
+  std::shared_ptr<Optimizer> optimizer;
+  if (config.is_null()) return optimizer;
+  problems.attempt(origin, [&] { optimizer = read_optimizer(without_origins(config)); });
+  return optimizer;
+}
+
+/// Checks `part` of the settings by itself, as the others may be a file's, and unsupported.
+void replace(Model& model, Config ObjectiveSettings::* part, const Config& value) {
+  ObjectiveSettings alone;
+  alone.*part = value;
+  Problems problems;
+  read_objectives(alone, model.impl().network->output_names(), {}, problems);
+  problems.raise();
+  model.impl().objectives.*part = value;
+}
+
+}  // namespace
+
+std::vector<Objective> ModelImpl::read_objectives(Problems& problems) const {
+  return nn::read_objectives(objectives, network->output_names(), file, problems);
+}
+
+void ModelImpl::check_optimizer(Problems& problems) const {
+  try_optimizer(unsupported_optimizer, file, problems);
+}
+
+void set_optimizer(Model& model, const Config& optimizer) {
+  Problems problems;
+  std::shared_ptr<Optimizer> read = try_optimizer(optimizer, optimizer.origin(), problems);
+  problems.raise();
+  model.impl().optimizer = std::move(read);
+  model.impl().unsupported_optimizer = {};
+}
+
+void set_loss(Model& model, const Config& loss) { replace(model, &ObjectiveSettings::loss, loss); }
+
+void set_loss_weights(Model& model, const Config& loss_weights) {
+  replace(model, &ObjectiveSettings::loss_weights, loss_weights);
+}
+
+void set_metrics(Model& model, const Config& metrics) {
+  replace(model, &ObjectiveSettings::metrics, metrics);
+}
+
+CompileOptions compile_options(const Model& model) {
+  const ModelImpl& impl = model.impl();
+  CompileOptions options{.optimizer = impl.unsupported_optimizer,
+                         .loss = impl.objectives.loss,
+                         .loss_weights = impl.objectives.loss_weights};
+  if (impl.optimizer) {
+    options.optimizer =
+        with_options(impl.optimizer->class_name(), impl.optimizer->options().as_map());
+  }
+  const Config& metrics = impl.objectives.metrics;
+  if (metrics.is_list()) {
+    options.metrics = metrics.as_list();
+  } else if (!metrics.is_null()) {
+    options.metrics = metrics_per_output(metrics, impl.network->output_names());
+  }
+  return options;
+}
+
+std::vector<std::string> compile_problems(const Model& model) {
+  Problems problems;
+  model.impl().check_optimizer(problems);
+  model.impl().read_objectives(problems);
+  return problems.lines();
+}
+
+int64_t iterations(const Model& model) {
+  return model.impl().optimizer ? model.impl().optimizer->iterations() : 0;
+}
+
+}  // namespace nn
+
+void Model::compile(const CompileOptions& options) {
+  nn::Problems problems;
+  std::shared_ptr<nn::Optimizer> optimizer =
+      nn::try_optimizer(options.optimizer, options.optimizer.origin(), problems);
+  const nn::ObjectiveSettings objectives{options.loss, options.loss_weights, options.metrics};
+  nn::read_objectives(objectives, impl_->network->output_names(), {}, problems);
+  problems.raise();
+  impl_->optimizer = std::move(optimizer);
+  impl_->unsupported_optimizer = {};
+  impl_->objectives = objectives;
+}
+
+}  // namespace tahr

@@ -1,0 +1,46 @@
+#include <tahr/nn/layer.h>
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "nn/layer_impl.h"
+#include "nn/registry.h"
+
+namespace tahr {
+
+Shape Symbol::shape() const { return nn::public_shape(call_->outputs[output_].shape); }
+
+Layer::Layer(const Config& spec) {
+  nn::Problems problems;
+  impl_ = nn::read_layer(spec, problems);
+  problems.raise();
+}
+
+Symbol Layer::operator()(const Symbol& input) const { return apply({input})[0]; }
+
+Symbol Layer::operator()(const std::vector<Symbol>& inputs) const { return apply(inputs)[0]; }
+
+std::vector<Symbol> Layer::apply(const std::vector<Symbol>& inputs) const {
+  auto call = std::make_shared<nn::Call>(nn::Call{.layer = impl_, .inputs = inputs});
+  graph::Graph graph;
+  nn::Pass pass(graph, nn::Pass::Kind::Shapes);
+  nn::Values values;
+  for (const Symbol& input : inputs) {
+    values.push_back(graph.input(input.call()->outputs[input.output()]));
+    call->depth = std::max(call->depth, input.call()->depth + impl_->call_count());
+  }
+  if (call->depth > nn::kMostCalls) reject("a model may have {} layer calls", nn::kMostCalls);
+  try {
+    for (const graph::Value output : impl_->call(pass, values)) {
+      call->outputs.push_back(output.type());
+    }
+  } catch (const InputError& error) {
+    reject("{}: {}", nn::describe_layer(impl_->class_name(), impl_->name()), error.what());
+  }
+  std::vector<Symbol> outputs;
+  outputs.reserve(call->outputs.size());
+  for (int i = 0; i < std::ssize(call->outputs); ++i) outputs.emplace_back(call, i);
+  return outputs;
+}
+
+}  // namespace tahr

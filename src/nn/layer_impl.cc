@@ -1,0 +1,112 @@
+#include "nn/layer_impl.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/fail.h"
+#include "graph/ops.h"
+#include "nn/constraints.h"
+#include "nn/regularizers.h"
+
+namespace tahr::nn {
+namespace {
+
+/// Keras writes a policy as its name, or as an object that holds its name.
+Config resolve_dtype_policy(const Config& policy) {
+  const Config& name = policy.is_map() ? policy.at("config").at("name") : policy;
+  if (!name.is_null() && name != "float32") {
+    reject("{} is not supported, only 'float32'", to_string(name));
+  }
+  return "float32";
+}
+
+void collect_weights(LayerImpl& layer, std::set<const LayerImpl*>& seen,
+                     std::vector<Weight*>& weights) {
+  if (!seen.insert(&layer).second) return;
+  for (Weight& weight : layer.own_weights()) weights.push_back(&weight);
+  for (const LayerImpl::Part& part : layer.parts()) collect_weights(*part.layer, seen, weights);
+}
+
+}  // namespace
+
+LayerImpl::LayerImpl(std::string class_name, CommonOptions common)
+    : class_name_(std::move(class_name)), common_(std::move(common)) {}
+
+LayerImpl::LayerImpl(OptionReader& reader, CommonOptions common)
+    : LayerImpl(reader.spec().name, std::move(common)) {
+  reader.text("name", common_.name);
+  check_name(reader, name());
+  reader.flag("trainable", common_.trainable);
+  Config dtype;
+  reader.any("dtype", dtype, resolve_dtype_policy);
+  reader.any("activity_regularizer", common_.activity_regularizer, resolve_regularizer);
+}
+
+Values LayerImpl::call(Pass& pass, Values inputs) {
+  if (inputs.empty()) reject("it has no input");
+  if (inputs.size() > 1 && !takes_list()) reject("it takes one input, got {}", inputs.size());
+  if (!takes_integers()) {
+    for (graph::Value& input : inputs) input = cast(input, DType::Float32);
+  }
+  if (!built_) {
+    weights_.clear();  // Of a build that failed.
+    build(inputs[0].shape());
+    built_ = true;
+  }
+  Values outputs = forward(pass, inputs);
+  for (const graph::Value output : outputs) {
+    check_size(output.shape());
+    if (common_.activity_regularizer.is_null()) continue;
+    pass.add_penalty(penalty(common_.activity_regularizer, cast(output, DType::Float32)));
+  }
+  return outputs;
+}
+
+std::vector<Weight*> LayerImpl::weights() {
+  std::set<const LayerImpl*> seen;
+  std::vector<Weight*> weights;
+  collect_weights(*this, seen, weights);
+  return weights;
+}
+
+const Weight& LayerImpl::add_weight(Weight weight) {
+  check_size(weight.shape);
+  graph::Graph trial;  // A constraint that does not fit is refused now, not when training starts.
+  constrain(weight.constraint, trial.input({DType::Float32, weight.shape}));
+  weight.trainable = weight.trainable && trainable();
+  weight.name = (name().empty() ? snake_case(class_name_) : name()) + "/" + weight.name;
+  return weights_.emplace_back(std::move(weight));
+}
+
+std::string describe_layer(std::string_view class_name, std::string_view name) {
+  if (name.empty()) return std::string(class_name);
+  return fmt::format("layer {} ({})", to_string(Config(std::string(name))), class_name);
+}
+
+void check_name(OptionReader& reader, const std::string& name) {
+  if (std::ranges::any_of(name, [](unsigned char c) { return c == '/' || c < ' '; })) {
+    reader.refuse("name", "it cannot hold '/' or a control character");
+  }
+}
+
+Shape public_shape(const Shape& shape) {
+  Shape shown = shape;
+  std::ranges::replace(shown, graph::kBatch, kUnknown);
+  return shown;
+}
+
+void check_size(const Shape& shape) {
+  constexpr size_t kMostAxes = 8;
+  constexpr double kMostElements = 0x1p40;
+  if (shape.size() > kMostAxes) {
+    reject("a shape may have {} axes, got {}", kMostAxes, shape.size());
+  }
+  double elements = 1;
+  for (const int64_t length : shape) elements *= length < 0 ? 1 : static_cast<double>(length);
+  if (elements == 0) reject("the shape {} is empty", to_string(public_shape(shape)));
+  if (elements > kMostElements) {
+    reject("the shape {} is too large for any memory", to_string(public_shape(shape)));
+  }
+}
+
+}  // namespace tahr::nn

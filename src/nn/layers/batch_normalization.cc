@@ -1,0 +1,93 @@
+#include "nn/layers/support.h"
+
+namespace tahr {
+namespace nn {
+namespace {
+
+class BatchNormalizationLayer : public LayerImpl {
+ public:
+  explicit BatchNormalizationLayer(OptionReader& reader,
+                                   const BatchNormalizationOptions& options = {})
+      : LayerImpl(reader, CommonOptions::of(options)), options_(options) {
+    reader.integer("axis", options_.axis);
+    reader.number("momentum", options_.momentum, kFraction);
+    reader.number("epsilon", options_.epsilon, kNonNegative);
+    reader.flag("center", options_.center);
+    reader.flag("scale", options_.scale);
+    read_initializer(reader, "beta_initializer", options_.beta_initializer);
+    read_initializer(reader, "gamma_initializer", options_.gamma_initializer);
+    read_initializer(reader, "moving_mean_initializer", options_.moving_mean_initializer);
+    read_initializer(reader, "moving_variance_initializer", options_.moving_variance_initializer);
+    read_regularizer(reader, "beta_regularizer", options_.beta_regularizer);
+    read_regularizer(reader, "gamma_regularizer", options_.gamma_regularizer);
+    read_constraint(reader, "beta_constraint", options_.beta_constraint);
+    read_constraint(reader, "gamma_constraint", options_.gamma_constraint);
+    reader.flag("synchronized", options_.synchronized);  // One replica has nothing to wait for.
+    reader.only("renorm", false);
+    reader.ignore("renorm_clipping");
+    reader.ignore("renorm_momentum");
+  }
+
+ private:
+  void build(const Shape& input) override {
+    const Shape shape = {known_length(input, options_.axis)};
+    if (options_.scale) {
+      gamma_ = &add_weight({"gamma", shape, options_.gamma_initializer, options_.gamma_regularizer,
+                            options_.gamma_constraint});
+    }
+    if (options_.center) {
+      beta_ = &add_weight({"beta", shape, options_.beta_initializer, options_.beta_regularizer,
+                           options_.beta_constraint});
+    }
+    const auto statistic = [&](const char* name, const Config& initializer) {
+      return &add_weight(
+          {.name = name, .shape = shape, .initializer = initializer, .trainable = false});
+    };
+    moving_mean_ = statistic("moving_mean", options_.moving_mean_initializer);
+    moving_variance_ = statistic("moving_variance", options_.moving_variance_initializer);
+  }
+
+  Values forward(Pass& pass, const Values& inputs) override {
+    const int axis = row_axis(inputs[0].shape(), options_.axis);
+    const int last = inputs[0].rank() - 1;
+    const Value x = move_axis(inputs[0], axis, last);
+    if (x.shape().back() != moving_mean_->shape[0]) {
+      reject("it was built for {} channels, got {}", moving_mean_->shape[0], x.shape().back());
+    }
+    const auto [mean, variance] = statistics(pass, x);
+    const Value deviation = sqrt(variance + options_.epsilon);
+    Value y = (x - mean) * (gamma_ != nullptr ? pass.read(*gamma_) / deviation : 1.0 / deviation);
+    if (beta_ != nullptr) y = y + pass.read(*beta_);
+    return {move_axis(y, last, axis)};
+  }
+
+  graph::Moments statistics(Pass& pass, Value x) const {
+    const graph::Moments moving{pass.read(*moving_mean_), pass.read(*moving_variance_)};
+    if (!pass.training() || !trainable()) return moving;
+    const graph::Moments batch = moments(x);
+    const double momentum = options_.momentum;
+    pass.assign(*moving_mean_, moving.mean * momentum + batch.mean * (1 - momentum));
+    pass.assign(*moving_variance_, moving.variance * momentum + batch.variance * (1 - momentum));
+    return batch;
+  }
+
+  BatchNormalizationOptions options_;
+  const Weight* gamma_ = nullptr;
+  const Weight* beta_ = nullptr;
+  const Weight* moving_mean_ = nullptr;
+  const Weight* moving_variance_ = nullptr;
+};
+
+}  // namespace
+
+LayerPtr read_batch_normalization(OptionReader& reader) {
+  return std::make_shared<BatchNormalizationLayer>(reader);
+}
+
+}  // namespace nn
+
+Layer BatchNormalization(const BatchNormalizationOptions& options) {
+  return nn::make_layer<nn::BatchNormalizationLayer>("BatchNormalization", options);
+}
+
+}  // namespace tahr

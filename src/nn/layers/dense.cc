@@ -1,0 +1,42 @@
+#include "nn/layers/support.h"
+
+namespace tahr {
+namespace nn {
+namespace {
+
+class DenseLayer : public LayerImpl {
+ public:
+  explicit DenseLayer(OptionReader& reader, const DenseOptions& options = {})
+      : LayerImpl(reader, CommonOptions::of(options)), options_(options) {
+    reader.count("units", options_.units);
+    read_kernel_and_bias(reader, options_);
+  }
+
+ private:
+  void build(const Shape& input) override {
+    kernel_ = &add_weight(kernel_of(options_, {known_length(input, -1), options_.units}));
+    if (options_.use_bias) bias_ = &add_weight(bias_of(options_, options_.units));
+  }
+
+  Values forward(Pass& pass, const Values& inputs) override {
+    Value y = matmul(inputs[0], pass.read(*kernel_));
+    if (bias_ != nullptr) y = y + pass.read(*bias_);
+    return {activate(options_.activation, y)};
+  }
+
+  DenseOptions options_;
+  const Weight* kernel_ = nullptr;
+  const Weight* bias_ = nullptr;
+};
+
+}  // namespace
+
+LayerPtr read_dense(OptionReader& reader) { return std::make_shared<DenseLayer>(reader); }
+
+}  // namespace nn
+
+Layer Dense(const DenseOptions& options) {
+  return nn::make_layer<nn::DenseLayer>("Dense", options);
+}
+
+}  // namespace tahr

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "nn/layer_impl.h"
+
+namespace tahr::nn {
+
+/// From the options of Keras's InputLayer: batch_shape, dtype and name. Throws InputError.
+Symbol input_from_keras(const Config& spec);
+
+/// From a recipe's: a row's shape, or {shape, dtype, name}. Throws InputError.
+Symbol input_from_recipe(const Config& input, const std::string& default_name);
+
+}  // namespace tahr::nn

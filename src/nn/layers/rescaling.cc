@@ -1,0 +1,52 @@
+#include "nn/layers/support.h"
+
+namespace tahr {
+namespace nn {
+namespace {
+
+Config accept_factors(const Config& given) {
+  for (const Config& item : given.is_list() ? given.as_list() : Config::List{given}) {
+    Interval().check(item.as_number());
+  }
+  if (given.is_list() && given.as_list().empty()) reject("the list is empty");
+  return given;
+}
+
+Value factors(graph::Graph& graph, const Config& given) {
+  if (!given.is_list()) return graph.scalar(given.as_number());
+  std::vector<float> values;
+  for (const Config& item : given.as_list()) values.push_back(static_cast<float>(item.as_number()));
+  return graph.constant(Tensor::of<float>({std::ssize(values)}, values));
+}
+
+class RescalingLayer : public LayerImpl {
+ public:
+  explicit RescalingLayer(OptionReader& reader, const RescalingOptions& options = {})
+      : LayerImpl(reader, CommonOptions::of(options)), options_(options) {
+    reader.any("scale", options_.scale, accept_factors);
+    reader.any("offset", options_.offset, accept_factors);
+  }
+
+ private:
+  Values forward(Pass& pass, const Values& inputs) override {
+    const Value scaled = inputs[0] * factors(pass.graph(), options_.scale);
+    return {options_.offset == 0 ? scaled : scaled + factors(pass.graph(), options_.offset)};
+  }
+
+  RescalingOptions options_;
+};
+
+}  // namespace
+
+LayerPtr read_rescaling(OptionReader& reader) {
+  reader.require("scale");
+  return std::make_shared<RescalingLayer>(reader);
+}
+
+}  // namespace nn
+
+Layer Rescaling(const RescalingOptions& options) {
+  return nn::make_layer<nn::RescalingLayer>("Rescaling", options);
+}
+
+}  // namespace tahr

@@ -1,0 +1,93 @@
+#include "nn/layers/support.h"
+
+#include <numeric>
+
+#include "nn/constraints.h"
+#include "nn/initializers.h"
+#include "nn/regularizers.h"
+
+namespace tahr::nn {
+
+void read_initializer(OptionReader& reader, std::string_view key, Config& value) {
+  reader.any(key, value, resolve_initializer);
+}
+
+void read_regularizer(OptionReader& reader, std::string_view key, Config& value) {
+  reader.any(key, value, resolve_regularizer);
+}
+
+void read_constraint(OptionReader& reader, std::string_view key, Config& value) {
+  reader.any(key, value, resolve_constraint);
+}
+
+void read_padding(OptionReader& reader, std::string& value) {
+  reader.choice("padding", value, {"valid", "same"});
+}
+
+void read_data_format(OptionReader& reader, std::string& value) {
+  reader.choice("data_format", value, {"channels_last", "channels_first"});
+}
+
+void expect_rank(const Shape& shape, int rank, std::string_view axes) {
+  if (std::ssize(shape) != rank) {
+    reject("expected an input of shape {}, got {}", axes, to_string(public_shape(shape)));
+  }
+}
+
+int row_axis(const Shape& shape, int64_t axis) {
+  const int64_t positive = axis < 0 ? axis + std::ssize(shape) : axis;
+  if (positive < 1 || positive >= std::ssize(shape)) {
+    reject("an input of shape {} has no axis {} beside the batch's", to_string(public_shape(shape)),
+           axis);
+  }
+  return static_cast<int>(positive);
+}
+
+int64_t known_length(const Shape& shape, int64_t axis) {
+  const int64_t length = shape[row_axis(shape, axis)];
+  if (length == kUnknown) {
+    reject("axis {} of the input must have a known length, got {}", axis,
+           to_string(public_shape(shape)));
+  }
+  return length;
+}
+
+Value move_axis(Value x, int from, int to) {
+  if (from == to) return x;
+  graph::Axes order(x.rank());
+  std::iota(order.begin(), order.end(), 0);
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return transpose(x, order);
+}
+
+Value to_channels_last(Value x, const std::string& data_format) {
+  const bool first = data_format == "channels_first";
+  expect_rank(x.shape(), 4,
+              first ? "(batch, channels, height, width)" : "(batch, height, width, channels)");
+  return first ? move_axis(x, 1, 3) : x;
+}
+
+Value from_channels_last(Value x, const std::string& data_format) {
+  return data_format == "channels_first" ? move_axis(x, 3, 1) : x;
+}
+
+graph::Window fit_window(Value images, Size2D size, Size2D strides, Size2D dilations,
+                         const std::string& padding) {
+  const graph::Window window{
+      .size = {size.height, size.width},
+      .strides = {strides.height, strides.width},
+      .dilations = {dilations.height, dilations.width},
+      .padding = padding == "same" ? graph::Padding::Same : graph::Padding::Valid};
+  for (const int axis : {0, 1}) {
+    const int64_t length = images.shape()[axis + 1];
+    if (length != kUnknown && window.output_length(axis, length) < 1) {
+      reject("its window spans {} pixels, but the image's {} is {}",
+             (window.size[axis] - 1) * window.dilations[axis] + 1, axis == 0 ? "height" : "width",
+             length);
+    }
+  }
+  return window;
+}
+
+}  // namespace tahr::nn

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <tahr/nn/model.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "nn/network.h"
+#include "nn/objectives.h"
+#include "nn/optimizer.h"
+
+namespace tahr::nn {
+
+struct ModelImpl {
+  std::shared_ptr<Network> network;
+  std::string name;
+  uint64_t seed = 0;
+  Config preprocessing;
+
+  ObjectiveSettings objectives;
+  std::shared_ptr<Optimizer> optimizer;
+  Config unsupported_optimizer;  ///< A file's, kept to be reported and written back.
+  std::string file;              ///< Where it was read from, for messages.
+
+  /// All of them, in Keras's order. Those that have no values yet are drawn from the seed.
+  std::vector<Weight*> drawn_weights();
+
+  /// Adds to `problems` what is wrong with them.
+  std::vector<Objective> read_objectives(Problems& problems) const;
+
+  /// Says why the file's optimizer could not be read, if so.
+  void check_optimizer(Problems& problems) const;
+};
+
+/// Throws InputError if the weights would not fit in memory. None is allocated yet.
+Model make_model(std::shared_ptr<Network> network);
+
+}  // namespace tahr::nn

@@ -1,0 +1,180 @@
+#include "nn/optimizer.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "core/memory.h"
+#include "graph/ops.h"
+#include "nn/constraints.h"
+
+namespace tahr::nn {
+namespace {
+
+using graph::Value;
+using graph::VariablePtr;
+
+VariablePtr scalar_variable(std::string name) {
+  return std::make_shared<graph::Variable>(std::move(name), Tensor::scalar(0));
+}
+
+bool is_on(const std::optional<double>& limit) { return limit.value_or(0) > 0; }
+
+/// [rows, 1]: how often each row of a table is among `lookups`.
+Value count_uses(const std::vector<Value>& lookups, int64_t rows) {
+  Value counts;
+  for (const Value indices : lookups) {
+    graph::Graph& graph = indices.graph();
+    Shape shape = indices.shape();
+    shape.push_back(1);
+    const Value ones = broadcast(graph.scalar(1), shape);
+    const Value more =
+        graph.add(graph::Op::ScatterAdd, {ones, indices}, {}, {DType::Float32, {rows, 1}}).output();
+    counts = counts ? counts + more : more;
+  }
+  return counts;
+}
+
+}  // namespace
+
+Scalar::Scalar(std::string name, double value, Interval interval)
+    : interval_(interval),
+      variable_(scalar_variable(std::move(name))),
+      complement_(scalar_variable("1 - " + variable_->name())) {
+  set(value);
+}
+
+void Scalar::set(double value) {
+  try {
+    value_ = interval_.check(value);
+  } catch (const InputError& error) {
+    reject("{}: {}", name(), error.what());
+  }
+  variable_->assign(static_cast<float>(value));
+  complement_->assign(static_cast<float>(1 - value));
+}
+
+Optimizer::Optimizer(OptionReader& reader, std::string class_name, double learning_rate)
+    : class_name_(std::move(class_name)), step_number_(scalar_variable("step")) {
+  std::string name = snake_case(class_name_);
+  reader.text("name", name);
+  Config rate = learning_rate;
+  reader.any("learning_rate", rate, [&](const Config& given) {
+    if (given.is_map()) reject("a schedule, '{}', is not supported", Spec::parse(given).name);
+    return learning_rate = kNonNegative.check(given.as_number());
+  });
+  scalars_.emplace_back("learning_rate", learning_rate, kNonNegative);
+
+  std::optional<double> decay;
+  reader.number("weight_decay", decay, kNonNegative);
+  if (decay) weight_decay_ = &scalars_.emplace_back("weight_decay", *decay, kNonNegative);
+  reader.number("clipnorm", clipnorm_, kNonNegative);
+  reader.number("clipvalue", clipvalue_, kNonNegative);
+  reader.number("global_clipnorm", global_clipnorm_, kNonNegative);
+  if (clipnorm_.has_value() + clipvalue_.has_value() + global_clipnorm_.has_value() > 1) {
+    reader.refuse("clipnorm", "only one of clipnorm, clipvalue and global_clipnorm may be set");
+  }
+  reader.only("use_ema", false);
+  reader.ignore("ema_momentum");
+  reader.ignore("ema_overwrite_frequency");
+  reader.only("loss_scale_factor", {});
+  reader.only("gradient_accumulation_steps", {});
+}
+
+const Scalar& Optimizer::add_scalar(OptionReader& reader, const char* name, double value,
+                                    Interval interval) {
+  reader.number(name, value, interval);
+  return scalars_.emplace_back(name, value, interval);
+}
+
+const Scalar* Optimizer::add_momentum(OptionReader& reader, double value) {
+  reader.number("momentum", value, kFraction);
+  // Warm-up's momentum correction can take it past 1 for a step.
+  return value == 0 ? nullptr : &scalars_.emplace_back("momentum", value, kNonNegative);
+}
+
+Config Optimizer::options() const {
+  Config options = options_;
+  for (const Scalar& scalar : scalars_) options[scalar.name()] = scalar.get();
+  return options;
+}
+
+void Optimizer::begin_step() { step_number_->assign(static_cast<float>(++iterations_)); }
+
+std::vector<Shape> Optimizer::slot_shapes(const std::vector<Weight*>& weights) const {
+  std::vector<Shape> shapes;
+  for (const std::vector<Slot>& group : slot_groups_) {
+    for (const Weight* weight : weights) shapes.insert(shapes.end(), group.size(), weight->shape);
+  }
+  return shapes;
+}
+
+std::vector<VariablePtr> Optimizer::slots(const std::vector<Weight*>& weights) {
+  double bytes = 4.0 * count_params(weights);
+  for (const Shape& shape : slot_shapes(weights)) bytes += 4.0 * element_count(shape);
+  if (bytes > memory_limit()) {
+    reject("the weights and {}'s state need {}, and this machine has {} of memory", class_name_,
+           format_bytes(bytes), format_bytes(memory_limit()));
+  }
+  slots_.resize(weights.size());
+  std::vector<VariablePtr> listed;
+  size_t first = 0;
+  for (const std::vector<Slot>& group : slot_groups_) {
+    for (size_t w = 0; w < weights.size(); ++w) {
+      for (size_t s = 0; s < group.size(); ++s) {
+        if (slots_[w].size() == first + s) {
+          slots_[w].push_back(std::make_shared<graph::Variable>(
+              weights[w]->name + "/" + group[s].name, Tensor(DType::Float32, weights[w]->shape)));
+          std::ranges::fill(slots_[w].back()->edit(), group[s].initial);
+        }
+        listed.push_back(slots_[w][first + s]);
+      }
+    }
+    first += group.size();
+  }
+  return listed;
+}
+
+void Optimizer::clip(std::vector<Gradient>& gradients) const {
+  const auto shrink = [](Value squares, double limit) {
+    return limit / maximum(sqrt(squares), limit);
+  };
+  Value all_squares;
+  for (Gradient& gradient : gradients) {
+    Value& g = gradient.value;
+    if (is_on(clipvalue_)) g = graph::clip(g, -*clipvalue_, *clipvalue_);
+    if (is_on(clipnorm_)) g = g * shrink(sum(square(g)), *clipnorm_);
+    if (is_on(global_clipnorm_)) {
+      all_squares = all_squares ? all_squares + sum(square(g)) : sum(square(g));
+    }
+  }
+  if (!all_squares) return;
+  for (Gradient& gradient : gradients) {
+    gradient.value = gradient.value * shrink(all_squares, *global_clipnorm_);
+  }
+}
+
+void Optimizer::apply(graph::Graph& graph, std::vector<Gradient> gradients) {
+  clip(gradients);
+  for (size_t w = 0; w < gradients.size(); ++w) {
+    const auto& [weight, gradient, rows] = gradients[w];
+    State before{.weight = graph.variable(weight->variable)};
+    for (const VariablePtr& slot : slots_[w]) before.slots.push_back(graph.variable(slot));
+    if (weight_decay_ != nullptr) {
+      before.weight = before.weight - before.weight * (weight_decay_->value(graph) * rate(graph));
+    }
+    State after = before;
+    step(gradient, after);
+
+    const Value used = skips_unused_rows() ? count_uses(rows, weight->shape[0]) : Value();
+    const auto where_used = [&](Value next, Value old) {
+      return used ? select(used, next, old) : next;
+    };
+    graph.update(weight->variable,
+                 constrain(weight->constraint, where_used(after.weight, before.weight)));
+    for (size_t s = 0; s < slots_[w].size(); ++s) {
+      graph.update(slots_[w][s], where_used(after.slots[s], before.slots[s]));
+    }
+  }
+}
+
+}  // namespace tahr::nn

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "nn/option_reader.h"
+#include "nn/weight.h"
+
+namespace tahr::nn {
+
+/// A number that a graph reads at run time, so that changing it needs no recompiling.
+class Scalar {
+ public:
+  Scalar(std::string name, double value, Interval interval);
+
+  const std::string& name() const { return variable_->name(); }
+  double get() const { return value_; }
+  void set(double value);
+
+  graph::Value value(graph::Graph& graph) const { return graph.variable(variable_); }
+
+  /// 1 minus it, which float32 could not work out accurately for a rate like 0.9999.
+  graph::Value complement(graph::Graph& graph) const { return graph.variable(complement_); }
+
+ private:
+  double value_ = 0;
+  Interval interval_;
+  graph::VariablePtr variable_;
+  graph::VariablePtr complement_;
+};
+
+/// The settings and state that all optimizers have. Each kind adds its options, its slots and the
+/// rule that moves one weight.
+class Optimizer {
+ public:
+  struct Gradient {
+    const Weight* weight;
+    graph::Value value;
+
+    /// For a table that the loss reads only through look-ups, their indices.
+    std::vector<graph::Value> rows;
+  };
+
+  Optimizer(const Optimizer&) = delete;
+  Optimizer& operator=(const Optimizer&) = delete;
+  virtual ~Optimizer() = default;
+
+  const std::string& class_name() const { return class_name_; }
+
+  /// All of them, with the scalars as they are now.
+  Config options() const;
+  void set_options(Config options) { options_ = std::move(options); }
+
+  std::deque<Scalar>& scalars() { return scalars_; }
+  Scalar& learning_rate() { return scalars_.front(); }
+
+  int64_t iterations() const { return iterations_; }
+  void set_iterations(int64_t iterations) { iterations_ = iterations; }
+
+  /// Counts a step, and tells the graph its number.
+  void begin_step();
+
+  /// The slots of `weights`, in Keras's order. The first call makes them.
+  std::vector<graph::VariablePtr> slots(const std::vector<Weight*>& weights);
+
+  /// Their shapes, without making them.
+  std::vector<Shape> slot_shapes(const std::vector<Weight*>& weights) const;
+
+  /// Adds the updates of the weights and their slots to the graph. Needs slots() first, with the
+  /// weights in the same order.
+  void apply(graph::Graph& graph, std::vector<Gradient> gradients);
+
+ protected:
+  struct Slot {
+    std::string name;
+    float initial = 0;
+  };
+
+  /// One weight's values before a step, to be replaced with those after it.
+  struct State {
+    graph::Value weight;
+    std::vector<graph::Value> slots;  ///< In the order in which they were added.
+  };
+
+  /// Declares the common options.
+  Optimizer(OptionReader& reader, std::string class_name, double learning_rate);
+
+  const Scalar& add_scalar(OptionReader& reader, const char* name, double value, Interval interval);
+
+  /// Null, with nothing to set later, if it is zero: the slots depend on that.
+  const Scalar* add_momentum(OptionReader& reader, double value);
+
+  /// Keras lists the slots of one call weight by weight, and the calls one after another.
+  void add_slots(std::vector<Slot> group) { slot_groups_.push_back(std::move(group)); }
+
+  graph::Value rate(graph::Graph& graph) const { return scalars_.front().value(graph); }
+
+  /// From 1.
+  graph::Value step_number(graph::Graph& graph) const { return graph.variable(step_number_); }
+
+  virtual void step(graph::Value gradient, State& state) const = 0;
+
+  /// Whether the rows of a table that a batch does not use stay as they are.
+  virtual bool skips_unused_rows() const { return false; }
+
+ private:
+  void clip(std::vector<Gradient>& gradients) const;
+
+  std::string class_name_;
+  Config options_;
+  std::deque<Scalar> scalars_;
+  const Scalar* weight_decay_ = nullptr;
+  std::optional<double> clipnorm_, clipvalue_, global_clipnorm_;
+  int64_t iterations_ = 0;
+  graph::VariablePtr step_number_;
+  std::vector<std::vector<Slot>> slot_groups_;
+  std::vector<std::vector<graph::VariablePtr>> slots_;  // By weight.
+};
+
+/// Throws InputError for an unknown or unsupported optimizer or option.
+std::shared_ptr<Optimizer> read_optimizer(const Config& config);
+
+}  // namespace tahr::nn

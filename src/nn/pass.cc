@@ -1,0 +1,36 @@
+#include "nn/pass.h"
+
+#include <algorithm>
+
+#include "core/random.h"
+#include "graph/ops.h"
+
+namespace tahr::nn {
+
+using graph::Value;
+
+Value Pass::read(const Weight& weight) {
+  if (kind_ == Kind::Shapes) return graph_.input({DType::Float32, weight.shape});
+  const auto assigned = std::ranges::find(assignments_, &weight, &WeightValue::weight);
+  return assigned != assignments_.end() ? assigned->value : graph_.variable(weight.variable);
+}
+
+void Pass::assign(const Weight& weight, Value value) {
+  std::erase_if(assignments_, [&](const WeightValue& old) { return old.weight == &weight; });
+  assignments_.push_back({&weight, value});
+}
+
+Value Pass::look_up(const Weight& table, Value indices) {
+  look_ups_.push_back({&table, indices});
+  return gather(read(table), indices);
+}
+
+Value Pass::drop_out(Value x, double rate, const Shape& mask_shape, std::optional<int64_t> seed) {
+  if (!training() || rate == 0) return x;
+  int64_t stream = draws_++;
+  if (seed) stream = static_cast<int64_t>(derive_key(*seed, stream) >> 33);
+  const Value kept = greater_equal(graph::random_uniform(row_keys_, mask_shape, stream), rate);
+  return select(kept, x * (1 / (1 - rate)), 0.0);
+}
+
+}  // namespace tahr::nn

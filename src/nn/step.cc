@@ -1,0 +1,205 @@
+#include "nn/step.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/fail.h"
+#include "graph/gradient.h"
+#include "graph/ops.h"
+#include "graph/rewrite.h"
+#include "nn/feed.h"
+#include "nn/model_impl.h"
+#include "nn/regularizers.h"
+
+namespace tahr::nn {
+namespace {
+
+using graph::Value;
+
+std::vector<Objective> checked_objectives(const ModelImpl& model, Mode mode) {
+  if (mode == Mode::Predict) return {};
+  Problems problems;
+  if (mode == Mode::Train) model.check_optimizer(problems);
+  std::vector<Objective> objectives = model.read_objectives(problems);
+  problems.raise();
+  if (std::ranges::none_of(objectives, [](const Objective& o) { return o.loss.has_value(); })) {
+    reject("the model has no loss");
+  }
+  if (mode == Mode::Train && !model.optimizer) reject("the model has no optimizer");
+  return objectives;
+}
+
+void expect_arrays(size_t expected, size_t got, std::string_view what, std::string_view arrays) {
+  if (expected == got) return;
+  reject("the model has {} {}{}, but the data has {} array{} of {}", expected, what,
+         expected == 1 ? "" : "s", got, got == 1 ? "" : "s", arrays);
+}
+
+/// The sum over the batch of each row's mean.
+Value batch_sum(Value measured) {
+  graph::Axes within_row(measured.rank() - 1);
+  std::iota(within_row.begin(), within_row.end(), 1);
+  return sum(mean(measured, within_row));
+}
+
+/// An output of one number a row gets a last axis, for losses to work along.
+Value with_class_axis(Value prediction) {
+  return prediction.rank() > 1 ? prediction : reshape(prediction, {graph::kBatch, 1});
+}
+
+Value plus(Value total, Value term) { return total ? total + term : term; }
+
+/// Sums over the batch, under the names that their means have in the logs.
+class NamedSums {
+ public:
+  void add(const std::string& name, Value value) {
+    names.push_back(unique_.next(name));
+    values.push_back(value);
+  }
+
+  std::vector<std::string> names;
+  Values values;
+
+ private:
+  UniqueNames unique_;
+};
+
+/// The loss first, without the regularizers.
+NamedSums measure(const std::vector<Objective>& objectives, const Values& targets,
+                  const Values& predictions) {
+  const auto losses =
+      std::ranges::count_if(objectives, [](const Objective& o) { return bool(o.loss); });
+  NamedSums sums;
+  sums.add("loss", {});
+  for (size_t i = 0; i < objectives.size(); ++i) {
+    const Objective& objective = objectives[i];
+    const std::string prefix = objectives.size() > 1 ? objective.output + "_" : "";
+    if (objective.loss) {
+      const Value loss = batch_sum(objective.loss->compute(targets[i], predictions[i]));
+      sums.values[0] = plus(sums.values[0], loss * objective.weight);
+      if (losses > 1) sums.add(prefix + "loss", loss);
+    }
+    for (const Measure& metric : objective.metrics) {
+      sums.add(prefix + metric.name, batch_sum(metric.compute(targets[i], predictions[i])));
+    }
+  }
+  return sums;
+}
+
+/// The mean over the batch, with every regularizer's penalty.
+Value total_loss(Value loss_sum, Pass& pass, const std::vector<Weight*>& trainable) {
+  for (const Value activity : pass.penalties()) loss_sum = loss_sum + activity;
+  Value loss = loss_sum / pass.graph().row_count();
+  for (const Weight* weight : trainable) {
+    if (!weight->regularizer.is_null())
+      loss = loss + penalty(weight->regularizer, pass.read(*weight));
+  }
+  return loss;
+}
+
+std::vector<Optimizer::Gradient> weight_gradients(Value loss, const Pass& pass,
+                                                  const std::vector<Weight*>& trainable) {
+  graph::Graph& graph = pass.graph();
+  Values sources;
+  for (const Weight* weight : trainable) sources.push_back(graph.variable(weight->variable));
+  const Values values = graph::gradients(loss, sources);
+  std::vector<Optimizer::Gradient> gradients;
+  for (size_t i = 0; i < trainable.size(); ++i) {
+    const Weight* weight = trainable[i];
+    gradients.push_back(
+        {weight, values[i] ? values[i] : broadcast(graph.scalar(0), weight->shape)});
+    for (const auto& [table, indices] : pass.look_ups()) {
+      if (table == weight && weight->regularizer.is_null())
+        gradients.back().rows.push_back(indices);
+    }
+  }
+  return gradients;
+}
+
+}  // namespace
+
+void Tally::add(const std::vector<Tensor>& outputs, int64_t batch_rows) {
+  size_t next = 0;
+  for (const Tensor& output : outputs) {
+    for (const float value : output.values<float>()) {
+      if (next == sums.size()) sums.push_back(0);
+      sums[next++] += value;
+    }
+  }
+  rows += batch_rows;
+}
+
+Step::Step(const Model& model, Mode mode, const BatchLayout& layout) {
+  ModelImpl& impl = model.impl();
+  Network& network = *impl.network;
+  const std::vector<Objective> objectives = checked_objectives(impl, mode);
+  const std::vector<Symbol>& sources = network.wiring().inputs;
+  expect_arrays(sources.size(), layout.x.size(), "input", "them");
+  if (mode != Mode::Predict) expect_arrays(objectives.size(), layout.y.size(), "output", "labels");
+  bounds_.resize(sources.size() + objectives.size());
+
+  // The graph's inputs come first and in order, but the targets' types depend on the predictions'
+  // shapes. A pass over shapes alone finds those, and any misfit, before a weight is allocated.
+  const auto feed_inputs = [&](graph::Graph& graph) {
+    Values x;
+    for (size_t i = 0; i < sources.size(); ++i) {
+      x.push_back(feed_input(graph, layout.x[i], sources[i].call()->outputs[0]));
+    }
+    return x;
+  };
+  graph::Graph trial;
+  Pass shapes(trial, Pass::Kind::Shapes);
+  const Values expected = network.call(shapes, feed_inputs(trial));
+  const Values x = feed_inputs(graph_);
+  Values targets;
+  for (size_t i = 0; i < objectives.size(); ++i) {
+    targets.push_back(feed_target(graph_, layout.y[i], with_class_axis(expected[i]).shape(),
+                                  objectives[i], bounds_[sources.size() + i]));
+  }
+  const bool training = mode == Mode::Train;
+  const std::vector<Weight*> trainable = network.trainable_weights();
+  if (training) {
+    optimizer_ = impl.optimizer;
+    optimizer_->slots(trainable);
+  }
+  impl.drawn_weights();
+
+  Pass pass(graph_, training ? Pass::Kind::Training : Pass::Kind::Inference,
+            training ? graph_.input({DType::Int32, {graph::kBatch, 2}}) : Value());
+  Values predictions = network.call(pass, x);
+  for (Value& prediction : predictions) prediction = cast(prediction, DType::Float32);
+  bound_tokens(pass, bounds_);
+  if (mode == Mode::Predict) {
+    for (const Value output : rewrite(predictions, layout.rows)) graph_.add_output(output);
+    return;
+  }
+
+  std::ranges::transform(predictions, predictions.begin(), with_class_axis);
+  NamedSums sums = measure(objectives, targets, predictions);
+  log_names_ = std::move(sums.names);
+  Values results = std::move(sums.values);
+  results[0] = total_loss(results[0], pass, trainable);
+  for (const auto& [weight, value] : pass.assignments()) results.push_back(value);
+  results = rewrite(results, layout.rows);
+
+  const Value loss = results[0];
+  results[0] = loss * graph_.row_count();
+  auto next = results.begin();
+  for (size_t i = 0; i < log_names_.size(); ++i) graph_.add_output(*next++);
+  for (const auto& [weight, value] : pass.assignments()) graph_.update(weight->variable, *next++);
+  if (training) optimizer_->apply(graph_, weight_gradients(loss, pass, trainable));
+}
+
+void Step::begin() const {
+  if (optimizer_) optimizer_->begin_step();
+}
+
+Logs Step::logs(const Tally& tally) const {
+  Logs logs;
+  for (size_t i = 0; i < std::min(log_names_.size(), tally.sums.size()); ++i) {
+    logs.emplace_back(log_names_[i], tally.sums[i] / static_cast<double>(tally.rows));
+  }
+  return logs;
+}
+
+}  // namespace tahr::nn
