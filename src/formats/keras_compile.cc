@@ -1,0 +1,128 @@
+#include "formats/keras_compile.h"
+
+#include <charconv>
+#include <cmath>
+
+#include "core/fail.h"
+
+namespace tahr::formats {
+namespace {
+
+using nn::Objective;
+using nn::ObjectiveSettings;
+
+Config setting(const Config& keras, std::string_view key) {
+  const Config* value = keras.find(key);
+  return value != nullptr ? nn::without_origins(*value) : Config();
+}
+
+/// One part of the settings, with each output's as `write` gives it. If it is unsupported it came
+/// from a Keras file, and goes back as it came.
+Config write_part(const nn::ModelImpl& model, Config ObjectiveSettings::* part,
+                  Config (*write)(const Objective&)) {
+  ObjectiveSettings alone;
+  alone.*part = model.objectives.*part;
+  nn::Problems problems;
+  const std::vector<Objective> objectives =
+      nn::read_objectives(alone, model.network->output_names(), {}, problems);
+  if (!problems.empty() || (alone.*part).is_null()) return alone.*part;
+  Config::List listed;
+  Config by_name;
+  for (const Objective& objective : objectives) {
+    by_name[objective.output] = listed.emplace_back(write(objective));
+  }
+  if (!model.network->wiring().output_keys.empty()) return by_name;
+  return listed.size() == 1 ? listed[0] : Config(listed);
+}
+
+Config write_metrics(const Objective& objective) {
+  Config::List metrics;
+  for (const nn::Measure& metric : objective.metrics) metrics.push_back(metric.config);
+  return metrics;
+}
+
+/// Keras holds the rate as float32, and writes 0.001 as 0.0010000000474974513.
+double shortest_form(double rate) {
+  if (std::abs(rate) > nn::Interval().high || static_cast<float>(rate) != rate) return rate;
+  const std::string digits = fmt::format("{}", static_cast<float>(rate));
+  std::from_chars(digits.data(), digits.data() + digits.size(), rate);
+  return rate;
+}
+
+/// Without sample weights, the weighted metrics are plain ones.
+Config join_metrics(const Config& metrics, const Config& weighted, const nn::Network& network) {
+  if (weighted.is_null() || weighted == Config::List()) return metrics;
+  const std::vector<std::string> outputs = network.output_names();
+  Config::List joined = nn::metrics_per_output(metrics, outputs);
+  const Config::List more = nn::metrics_per_output(weighted, outputs);
+  for (size_t i = 0; i < joined.size(); ++i) joined[i] = Config::List{joined[i], more[i]};
+  return joined;
+}
+
+/// Tries `read` on each loss or metric in a nest of lists and maps by output.
+void check_each(const Config& nest, nn::Measure (*read)(const Config&), nn::Problems& problems) {
+  if (nest.is_list()) {
+    for (const Config& item : nest.as_list()) check_each(item, read, problems);
+  } else if (nest.is_map() && nest.find("class_name") == nullptr) {
+    for (const auto& entry : nest.as_map()) check_each(entry.second, read, problems);
+  } else if (!nest.is_null()) {
+    problems.attempt({}, [&] { read(nest); });
+  }
+}
+
+}  // namespace
+
+CompileConfig write_compile_config(const nn::ModelImpl& model) {
+  CompileConfig config;
+  Config optimizer = model.unsupported_optimizer;
+  if (model.optimizer) {
+    Config options = model.optimizer->options();
+    if (const Config* variant = options.find("variant");
+        variant != nullptr && *variant != "keras") {
+      config.own_optimizer_options["variant"] = *variant;
+    }
+    options.erase("variant");
+    optimizer = nn::keras_spec("keras.optimizers", model.optimizer->class_name(), options);
+  }
+  if (optimizer.is_null() && model.objectives.loss.is_null()) return config;
+  config.keras = Config::Map{
+      {"optimizer", optimizer},
+      {"loss", write_part(model, &ObjectiveSettings::loss,
+                          [](const Objective& o) { return o.loss ? o.loss->config : Config(); })},
+      {"loss_weights", write_part(model, &ObjectiveSettings::loss_weights,
+                                  [](const Objective& o) { return Config(o.weight); })},
+      {"metrics", write_part(model, &ObjectiveSettings::metrics, write_metrics)}};
+  return config;
+}
+
+void read_compile_config(const CompileConfig& config, nn::ModelImpl& model) {
+  model.objectives = {
+      .loss = setting(config.keras, "loss"),
+      .loss_weights = setting(config.keras, "loss_weights"),
+      .metrics = join_metrics(setting(config.keras, "metrics"),
+                              setting(config.keras, "weighted_metrics"), *model.network)};
+  Config optimizer = setting(config.keras, "optimizer");
+  if (optimizer.is_null()) return;
+  if (!config.own_optimizer_options.is_null()) {
+    for (const auto& [key, value] : config.own_optimizer_options.as_map()) {
+      optimizer["config"][key] = value;
+    }
+  }
+  try {
+    model.optimizer = nn::read_optimizer(optimizer);
+    nn::Scalar& rate = model.optimizer->learning_rate();
+    rate.set(shortest_form(rate.get()));
+  } catch (const InputError&) {
+    model.unsupported_optimizer = std::move(optimizer);
+  }
+}
+
+void check_compile_config(const Config& keras, nn::Problems& problems) {
+  const Config optimizer = setting(keras, "optimizer");
+  if (!optimizer.is_null()) problems.attempt({}, [&] { nn::read_optimizer(optimizer); });
+  check_each(setting(keras, "loss"), nn::read_loss, problems);
+  check_each(setting(keras, "metrics"), nn::read_metric, problems);
+  check_each(setting(keras, "weighted_metrics"), nn::read_metric, problems);
+}
+
+}  // namespace tahr::formats

@@ -1,0 +1,219 @@
+#include <algorithm>
+#include <map>
+
+#include "core/config_check.h"
+#include "core/fail.h"
+#include "formats/keras_network.h"
+#include "nn/layers/input.h"
+#include "nn/registry.h"
+
+namespace tahr::formats {
+namespace {
+
+using nn::LayerPtr;
+using nn::Network;
+
+bool has_class(const Config& config, const char* class_name) {
+  const Config* name = config.is_map() ? config.find("class_name") : nullptr;
+  return name != nullptr && *name == class_name;
+}
+
+bool is_network(const Config& config) {
+  return has_class(config, "Sequential") || has_class(config, "Functional");
+}
+
+/// Keras refers to a tensor as [layer, call, output], and flattens a dict in the order of its keys.
+/// Returns false if `nest` holds anything but tensors.
+bool collect_tensors(const Config& nest, std::vector<const Config*>& tensors,
+                     std::vector<std::string>* keys = nullptr) {
+  if (has_class(nest, "__keras_tensor__")) {
+    return collect_tensors(nest.at("config").at("keras_history"), tensors);
+  }
+  if (has_class(nest, "__tuple__")) return collect_tensors(nest.at("config").at("value"), tensors);
+  if (nest.is_list()) {
+    const Config::List& items = nest.as_list();
+    if (items.size() == 3 && items[0].is_string()) {
+      tensors.push_back(&nest);
+      return true;
+    }
+    return std::ranges::all_of(items,
+                               [&](const Config& item) { return collect_tensors(item, tensors); });
+  }
+  if (!nest.is_map()) return false;
+  std::map<std::string, const Config*> sorted;
+  for (const auto& [key, item] : nest.as_map()) sorted[key] = &item;
+  return std::ranges::all_of(sorted, [&](const auto& entry) {
+    if (keys != nullptr) keys->push_back(entry.first);
+    return collect_tensors(*entry.second, tensors);
+  });
+}
+
+/// A layer of a Functional model, and its calls, which are made when they are first needed.
+struct Wired {
+  LayerPtr layer;
+  std::vector<std::vector<const Config*>> arguments;
+  std::vector<std::vector<Symbol>> results;
+};
+
+class Wirer {
+ public:
+  std::map<std::string, Wired> layers;
+
+  const std::vector<Symbol>& call(Wired& wired, size_t index, int depth = 0) {
+    if (!wired.results[index].empty()) return wired.results[index];
+    std::vector<Symbol> inputs;
+    for (const Config* tensor : wired.arguments[index])
+      inputs.push_back(find(*tensor, false, depth + 1));
+    calls_ += wired.layer->call_count();
+    if (calls_ > nn::kMostCalls) reject("a model may have {} layer calls", nn::kMostCalls);
+    return wired.results[index] = Layer(wired.layer).apply(inputs);
+  }
+
+  /// The model's inputs or outputs.
+  std::vector<Symbol> ends(const Config& nest, std::vector<std::string>& keys) {
+    std::vector<const Config*> tensors;
+    if (!collect_tensors(nest, tensors, &keys)) reject_at(nest, "expected tensors");
+    if (keys.size() != tensors.size()) keys.clear();
+    std::vector<Symbol> symbols;
+    symbols.reserve(tensors.size());
+    for (const Config* tensor : tensors) symbols.push_back(find(*tensor, true, 0));
+    return symbols;
+  }
+
+ private:
+  Symbol find(const Config& tensor, bool is_end, int depth) {
+    constexpr int kDeepestWait = 500;  // Keras lists a layer after nearly all that it needs.
+    if (depth > kDeepestWait) reject_at(tensor, "the layers form a cycle");
+    const Config::List& reference = tensor.as_list();
+    const auto found = layers.find(reference[0].as_string());
+    if (found != layers.end()) {
+      Wired& wired = found->second;
+      // Among a model's ends, and only there, the calls of a nested Functional count from 1.
+      const size_t first = is_end && wired.layer->class_name() == "Functional" ? 1 : 0;
+      const size_t index = reference[1].as_int() - first;
+      const size_t output = reference[2].as_int();
+      if (index < wired.results.size() && output < call(wired, index, depth).size()) {
+        return wired.results[index][output];
+      }
+    }
+    reject_at(tensor, fmt::format("no layer gives the tensor {}", to_string(tensor)));
+  }
+
+  int64_t calls_ = 0;
+};
+
+class NetworkReader {
+ public:
+  NetworkReader(int minor_version, nn::Problems& problems)
+      : minor_version_(minor_version), problems_(problems) {}
+
+  std::shared_ptr<Network> read_network(const Config& config) {
+    const Config& options = config.at("config");
+    if (std::ssize(options.at("layers").as_list()) > nn::kMostCalls) {
+      reject("a model may have {} layer calls", nn::kMostCalls);
+    }
+    Network::Wiring wiring =
+        has_class(config, "Sequential") ? read_chain(config) : read_dag(options);
+    if (!problems_.empty()) return nullptr;
+    const Config* name = options.find("name");
+    const Config* trainable = options.find("trainable");
+    return std::make_shared<Network>(std::move(wiring), name != nullptr ? name->as_string() : "",
+                                     trainable == nullptr || trainable->as_bool());
+  }
+
+ private:
+  LayerPtr read_layer(const Config& config) {
+    const Config* id = config.find("shared_object_id");
+    if (id != nullptr && shared_.contains(id->as_int())) return shared_.at(id->as_int());
+    LayerPtr layer = is_network(config) ? read_network(config) : nn::read_layer(config, problems_);
+    if (id != nullptr) shared_[id->as_int()] = layer;
+    return layer;
+  }
+
+  std::vector<Symbol> read_input(const Config& config) {
+    std::vector<Symbol> input;
+    problems_.attempt({}, [&] { input = {nn::input_from_keras(config)}; });
+    return input;
+  }
+
+  Network::Wiring read_chain(const Config& config) {
+    std::optional<std::vector<Symbol>> input;
+    std::vector<Layer> layers;
+    for (const Config& item : config.at("config").at("layers").as_list()) {
+      if (!input && layers.empty() && has_class(item, "InputLayer")) {
+        input = read_input(item);
+      } else {
+        layers.emplace_back(read_layer(item));
+      }
+    }
+    if (!input) problems_.add({}, "the model was saved before it was built: it has no Input");
+    return problems_.empty() ? nn::chain((*input)[0], layers) : Network::Wiring();
+  }
+
+  std::vector<const Config*> read_arguments(const Config& node, const std::string& subject) {
+    std::vector<const Config*> tensors;
+    if (!collect_tensors(node.at("args"), tensors)) {
+      problems_.add({}, subject + ": arguments that are not layers' outputs are not supported");
+    }
+    for (const auto& [key, value] : node.at("kwargs").as_map()) {
+      // Earlier releases record this default for every call, and override it in training.
+      const bool is_default =
+          key == "training" && value == false && minor_version_ < kKerasMinorVersion;
+      if (value.is_null() || is_default) continue;
+      if ((key == "inputs" || key == "sequences") && collect_tensors(value, tensors)) continue;
+      problems_.add({}, fmt::format("{}: the call's argument '{}' is not supported", subject, key));
+    }
+    return tensors;
+  }
+
+  Network::Wiring read_dag(const Config& options) {
+    Wirer wirer;
+    std::vector<Wired*> in_order;
+    for (const Config& item : options.at("layers").as_list()) {
+      const std::string& name = item.at("name").as_string();
+      const auto [entry, is_new] = wirer.layers.try_emplace(name);
+      if (!is_new)
+        reject_at(item, fmt::format("two layers are named {}", to_string(item.at("name"))));
+      Wired& wired = *in_order.emplace_back(&entry->second);
+      if (has_class(item, "InputLayer")) {
+        wired.results = {read_input(item)};
+        if (problems_.empty()) wired.layer = wired.results[0][0].call()->layer;
+        continue;
+      }
+      wired.layer = read_layer(item);
+      if (!wired.layer) continue;
+      for (const Config& node : item.at("inbound_nodes").as_list()) {
+        wired.arguments.push_back(
+            read_arguments(node, nn::describe_layer(wired.layer->class_name(), name)));
+      }
+      wired.results.resize(wired.arguments.size());
+    }
+    Network::Wiring wiring;
+    if (!problems_.empty()) return wiring;
+    for (Wired* wired : in_order) {
+      for (size_t index = 0; index < wired->results.size(); ++index) wirer.call(*wired, index);
+    }
+    wiring.inputs = wirer.ends(options.at("input_layers"), wiring.input_keys);
+    wiring.outputs = wirer.ends(options.at("output_layers"), wiring.output_keys);
+    return wiring;
+  }
+
+  int minor_version_;
+  nn::Problems& problems_;
+  std::map<int64_t, LayerPtr> shared_;
+};
+
+}  // namespace
+
+std::shared_ptr<Network> read_network(const Config& config, int minor_version,
+                                      nn::Problems& problems) {
+  if (!is_network(config)) {
+    reject(
+        "the model's class {} is Python code, which is never run; only Sequential and "
+        "Functional models can be read",
+        to_string(config.at("class_name")));
+  }
+  return NetworkReader(minor_version, problems).read_network(config);
+}
+
+}  // namespace tahr::formats
