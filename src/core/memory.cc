@@ -53,8 +53,9 @@ std::shared_ptr<void> allocate(size_t bytes) {
     reject("an array of {} does not fit in this machine's {} of memory", format_bytes(bytes),
            format_bytes(memory_limit()));
   }
+  bytes += kReadableSlack;
   if (kMapLargeBlocks && bytes >= kHugePage) return map_pages(bytes);
-  void* block = ::operator new(std::max<size_t>(bytes, 1), kCacheLine);
+  void* block = ::operator new(bytes, kCacheLine);
   std::memset(block, 0, bytes);
   return {block, [](void* p) { ::operator delete(p, kCacheLine); }};
 }

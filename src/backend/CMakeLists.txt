@@ -1,0 +1,9 @@
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy)
+
+tahr_room(backend USES graph LIBRARIES OpenMP::OpenMP_CXX PkgConfig::highway)
+
+# The kernels hold arrays of vectors in registers, so they need fixed-width instruction sets. Those
+# listed are the ones worth their compile time; the last two are Highway's portable fall-backs.
+target_compile_definitions(tahr_backend PRIVATE
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR))")

@@ -1,0 +1,283 @@
+#include <algorithm>
+#include <vector>
+
+#include "backend/cpu/conv/conv.h"
+#include "backend/cpu/kernels/gemm.h"
+#include "backend/cpu/kernels/isa.h"
+
+namespace tahr::backend::cpu {
+namespace {
+
+constexpr int64_t kPassPixels = 192;  // Enough rows of a product to pay for streaming the filter.
+
+using Offsets = std::vector<int32_t>;
+
+// Images inside a border of zeros.
+struct Frame {
+  int64_t height, width, channels;
+  int64_t top, left;
+  int64_t framed_height, framed_width;
+
+  int64_t pitch() const { return framed_width * channels; }
+  int64_t size() const { return framed_height * pitch(); }
+  bool has_border() const { return framed_height != height || framed_width != width; }
+
+  // The images, where they are or else copied into `copy`.
+  const float* of(const float* images, int64_t count, float* copy) const {
+    if (!has_border()) return images;
+    float* done = copy;
+    for (int64_t row = 0; row < count * height; ++row) {
+      float* start =
+          copy + row / height * size() + (top + row % height) * pitch() + left * channels;
+      std::fill(done, start, 0.F);
+      done = std::copy_n(images + row * width * channels, width * channels, start);
+    }
+    std::fill(done, copy + count * size(), 0.F);
+    return copy;
+  }
+};
+
+// The inputs along one axis that the same taps reach: those whose index leaves `remainder`.
+struct AxisPhase {
+  AxisPhase(const SlidingAxis& axis, int64_t remainder) {
+    for (int64_t input = 0; input < axis.input; ++input) {
+      if ((input + axis.before) % axis.stride == remainder) inputs.push_back(input);
+    }
+    for (int64_t tap = 0; tap < axis.taps; ++tap) {
+      if (tap * axis.dilation % axis.stride == remainder) taps.push_back(tap);
+    }
+  }
+
+  std::vector<int64_t> inputs;
+  std::vector<int64_t> taps;
+};
+
+// The input gradient of a strided convolution is a plain convolution of dy for each phase.
+struct InputPhase {
+  Offsets sources;  // In the framed dy, for each pixel of the phase,
+  Offsets targets;  // and in dx.
+  Offsets reach;    // From a source, for each tap and filter.
+  std::vector<int64_t> taps;
+  int64_t packed_at = 0;
+};
+
+double product_cycles(int64_t m, int64_t n, int64_t k) {
+  constexpr double kSetUp = 8;  // In steps of depth: starting and storing a block of sums.
+  const int64_t vectors = ceil_div(n, current_isa().lanes);
+  return static_cast<double>(m * vectors) * (static_cast<double>(k) + kSetUp) *
+         (vectors == 1 ? 0.7 : 0.54);
+}
+
+class DirectConv : public ConvKernel {
+ public:
+  explicit DirectConv(const ConvJob& job)
+      : job_(job),
+        conv_(job.conv),
+        pass_images_(std::min(job.images, ceil_div(kPassPixels, conv_.pixels()))) {
+    needs_ = {
+        .name = "direct", .min_images = ceil_div(12, conv_.pixels()), .best_images = pass_images_};
+    const int64_t patch = conv_.taps() * conv_.channels;
+    if (job.is_forward() || job.filter_gradient) index_patches();
+    if (job.is_forward()) {
+      needs_.cycles = product_cycles(conv_.pixels(), conv_.filters, patch);
+      needs_.packed = packed_size(patch, conv_.filters);
+      needs_.pack_tasks = ceil_div(conv_.filters, pack_columns());
+    }
+    if (job.filter_gradient) {
+      needs_.cycles = product_cycles(patch, conv_.filters, conv_.pixels());
+      needs_.sums = conv_.filter_size();
+    }
+    if (job.input_gradient) index_phases();
+    needs_.scratch += kGemmScratch;
+    needs_.batch_cycles = static_cast<double>(needs_.packed + 4 * needs_.sums) / 2;
+  }
+
+  void pack(const float* filter, int64_t task, float* packed, float* /*scratch*/) const override {
+    if (job_.input_gradient) return pack_phase(filter, phases_[task], packed);
+    const int64_t patch = conv_.taps() * conv_.channels;
+    const int64_t j = task * pack_columns();
+    cpu::pack({filter + j, conv_.filters}, patch, std::min(pack_columns(), conv_.filters - j),
+              panel_width(conv_.filters), packed + j * patch);
+  }
+
+  void run(const ConvWork& work) const override {
+    for (int64_t image = 0; image < work.images; image += pass_images_) {
+      const int64_t count = std::min(pass_images_, work.images - image);
+      if (job_.is_forward()) forward(work, image, count);
+      if (job_.filter_gradient) filter_gradient(work, image, count);
+      if (job_.input_gradient) input_gradient(work, image, count);
+    }
+  }
+
+  void finish(const float* sums, float* gradient, float* /*scratch*/) const override {
+    std::copy_n(sums, conv_.filter_size(), gradient);
+  }
+
+ private:
+  int64_t pack_columns() const {
+    return round_up(ceil_div(32768, conv_.taps() * conv_.channels), panel_width(conv_.filters));
+  }
+
+  void reserve(const Frame& frame) {
+    if (frame.has_border()) needs_.scratch = std::max(needs_.scratch, pass_images_ * frame.size());
+  }
+
+  void index_patches() {
+    const auto& [y, x, channels, filters] = conv_;
+    x_frame_ = {y.input, x.input, channels, y.before, x.before, y.padded(), x.padded()};
+    reserve(x_frame_);
+    for (int64_t pixel = 0; pixel < pass_images_ * conv_.pixels(); ++pixel) {
+      origins_.push_back(pixel / conv_.pixels() * x_frame_.size() +
+                         pixel / x.output % y.output * y.stride * x_frame_.pitch() +
+                         pixel % x.output * x.stride * channels);
+    }
+    for (int64_t tap = 0; tap < conv_.taps(); ++tap) {
+      const int64_t at =
+          tap / x.taps * y.dilation * x_frame_.pitch() + tap % x.taps * x.dilation * channels;
+      for (int64_t c = 0; c < channels; ++c) patch_.push_back(at + c);
+    }
+  }
+
+  void index_phases() {
+    const auto& [y, x, channels, filters] = conv_;
+    const auto lead = [](const SlidingAxis& a) {
+      return ceil_div(a.reach() - 1 - a.before, a.stride);
+    };
+    const auto length = [&](const SlidingAxis& a) {
+      return lead(a) + std::max(a.output, (a.input - 1 + a.before) / a.stride + 1);
+    };
+    dy_frame_ = {y.output, x.output, filters, lead(y), lead(x), length(y), length(x)};
+    reserve(dy_frame_);
+    for (int64_t py = 0; py < y.stride; ++py) {
+      for (int64_t px = 0; px < x.stride; ++px) add_phase({y, py}, {x, px});
+    }
+    needs_.pack_tasks = std::ssize(phases_);
+  }
+
+  void add_phase(const AxisPhase& rows, const AxisPhase& columns) {
+    if (rows.inputs.empty() || columns.inputs.empty()) return;
+    const auto& [y, x, channels, filters] = conv_;
+    InputPhase& phase = phases_.emplace_back();
+    for (int64_t image = 0; image < pass_images_; ++image) {
+      for (const int64_t i : rows.inputs) {
+        for (const int64_t j : columns.inputs) {
+          phase.sources.push_back(image * dy_frame_.size() +
+                                  ((i + y.before) / y.stride + dy_frame_.top) * dy_frame_.pitch() +
+                                  ((j + x.before) / x.stride + dy_frame_.left) * filters);
+          phase.targets.push_back(image * conv_.input_size() + (i * x.input + j) * channels);
+        }
+      }
+    }
+    for (const int64_t i : rows.taps) {
+      for (const int64_t j : columns.taps) {
+        phase.taps.push_back(i * x.taps + j);
+        const int64_t back =
+            i * y.dilation / y.stride * dy_frame_.pitch() + j * x.dilation / x.stride * filters;
+        for (int64_t f = 0; f < filters; ++f) phase.reach.push_back(f - back);
+      }
+    }
+    phase.packed_at = needs_.packed;
+    needs_.packed += packed_size(std::ssize(phase.reach), channels);
+    needs_.cycles +=
+        product_cycles(std::ssize(phase.sources) / pass_images_, channels, std::ssize(phase.reach));
+  }
+
+  void pack_phase(const float* filter, const InputPhase& phase, float* packed) const {
+    const auto& [y, x, channels, filters] = conv_;
+    const int64_t width = panel_width(channels);
+    float* to = packed + phase.packed_at;
+    for (int64_t c = 0; c < channels; c += width) {
+      for (const int64_t tap : phase.taps) {
+        const MatrixView weights = {filter + (tap * channels + c) * filters, filters};
+        cpu::pack(weights.transposed(), filters, std::min(width, channels - c), width, to);
+        to += filters * width;
+      }
+    }
+  }
+
+  // Takes `product`'s rows a few hundred at a time, so that A and C stay in cache.
+  static void multiply_by_bands(const Product& product) {
+    constexpr int64_t kBand = 2 * kPassPixels;
+    for (int64_t i = 0; i < product.m; i += kBand) {
+      Product band = product;
+      band.m = std::min(kBand, product.m - i);
+      band.a_rows += i;
+      if (band.c_rows != nullptr) band.c_rows += i;
+      band.c += i * band.c_row;
+      multiply(band);
+    }
+  }
+
+  const float* framed_input(const ConvWork& work, int64_t image, int64_t count) const {
+    return x_frame_.of(work.x + image * conv_.input_size(), count, work.scratch + kGemmScratch);
+  }
+
+  void forward(const ConvWork& work, int64_t image, int64_t count) const {
+    multiply_by_bands({.m = count * conv_.pixels(),
+                       .n = conv_.filters,
+                       .k = std::ssize(patch_),
+                       .a = {framed_input(work, image, count)},
+                       .a_rows = origins_.data(),
+                       .a_columns = patch_.data(),
+                       .b = packed_panels(std::ssize(patch_), conv_.filters, work.packed),
+                       .c = work.y + image * conv_.output_size(),
+                       .c_row = conv_.filters,
+                       .bias = work.bias,
+                       .relu = work.relu});
+  }
+
+  void filter_gradient(const ConvWork& work, int64_t image, int64_t count) const {
+    const int64_t pixels = count * conv_.pixels();
+    const int64_t filters = conv_.filters;
+    const float* dy = work.dy + image * conv_.output_size();
+    Product product = {.m = std::ssize(patch_),
+                       .n = filters,
+                       .k = pixels,
+                       .a = {framed_input(work, image, count)},
+                       .a_rows = patch_.data(),
+                       .a_columns = origins_.data(),
+                       .c = work.sums,
+                       .c_row = filters,
+                       .accumulate = true};
+    if (filters > 64 && product.m > 32) return gemm(product, {dy, filters}, work.scratch);
+    const int64_t depth = ceil_div(pixels, ceil_div(pixels, std::max<int64_t>(96, 4096 / filters)));
+    for (int64_t p = 0; p < pixels; p += depth) {
+      product.k = std::min(depth, pixels - p);
+      product.a_columns = origins_.data() + p;
+      product.b = plain_panels(filters, filters, dy + p * filters);
+      multiply(product);
+    }
+  }
+
+  void input_gradient(const ConvWork& work, int64_t image, int64_t count) const {
+    const float* dy =
+        dy_frame_.of(work.dy + image * conv_.output_size(), count, work.scratch + kGemmScratch);
+    for (const InputPhase& phase : phases_) {
+      const int64_t depth = std::ssize(phase.reach);
+      multiply_by_bands({.m = std::ssize(phase.sources) / pass_images_ * count,
+                         .n = conv_.channels,
+                         .k = depth,
+                         .a = {dy},
+                         .a_rows = phase.sources.data(),
+                         .a_columns = phase.reach.data(),
+                         .b = packed_panels(depth, conv_.channels, work.packed + phase.packed_at),
+                         .c = work.dx + image * conv_.input_size(),
+                         .c_rows = phase.targets.data()});
+    }
+  }
+
+  ConvJob job_;
+  Sliding conv_;
+  int64_t pass_images_;
+  Frame x_frame_{};
+  Frame dy_frame_{};
+  Offsets origins_;  // Of each output pixel's patch, in the framed input.
+  Offsets patch_;    // From an origin, for each tap and channel.
+  std::vector<InputPhase> phases_;
+};
+
+}  // namespace
+
+ConvKernelPtr make_direct_conv(const ConvJob& job) { return std::make_shared<DirectConv>(job); }
+
+}  // namespace tahr::backend::cpu

@@ -1,0 +1,88 @@
+// Elementary functions of vectors, within a few units in the last place, and right for NaN and
+// infinity, which Highway's own leave undefined.
+
+#if defined(TAHR_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TAHR_MATH_INL_H
+#undef TAHR_MATH_INL_H
+#else
+#define TAHR_MATH_INL_H
+#endif
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include <limits>
+#include <numbers>
+
+#include "backend/cpu/kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tahr::backend::cpu::HWY_NAMESPACE {
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+/// Coefficients run from the constant term up.
+template <typename... Higher>
+HWY_INLINE Vec polynomial(Vec x, float constant, Higher... higher) {
+  if constexpr (sizeof...(higher) == 0) {
+    return splat(constant);
+  } else {
+    return hn::MulAdd(polynomial(x, higher...), x, splat(constant));
+  }
+}
+
+HWY_INLINE Vec exp(Vec x) {
+  constexpr float kLn2High = 0.693359375F;  // Few bits, so that its products are exact.
+  constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
+  x = clamp(x, -104, 89);
+  const auto n = hn::NearestInt(x * splat(std::numbers::log2e_v<float>));
+  const Vec whole = hn::ConvertTo(Floats(), n);
+  const Vec r = hn::NegMulAdd(whole, splat(kLn2Low), hn::NegMulAdd(whole, splat(kLn2High), x));
+  const Vec series =
+      polynomial(r, 1.F, 1.F, 1.F / 2, 1.F / 6, 1.F / 24, 1.F / 120, 1.F / 720, 1.F / 5040);
+  // 2^n in two factors, which overflow and underflow where the result does.
+  const auto half = hn::BitCast(Bits(), hn::ShiftRight<1>(n));
+  const auto bias = hn::Set(Bits(), 127);
+  return series * hn::BitCast(Floats(), hn::ShiftLeft<23>(half + bias)) *
+         hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Bits(), n) - half + bias));
+}
+
+HWY_INLINE Vec log(Vec x) {
+  const Mask ordinary = hn::And(hn::Gt(x, zero()), hn::Lt(x, splat(kInfinity)));
+  // The square root is NaN or infinite exactly where the logarithm is, but for zero.
+  const Vec special = hn::IfThenElse(hn::Eq(x, zero()), splat(-kInfinity), hn::Sqrt(x));
+  return hn::IfThenElse(ordinary, hn::Log(Floats(), hn::IfThenElse(ordinary, x, splat(1))),
+                        special);
+}
+
+HWY_INLINE Vec log1p(Vec x) {
+  const Vec rounded = x + splat(1);
+  const Vec lost = (x - (rounded - splat(1))) / rounded;
+  return log(rounded) + hn::IfThenElseZero(hn::Lt(hn::Abs(x), splat(1)), lost);
+}
+
+/// A minimax rational function on [-8, 8], past which tanh is within 3e-7 of 1.
+HWY_INLINE Vec tanh(Vec x) {
+  x = clamp(x, -8, 8);
+  const Vec s = x * x;
+  return x * polynomial(s, 1.F, 0.134158596F, 3.53707885e-3F, 2.12993909e-5F, 1.43330325e-8F) /
+         polynomial(s, 1.F, 0.467491865F, 2.6034493e-2F, 3.35377292e-4F, 8.17189175e-7F);
+}
+
+HWY_INLINE Vec sigmoid(Vec x) { return splat(1) / (splat(1) + exp(hn::Neg(x))); }
+
+/// Taylor's series near zero, and formula 7.1.26 of Abramowitz and Stegun beyond.
+HWY_INLINE Vec erf(Vec x) {
+  const Vec s = x * x;
+  const Vec near = x * splat(2 * std::numbers::inv_sqrtpi_v<float>) *
+                   polynomial(s, 1.F, -1.F / 3, 1.F / 10, -1.F / 42, 1.F / 216, -1.F / 1320);
+  const Vec t = splat(1) / hn::MulAdd(hn::Abs(x), splat(0.3275911F), splat(1));
+  const Vec tail =
+      t * polynomial(t, 0.254829592F, -0.284496736F, 1.421413741F, -1.453152027F, 1.061405429F);
+  const Vec far = hn::CopySign(hn::NegMulAdd(tail, exp(hn::Neg(s)), splat(1)), x);
+  return hn::IfThenElse(hn::Lt(s, splat(0.25F)), near, far);
+}
+
+}  // namespace tahr::backend::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

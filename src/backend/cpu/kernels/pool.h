@@ -1,0 +1,13 @@
+#pragma once
+
+#include "backend/cpu/kernels/sliding.h"
+
+namespace tahr::backend::cpu {
+
+/// `taps`, which may be null, gets each maximum's place in its window as an int32.
+void max_pool(const Sliding& pool, const float* x, int64_t images, float* y, float* taps);
+
+/// Sends each element of `dy` to the place in `dx` that `taps` names; the rest becomes zero.
+void max_unpool(const Sliding& pool, const float* dy, const float* taps, int64_t images, float* dx);
+
+}  // namespace tahr::backend::cpu

@@ -1,0 +1,34 @@
+#include "backend/cpu/kernels/strided_copy.h"
+
+#include <cstring>
+
+namespace tahr::backend::cpu {
+
+StridedCopy::StridedCopy(const std::vector<Axis>& axes) {
+  for (const Axis& axis : axes) {
+    if (axis.length == 1) continue;
+    if (!axes_.empty() && axes_.back().from == axis.from * axis.length &&
+        axes_.back().to == axis.to * axis.length) {
+      axes_.back() = {axes_.back().length * axis.length, axis.from, axis.to};
+    } else {
+      axes_.push_back(axis);
+    }
+  }
+  if (axes_.empty()) axes_.push_back({1, 1, 1});
+}
+
+void StridedCopy::run(size_t depth, const float* from, float* to) const {
+  const Axis axis = axes_[depth];
+  if (depth + 1 < axes_.size()) {
+    for (int64_t i = 0; i < axis.length; ++i)
+      run(depth + 1, from + i * axis.from, to + i * axis.to);
+  } else if (axis.from == 1 && axis.to == 1) {
+    std::memcpy(to, from, axis.length * sizeof(float));
+  } else {
+    for (int64_t i = 0; i < axis.length; ++i) {
+      std::memcpy(to + i * axis.to, from + i * axis.from, sizeof(float));
+    }
+  }
+}
+
+}  // namespace tahr::backend::cpu

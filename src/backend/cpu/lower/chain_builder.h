@@ -1,0 +1,18 @@
+#pragma once
+
+#include "backend/cpu/kernels/chain.h"
+#include "backend/cpu/lower/fusion.h"
+
+namespace tahr::backend::cpu {
+
+struct BuiltChain {
+  Chain chain;
+  std::vector<BufferId> inputs;   ///< The producer's come first.
+  std::vector<BufferId> outputs;  ///< The stored values', then those of the group's sums.
+  std::vector<Step::Overwrite> overwrites;
+};
+
+/// Writes a group's program. `sums` has a buffer for each of the group's.
+BuiltChain build_chain(Lowering& lowering, const Group& group, const std::vector<BufferId>& sums);
+
+}  // namespace tahr::backend::cpu

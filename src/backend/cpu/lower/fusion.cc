@@ -1,0 +1,209 @@
+#include "backend/cpu/lower/fusion.h"
+
+#include <algorithm>
+
+#include "core/switches.h"
+
+namespace tahr::backend::cpu {
+namespace {
+
+constexpr size_t kMostMembers = 128;  // Bounds a chain's temporaries, so that they stay in L1.
+
+bool is_chainable(const Node& node) {
+  if (node.op == Op::Broadcast) {
+    return node.types[0].dtype == DType::Float32 && fit_of(node, 0) != Fit::Spread;
+  }
+  return graph::is_elementwise(node.op) || node.op == Op::RandomUniform;
+}
+
+bool is_leading_sum(const Node& node) {
+  if (node.op != Op::Sum) return false;
+  const Shape& kept = node.types[0].shape;
+  return std::all_of(kept.begin(), kept.begin() + node.get<graph::Axes>().back(),
+                     [](int64_t length) { return length == 1; }) &&
+         !node.output().batched();
+}
+
+bool is_cheap(const Node& node) {
+  switch (node.op) {
+    case Op::Exp:
+    case Op::Log:
+    case Op::Log1p:
+    case Op::Sqrt:
+    case Op::Tanh:
+    case Op::Sigmoid:
+    case Op::Erf:
+    case Op::Pow:
+    case Op::Div: return false;
+    case Op::RandomUniform: return true;
+    default: break;
+  }
+  std::set<Value> streams;
+  for (int i = 0; i < node.inputs.size(); ++i) {
+    if (fit_of(node, i) != Fit::Periodic) streams.insert(source_of(node.inputs[i]));
+  }
+  return streams.size() <= 1;
+}
+
+}  // namespace
+
+Fit fit_of(const Node& node, int position) {
+  const Value operand = node.inputs[position];
+  const graph::Type& result = node.types[0];
+  if (operand.batched() == result.batched() && operand.type().size() == result.size()) {
+    return Fit::Full;
+  }
+  const Shape& shape = operand.shape();
+  const auto start = std::ranges::find_if(shape, [](int64_t length) { return length != 1; });
+  const bool is_suffix = std::equal(start, shape.end(), result.shape.end() - (shape.end() - start));
+  return !operand.batched() && is_suffix ? Fit::Periodic : Fit::Spread;
+}
+
+Fusion::Fusion(Lowering& lowering) : lowering_(lowering), fuses_(enabled("fuse-elementwise")) {}
+
+int Fusion::new_group(Value like, int position) {
+  groups_.push_back({.batched = like.batched(), .size = like.type().size(), .position = position});
+  merged_into_.push_back(kNone);
+  return static_cast<int>(groups_.size()) - 1;
+}
+
+int Fusion::group_now(int group) const {
+  while (merged_into_[group] != kNone) group = merged_into_[group];
+  return group;
+}
+
+std::set<int> Fusion::readers_of(Value value) const {
+  std::set<int> groups;
+  if (const auto found = readers_.find(value); found != readers_.end()) {
+    for (const int group : found->second) groups.insert(group_now(group));
+  }
+  return groups;
+}
+
+// The first node that needs `value` in memory, however the groups fall.
+int Fusion::first_outside_use(Value value) const {
+  for (const Node* user : lowering_.users(value)) {
+    if (is_leading_sum(*user)) continue;
+    if (!is_chainable(*user)) return user->id;
+    for (int i = 0; i < user->inputs.size(); ++i) {
+      if (source_of(user->inputs[i]) == value && fit_of(*user, i) != Fit::Full) return user->id;
+    }
+  }
+  return INT_MAX;
+}
+
+// Groups can be one step if all of their nodes come before any reader of their results.
+bool Fusion::merge(std::set<int>& groups, int deadline) {
+  int position = 0;
+  size_t members = 0;
+  int producers = 0;
+  for (const int id : groups) {
+    position = std::max(position, groups_[id].position);
+    deadline = std::min(deadline, groups_[id].deadline);
+    members += groups_[id].members.size();
+    producers += groups_[id].produced ? 1 : 0;
+  }
+  if (position >= deadline || members >= kMostMembers || producers > 1) return false;
+  const int kept = *groups.begin();
+  Group& whole = groups_[kept];
+  for (const int id : groups) {
+    if (id == kept) continue;
+    Group& part = groups_[id];
+    whole.members.merge(part.members);
+    whole.stored.merge(part.stored);
+    whole.sums.insert(whole.sums.end(), part.sums.begin(), part.sums.end());
+    if (part.produced) {
+      whole.produced = part.produced;
+      whole.producer = part.producer;
+    }
+    merged_into_[id] = kept;
+  }
+  whole.position = position;
+  whole.deadline = deadline;
+  groups = {kept};
+  return true;
+}
+
+void Fusion::join(int group, const Node& node, bool stored) {
+  groups_[group].members.insert(node.output());
+  if (stored) groups_[group].stored.insert(node.output());
+  for (int i = 0; i < node.inputs.size(); ++i) {
+    if (node.op != Op::RandomUniform && fit_of(node, i) == Fit::Full) {
+      readers_[source_of(node.inputs[i])].insert(group);
+    } else {
+      lowering_.read(node.inputs[i]);
+    }
+  }
+}
+
+void Fusion::place(const Node& node) {
+  const Value value = node.output();
+  std::set<int> readers = readers_of(value);
+  const bool is_read = lowering_.is_read(value);
+  const auto has_room = [&](int id) { return groups_[id].members.size() < kMostMembers; };
+  const bool may_join = fuses_ && !readers.empty() && std::ranges::all_of(readers, has_room);
+  int deadline = is_read ? first_outside_use(value) : INT_MAX;
+
+  // A batch's values stay in cache from one step of a tile to the next, so merging would gain
+  // little, and could drag work into a later stage.
+  if (may_join && !value.batched() && merge(readers, deadline)) {
+    return join(*readers.begin(), node, is_read);
+  }
+  if (may_join && !is_read && (readers.size() == 1 || is_cheap(node))) {
+    for (const int group : readers) join(group, node, false);
+    return;
+  }
+  int host = kNone;
+  if (may_join && !value.batched()) {
+    const int first = std::ranges::min(readers, {}, [&](int id) { return groups_[id].position; });
+    if (groups_[first].position < deadline) host = first;
+  }
+  if (host == kNone) host = new_group(value, node.id);
+  for (const int id : readers) {
+    if (id != host) deadline = std::min(deadline, groups_[id].position);
+  }
+  groups_[host].deadline = std::min(groups_[host].deadline, deadline);
+  join(host, node, true);
+}
+
+void Fusion::take_sum(const Node& node) {
+  const int id = new_group(node.inputs[0], node.id);
+  groups_[id].sums.push_back(&node);
+  if (const auto& users = lowering_.users(node.output()); !users.empty()) {
+    groups_[id].deadline = users.front()->id;
+  }
+  readers_[source_of(node.inputs[0])].insert(id);
+}
+
+bool Fusion::take(const Node& node) {
+  if (is_leading_sum(node)) {
+    take_sum(node);
+  } else if (is_chainable(node)) {
+    place(node);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+bool Fusion::can_produce_in_chain(Value value) {
+  std::set<int> readers = readers_of(value);
+  return enabled("fuse-update") && !lowering_.is_read(value) && !readers.empty() &&
+         merge(readers, INT_MAX) && !groups_[*readers.begin()].produced;
+}
+
+void Fusion::produce_in_chain(Value value, Producer producer) {
+  Group& group = groups_[*readers_of(value).begin()];
+  group.produced = value;
+  group.producer = std::move(producer);
+}
+
+void Fusion::finish() {
+  for (size_t id = 0; id < groups_.size(); ++id) {
+    if (merged_into_[id] != kNone) continue;
+    lowering_.set_position(groups_[id].position);
+    lower_group(lowering_, groups_[id]);
+  }
+}
+
+}  // namespace tahr::backend::cpu

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <climits>
+#include <functional>
+#include <optional>
+
+#include "backend/cpu/lower/lowering.h"
+
+namespace tahr::backend::cpu {
+
+/// Computes a value a block at a time, for the one chain that reads it. The value never leaves the
+/// cache.
+struct Producer {
+  std::string name;
+  std::vector<BufferId> inputs;  ///< They come first among the Call's.
+  int64_t block = 0;             ///< Elements at a time.
+  int64_t scratch = 0;
+  double cycles = 0;
+  std::function<void(const Call& call, int64_t begin, int64_t end, float* values)> run;
+};
+
+/// Nodes of one size that run as one Chain.
+struct Group {
+  bool batched = false;
+  int64_t size = 0;
+  int position = 0;        ///< The id of its last node.
+  int deadline = INT_MAX;  ///< The position of the first step that reads its results.
+  std::set<Value> members;
+  std::set<Value> stored;
+  std::vector<const Node*> sums;  ///< Over the leading axes of a member or an input.
+  Value produced;
+  Producer producer;
+};
+
+/// How an elementwise node's operand lines up with its result.
+enum class Fit {
+  Full,      ///< Element by element.
+  Periodic,  ///< Repeated along the leading axes.
+  Spread,    ///< Broadcast in some other way, which takes a copy.
+};
+Fit fit_of(const Node& node, int position);
+
+/// Gathers elementwise nodes into groups, as they come, last to first. A node joins the group that
+/// reads it. With several readers, a cheap node joins them all, since computing it again costs less
+/// than keeping it.
+class Fusion {
+ public:
+  explicit Fusion(Lowering& lowering);
+
+  bool wants(Value value) const { return readers_.contains(value); }
+
+  /// False if the node cannot be part of a chain.
+  bool take(const Node& node);
+
+  bool can_produce_in_chain(Value value);
+  void produce_in_chain(Value value, Producer producer);
+
+  /// Adds the groups' steps.
+  void finish();
+
+ private:
+  int new_group(Value like, int position);
+  int group_now(int group) const;
+  std::set<int> readers_of(Value value) const;
+  int first_outside_use(Value value) const;
+  bool merge(std::set<int>& groups, int deadline);
+  void place(const Node& node);
+  void join(int group, const Node& node, bool stored);
+  void take_sum(const Node& node);
+
+  Lowering& lowering_;
+  bool fuses_;
+  std::vector<Group> groups_;
+  std::vector<int> merged_into_;
+  std::map<Value, std::set<int>> readers_;
+};
+
+/// Adds the steps of one group.
+void lower_group(Lowering& lowering, const Group& group);
+
+}  // namespace tahr::backend::cpu

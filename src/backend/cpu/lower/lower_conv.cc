@@ -1,0 +1,255 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "backend/cpu/conv/conv.h"
+#include "backend/cpu/kernels/pool.h"
+#include "backend/cpu/lower/rules.h"
+#include "core/fail.h"
+#include "core/switches.h"
+#include "graph/patterns.h"
+
+namespace tahr::backend::cpu {
+namespace {
+
+Sliding sliding_of(const Node& node, const Shape& input, int64_t filters) {
+  const auto& window = node.get<graph::Window>();
+  const auto axis = [&](int a) -> SlidingAxis {
+    const int64_t length = input[a + 1];
+    return {length,
+            window.output_length(a, length),
+            window.size[a],
+            window.strides[a],
+            window.dilations[a],
+            window.padding_before(a, length)};
+  };
+  const Sliding sliding = {axis(0), axis(1), input[3], filters};
+  // The kernels index an image, with its padding, in 32 bits.
+  constexpr double kMostElements = 1 << 29;
+  const auto framed = [](const SlidingAxis& a) { return 1.0 * a.padded() + 1.0 * a.reach(); };
+  if (framed(sliding.y) * framed(sliding.x) * std::max(input[3], filters) > kMostElements) {
+    reject("{} of images of shape {} is past the limit of 2^29 elements an image",
+           to_string(node.op), to_string(input));
+  }
+  return sliding;
+}
+
+Sliding pool_of(const Node& node) {
+  const Shape& input = node.op == Op::MaxPool ? node.inputs[0].shape() : node.types[0].shape;
+  return sliding_of(node, input, input[3]);
+}
+
+std::string name_of(const Sliding& conv) {
+  return fmt::format("{}x{} [{}x{}x{} to {}x{}x{}]", conv.y.taps, conv.x.taps, conv.y.input,
+                     conv.x.input, conv.channels, conv.y.output, conv.x.output, conv.filters);
+}
+
+BufferId add_packing(Lowering& lowering, const ConvKernelPtr& kernel, Value filter) {
+  const ConvKernel::Needs& needs = kernel->needs();
+  const BufferId packed = lowering.new_whole(needs.packed);
+  lowering.add({
+      .name = "pack filter " + to_string(filter.shape()),
+      .inputs = {lowering.read(filter)},
+      .outputs = {packed},
+      .run =
+          [=](const Call& call) { kernel->pack(call.in(0), call.task, call.out(0), call.scratch); },
+      .tasks = needs.pack_tasks,
+      .cycles = static_cast<double>(needs.packed),
+      .scratch = needs.scratch,
+  });
+  return packed;
+}
+
+BufferId add_finishing(Lowering& lowering, const ConvKernelPtr& kernel, Value gradient) {
+  const ConvKernel::Needs& needs = kernel->needs();
+  const BufferId sums = lowering.new_whole(needs.sums);
+  lowering.add({
+      .name = "unpack filter gradient " + to_string(gradient.shape()),
+      .inputs = {sums},
+      .outputs = {lowering.write(gradient)},
+      .run = [=](const Call& call) { kernel->finish(call.in(0), call.out(0), call.scratch); },
+      .cycles = static_cast<double>(needs.sums),
+      .scratch = needs.scratch,
+  });
+  return lowering.lanes_summed_into(sums, needs.sums);
+}
+
+Step tile_step(const std::string& name, const ConvKernel& kernel) {
+  const ConvKernel::Needs& needs = kernel.needs();
+  return {.name = name + ": " + needs.name,
+          .kind = Step::Kind::Tile,
+          .cycles = needs.cycles,
+          .min_rows = needs.min_images,
+          .best_rows = needs.best_images,
+          .scratch = needs.scratch};
+}
+
+// The two gradients of one convolution. Either may be null.
+struct Gradients {
+  const Node* input = nullptr;
+  const Node* filter = nullptr;
+  Value dy;
+  Sliding conv;
+};
+
+Gradients find_gradients(Lowering& lowering, const Node& node) {
+  const bool is_input = node.op == Op::ConvInputGrad;
+  const Value dy = node.inputs[is_input ? 0 : 1];
+  const Shape& shape = is_input ? node.types[0].shape : node.inputs[0].shape();
+  Gradients found = {.dy = dy, .conv = sliding_of(node, shape, dy.shape()[3])};
+  (is_input ? found.input : found.filter) = &node;
+  // Only the node just before is taken for its twin, so that neither can depend on the other.
+  const Node& before = node.graph->nodes()[node.id - 1];
+  if (!is_input && before.op == Op::ConvInputGrad && before.inputs[0] == dy &&
+      before.attributes == node.attributes && before.types[0].shape == shape &&
+      node.inputs[0] != before.output() && lowering.write(before.output()) != kNone) {
+    found.input = &before;
+    lowering.mark_done(before);
+  }
+  return found;
+}
+
+// The share of a gradient's elements that its masks, from ReLU and dropout, typically leave alive.
+double expected_alive(Value gradient) {
+  const Value value = source_of(gradient);
+  if (graph::is_mask(value)) return 0.5 * expected_alive(value.input(1));
+  return value.op() == Op::Mul ? expected_alive(value.input(0)) : 1;
+}
+
+// Whether a filter's gradient is better cut by channels than summed in lanes.
+bool prefers_split(const ConvJob& job, const ConvKernel& in_lanes) {
+  if (!enabled("filter-gradient-in-lanes")) return true;
+  constexpr int64_t kFewSums = 80 << 10;
+  constexpr int64_t kTooManySums = 1 << 20;
+  const ConvKernel::Needs& needs = in_lanes.needs();
+  if (needs.sums <= kFewSums) return false;
+  return needs.sums > kTooManySums || 16.0 * needs.sums > needs.cycles * job.images;
+}
+
+void add_split_gradient(Lowering& lowering, const Gradients& gradients) {
+  const SplitFilterGradient split({.conv = gradients.conv, .images = lowering.max_rows()});
+  lowering.add({
+      .name = "ConvFilterGrad " + name_of(gradients.conv) + ": " + split.kernel().needs().name,
+      .inputs = {lowering.read(gradients.filter->inputs[0]), lowering.read(gradients.dy)},
+      .outputs = {lowering.write(gradients.filter->output())},
+      .run =
+          [=](const Call& call) {
+            const ConvWork work = {
+                .images = call.rows, .x = call.in(0), .dy = call.in(1), .scratch = call.scratch};
+            split.run(call.task, work, call.out(0));
+          },
+      .tasks = split.tasks(),
+      .cycles = split.cycles() * static_cast<double>(lowering.max_rows()),
+      .scratch = split.scratch(),
+  });
+}
+
+void add_gradients(Lowering& lowering, const Gradients& gradients, const ConvKernelPtr& kernel,
+                   Value dy, Value taps) {
+  const auto [input, filter, unpooled, conv] = gradients;
+  const char* which = input == nullptr ? "Filter" : filter == nullptr ? "Input" : "InputAndFilter";
+  Step step = tile_step(fmt::format("Conv{}Grad {}", which, name_of(conv)), *kernel);
+  step.inputs = {lowering.read(dy), lowering.read(taps), kNone, kNone};
+  step.outputs = {kNone, kNone};
+  if (input != nullptr) {
+    step.inputs[2] = add_packing(lowering, kernel, input->inputs[1]);
+    step.outputs[0] = lowering.write(input->output());
+  }
+  if (filter != nullptr) {
+    step.inputs[3] = lowering.read(filter->inputs[0]);
+    step.outputs[1] = add_finishing(lowering, kernel, filter->output());
+  }
+  step.run = [=](const Call& call) {
+    kernel->run({.images = call.rows,
+                 .x = call.in(3),
+                 .packed = call.in(2),
+                 .dy = call.in(0),
+                 .taps = call.in(1),
+                 .dx = call.out(0),
+                 .sums = call.out(1),
+                 .scratch = call.scratch});
+  };
+  lowering.add(std::move(step));
+}
+
+}  // namespace
+
+void lower_conv(Lowering& lowering, const Affine& affine) {
+  const Node& node = *affine.linear;
+  const Sliding conv = sliding_of(node, node.inputs[0].shape(), node.types[0].shape[3]);
+  const ConvKernelPtr kernel = choose_dense_conv({.conv = conv, .images = lowering.max_rows()});
+  Step step = tile_step("Conv " + name_of(conv) + affine.suffix(), *kernel);
+  step.inputs = {lowering.read(node.inputs[0]), add_packing(lowering, kernel, node.inputs[1]),
+                 lowering.read(affine.bias)};
+  step.outputs = {lowering.write(affine.result)};
+  step.run = [kernel, relu = affine.relu](const Call& call) {
+    kernel->run({.images = call.rows,
+                 .x = call.in(0),
+                 .packed = call.in(1),
+                 .bias = call.in(2),
+                 .relu = relu,
+                 .y = call.out(0),
+                 .scratch = call.scratch});
+  };
+  lowering.add(std::move(step));
+}
+
+void lower_conv_gradients(Lowering& lowering, const Node& node) {
+  Gradients gradients = find_gradients(lowering, node);
+  const Value dy = gradients.dy;
+  ConvJob job = {gradients.conv, gradients.input != nullptr, gradients.filter != nullptr,
+                 lowering.max_rows()};
+  ConvKernelPtr dense = choose_dense_conv(job);
+
+  const bool pooled = dy.op() == Op::MaxPoolGrad;
+  const Value cells = pooled ? dy.input(0) : dy;
+  if (const double alive = expected_alive(cells); pooled || alive < 1) {
+    const auto pool = pooled ? std::optional(pool_of(dy.node())) : std::nullopt;
+    const ConvKernelPtr sparse = make_sparse_conv(job, pool, alive, dense);
+    if (sparse && !(job.filter_gradient && prefers_split(job, *sparse))) {
+      return add_gradients(lowering, gradients, sparse, cells, pooled ? dy.input(1) : Value());
+    }
+  }
+  if (job.filter_gradient && prefers_split(job, *dense)) {
+    add_split_gradient(lowering, gradients);
+    if (!job.input_gradient) return;
+    gradients.filter = nullptr;
+    job.filter_gradient = false;
+    dense = choose_dense_conv(job);
+  }
+  add_gradients(lowering, gradients, dense, dy, {});
+}
+
+void lower_max_pool(Lowering& lowering, const Node& node) {
+  const Sliding pool = pool_of(node);
+  const BufferId maxima = lowering.write(node.output(0));
+  lowering.add({
+      .name = "MaxPool " + name_of(pool),
+      .kind = Step::Kind::Tile,
+      .inputs = {lowering.read(node.inputs[0])},
+      .outputs = {maxima != kNone ? maxima : lowering.new_batch(pool.output_size()),
+                  lowering.write(node.output(1))},
+      .run =
+          [=](const Call& call) {
+            max_pool(pool, call.in(0), call.rows, call.out(0), call.out(1));
+          },
+      .cycles = 2 * pass_cycles(pool.output_size() * pool.taps()),
+  });
+}
+
+void lower_max_pool_gradient(Lowering& lowering, const Node& node) {
+  const Sliding pool = pool_of(node);
+  lowering.add({
+      .name = "MaxPoolGrad " + name_of(pool),
+      .kind = Step::Kind::Tile,
+      .inputs = {lowering.read(node.inputs[0]), lowering.read(node.inputs[1])},
+      .outputs = {lowering.write(node.output())},
+      .run =
+          [=](const Call& call) {
+            max_unpool(pool, call.in(0), call.in(1), call.rows, call.out(0));
+          },
+      .cycles = 2 * pass_cycles(pool.output_size() * pool.taps()),
+  });
+}
+
+}  // namespace tahr::backend::cpu

@@ -1,0 +1,114 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "backend/cpu/kernels/reduce.h"
+#include "backend/cpu/kernels/row_sums.h"
+#include "backend/cpu/lower/rules.h"
+#include "core/dtype_dispatch.h"
+
+namespace tahr::backend::cpu {
+namespace {
+
+RowSums layout_of(Value table) { return {table.shape()[0], table.shape()[1]}; }
+
+// A step that calls `function(call, count)` for the `count` elements of `like`.
+template <typename Function>
+void add_for_each(Lowering& lowering, const Node& node, Value like, BufferId to,
+                  Function function) {
+  const int64_t size = like.type().size();
+  const bool batched = like.batched();
+  Step step = {
+      .name = fmt::format("{} [{}]", to_string(node.op), node.types[0].size()),
+      .kind = step_kind(like),
+      .outputs = {to},
+      .run = [=](const Call& call) { function(call, size * (batched ? call.rows : 1)); },
+      .cycles = 10.0 * size,
+  };
+  for (const Value input : node.inputs) step.inputs.push_back(lowering.read(input));
+  lowering.add(std::move(step));
+}
+
+}  // namespace
+
+void lower_cast(Lowering& lowering, const Node& node) {
+  const bool to_float = node.types[0].dtype == DType::Float32;
+  add_for_each(lowering, node, node.inputs[0], lowering.write(node.output()),
+               [=](const Call& call, int64_t count) {
+                 if (to_float) {
+                   std::copy_n(as_ints(call.in(0)), count, call.out(0));
+                 } else {
+                   std::transform(call.in(0), call.in(0) + count, as_ints(call.out(0)),
+                                  convert<int32_t, float>);
+                 }
+               });
+}
+
+void lower_one_hot(Lowering& lowering, const Node& node) {
+  const int64_t depth = node.types[0].shape.back();
+  add_for_each(lowering, node, node.inputs[0], lowering.write(node.output()),
+               [=](const Call& call, int64_t count) {
+                 std::fill_n(call.out(0), count * depth, 0.F);
+                 for (int64_t i = 0; i < count; ++i) {
+                   const int32_t index = as_ints(call.in(0))[i];
+                   if (index >= 0 && index < depth) call.out(0)[i * depth + index] = 1;
+                 }
+               });
+}
+
+void lower_gather(Lowering& lowering, const Node& node) {
+  const RowSums table = layout_of(node.inputs[0]);
+  add_for_each(lowering, node, node.inputs[1], lowering.write(node.output()),
+               [=](const Call& call, int64_t count) {
+                 for (int64_t i = 0; i < count; ++i) {
+                   const int64_t row = table.clamp(as_ints(call.in(1))[i]);
+                   std::copy_n(call.in(0) + row * table.width, table.width,
+                               call.out(0) + i * table.width);
+                 }
+               });
+}
+
+BufferId row_sums_for(Lowering& lowering, const Node& scatter, BufferId first_row) {
+  const RowSums sums = layout_of(scatter.output());
+  const int64_t stride =
+      sums.size(std::min(sums.table_rows, lowering.max_rows() * scatter.inputs[1].type().size()));
+  const int64_t task_rows = std::max<int64_t>(16384 / sums.width, ceil_div(sums.table_rows, 256));
+  const BufferId lanes = lowering.new_lanes(stride, sums.cleared());
+  lowering.add({
+      .name = fmt::format("add up sparse rows [{} x {}]", sums.table_rows, sums.width),
+      .inputs = {lanes, first_row},
+      .outputs = {lowering.write(scatter.output())},
+      .run =
+          [=](const Call& call) {
+            const int64_t begin = call.task * task_rows;
+            const int64_t end = std::min(begin + task_rows, sums.table_rows);
+            std::fill(call.out(0) + begin * sums.width, call.out(0) + end * sums.width, 0.F);
+            if (begin == 0 && first_row != kNone) accumulate(call.in(1), sums.width, call.out(0));
+            for (int64_t lane = 0; lane < call.lanes; ++lane) {
+              for (int64_t row = begin; row < end; ++row) {
+                const float* part = sums.find(call.in(0) + lane * stride, row);
+                if (part != nullptr) accumulate(part, sums.width, call.out(0) + row * sums.width);
+              }
+            }
+          },
+      .tasks = ceil_div(sums.table_rows, task_rows),
+      .cycles = 8 * pass_cycles(sums.table_rows * sums.width),
+  });
+  return lanes;
+}
+
+void lower_scatter(Lowering& lowering, const Node& node) {
+  if (is_scattered_by_recurrent(lowering, node)) {
+    return lower_recurrent(lowering, node.inputs[0].node());
+  }
+  const RowSums sums = layout_of(node.output());
+  add_for_each(lowering, node, node.inputs[1], row_sums_for(lowering, node),
+               [=](const Call& call, int64_t count) {
+                 for (int64_t i = 0; i < count; ++i) {
+                   accumulate(call.in(0) + i * sums.width, sums.width,
+                              sums.at(call.out(0), as_ints(call.in(1))[i]));
+                 }
+               });
+}
+
+}  // namespace tahr::backend::cpu

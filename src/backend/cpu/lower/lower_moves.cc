@@ -1,0 +1,125 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "backend/cpu/kernels/strided_copy.h"
+#include "backend/cpu/lower/rules.h"
+
+namespace tahr::backend::cpu {
+namespace {
+
+// A part of the result, for one row if it is a batch, and where it comes from.
+struct Piece {
+  Value source;
+  std::vector<StridedCopy::Axis> axes;
+  int64_t from = 0;
+  int64_t to = 0;
+};
+
+Shape strides_of(const graph::Type& type) {
+  Shape strides = type.with_rows(1);
+  int64_t stride = 1;
+  for (auto axis = strides.rbegin(); axis != strides.rend(); ++axis) {
+    stride *= std::exchange(*axis, stride);
+  }
+  return strides;
+}
+
+// The block `like`, at the start of both the source and the result.
+Piece aligned_piece(Value source, const graph::Type& result, const graph::Type& like) {
+  Piece piece = {source};
+  const Shape lengths = like.with_rows(1);
+  const Shape from = strides_of(source.type());
+  const Shape to = strides_of(result);
+  for (size_t axis = 0; axis < lengths.size(); ++axis) {
+    piece.axes.push_back({lengths[axis], from[axis], to[axis]});
+  }
+  return piece;
+}
+
+std::vector<Piece> pieces_of(const Node& node) {
+  const graph::Type& result = node.types[0];
+  const Value x = node.inputs[0];
+  if (node.op == Op::Concat) {
+    std::vector<Piece> pieces;
+    int64_t done = 0;
+    for (const Value part : node.inputs) {
+      pieces.push_back(aligned_piece(part, result, part.type()));
+      const StridedCopy::Axis joined = pieces.back().axes[node.get<int64_t>()];
+      pieces.back().to = std::exchange(done, done + joined.length * joined.to);
+    }
+    return pieces;
+  }
+  Piece piece = aligned_piece(x, result, node.op == Op::Pad ? x.type() : result);
+  if (node.op == Op::Transpose) {
+    const Shape from = strides_of(x.type());
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      piece.axes[axis].from = from[node.get<graph::Axes>()[axis]];
+    }
+  } else if (node.op == Op::Reverse) {
+    StridedCopy::Axis& axis = piece.axes[node.get<int64_t>()];
+    piece.from = (axis.length - 1) * axis.from;
+    axis.from = -axis.from;
+  } else {
+    const auto& range = node.get<graph::Range>();
+    if (node.op == Op::Slice) piece.from = range.begin * piece.axes[range.axis].from;
+    if (node.op == Op::Pad) piece.to = range.begin * piece.axes[range.axis].to;
+  }
+  return {piece};
+}
+
+void add_copies(Lowering& lowering, Op op, const std::vector<Piece>& pieces,
+                const graph::Type& result, BufferId to) {
+  struct Copy {
+    StridedCopy strided;
+    int64_t from, to, source_row;
+  };
+  const int64_t size = result.size();
+  const bool batched = result.batched();
+  Step step = {
+      .name = fmt::format("{} [{}]", to_string(op), size),
+      .kind = batched ? Step::Kind::Tile : Step::Kind::Whole,
+      .outputs = {to},
+      .cycles = static_cast<double>(size),
+  };
+  std::vector<Copy> copies;
+  for (const Piece& piece : pieces) {
+    step.inputs.push_back(lowering.read(piece.source));
+    copies.push_back({StridedCopy(piece.axes), piece.from, piece.to,
+                      piece.source.batched() ? piece.source.type().size() : 0});
+  }
+  step.run = [=](const Call& call) {
+    for (int64_t row = 0; row < (batched ? call.rows : 1); ++row) {
+      float* out = call.out(0) + row * size;
+      if (op == Op::Pad) std::fill_n(out, size, 0.F);
+      for (int i = 0; i < copies.size(); ++i) {
+        const Copy& copy = copies[i];
+        copy.strided.run(call.in(i) + row * copy.source_row + copy.from, out + copy.to);
+      }
+    }
+  };
+  lowering.add(std::move(step));
+}
+
+}  // namespace
+
+void lower_broadcast(Lowering& lowering, Value value, const graph::Type& type, BufferId to) {
+  const Shape lengths = type.with_rows(1);
+  const Shape own_lengths = value.type().with_rows(1);
+  const Shape from = strides_of(value.type());
+  const Shape strides = strides_of(type);
+  Piece piece = {value};
+  for (int axis = 0; axis < lengths.size(); ++axis) {
+    const int own = axis - (static_cast<int>(lengths.size()) - value.rank());
+    const bool repeats = own < 0 || own_lengths[own] == 1;
+    piece.axes.push_back({lengths[axis], repeats ? 0 : from[own], strides[axis]});
+  }
+  add_copies(lowering, Op::Broadcast, {piece}, type, to);
+}
+
+void lower_move(Lowering& lowering, const Node& node) {
+  add_copies(lowering, node.op, pieces_of(node), node.types[0], lowering.write(node.output()));
+}
+
+}  // namespace tahr::backend::cpu

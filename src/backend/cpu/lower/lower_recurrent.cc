@@ -1,0 +1,263 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "backend/cpu/lower/rules.h"
+#include "backend/cpu/recurrent/recurrent.h"
+#include "core/switches.h"
+
+namespace tahr::backend::cpu {
+namespace {
+
+constexpr int64_t kLeastRowsToShare = 8;  // The prefix costs as much as a few rows.
+
+bool looks_up(const Node& node) {
+  return node.inputs[0].op() == Op::Gather && enabled("recurrent-lookup");
+}
+
+// The ScatterAdd that alone reads a RecurrentGrad's first output, by the forward pass's tokens.
+const Node* scatter_of(const Lowering& lowering, const Node& gradient) {
+  if (!looks_up(gradient) || !lowering.has_one_user(gradient.output(0))) return nullptr;
+  const Node* user = lowering.users(gradient.output(0)).front();
+  const Value gathered = gradient.inputs[0];
+  const bool matches = user->op == Op::ScatterAdd && user->inputs[0] == gradient.output(0) &&
+                       user->inputs[1] == gathered.input(1) &&
+                       user->types[0] == gathered.input(0).type();
+  return matches ? user : nullptr;
+}
+
+// Lowers a forward pass and its gradient together, as they share the history.
+class RecurrentLowering {
+ public:
+  RecurrentLowering(Lowering& lowering, const Node& node)
+      : lowering_(lowering),
+        gradient_(node.op == Op::RecurrentGrad ? &node : nullptr),
+        kernel_(node.inputs[1]),
+        layout_(gradient_ != nullptr ? node.get<graph::RecurrenceGrad>().recurrence
+                                     : node.get<graph::Recurrence>(),
+                node.inputs[0].shape()[1], kernel_.shape()[0]) {
+    const Value projected = node.inputs[0];
+    for (const Node* user : lowering.users(projected)) {
+      if (user->op == Op::Recurrent && user->inputs[0] == projected && user->inputs[1] == kernel_ &&
+          user->get<graph::Recurrence>() == layout_.recurrence && !lowering.is_done(*user)) {
+        forward_ = user;
+      }
+    }
+    if (forward_ != nullptr) lowering.mark_done(*forward_);
+    lowering.mark_done(node);
+
+    table_ = {.width = layout_.projected()};
+    values_ = lowering.read(looks_up(node) ? projected.input(0) : projected);
+    if (looks_up(node)) {
+      tokens_ = lowering.read(projected.input(1));
+      table_.table_rows = projected.input(0).shape()[0];
+    }
+    if (gradient_ != nullptr) {
+      history_ = lowering.new_batch(element_count({layout_.steps, layout_.record}));
+      scatter_ = scatter_of(lowering, node);
+      if (scatter_ == nullptr) d_projected_ = lowering.write(node.output(0));
+    }
+  }
+
+  void run() {
+    const BufferId packed = add_packing(false);
+    if (tokens_ != kNone && d_projected_ == kNone && enabled("shared-prefix") &&
+        lowering_.max_rows() >= kLeastRowsToShare) {
+      add_prefix(packed);
+    }
+    add_forward(packed);
+    if (gradient_ != nullptr) add_backward();
+  }
+
+ private:
+  // Every step here takes the values, the tokens and the prefix first.
+  static RecurrentInput input_of(const Call& call, const RowSums& table) {
+    return {call.in(0), as_ints(call.in(1)), table, call.in(2)};
+  }
+
+  // The prefix's buffer holds its number of turns, after its records.
+  static int64_t turns_at(const RecurrentLayout& layout) { return layout.steps * layout.record; }
+
+  Step tile_step(std::string_view op, double products) const {
+    const int64_t weights = layout_.sums_size();
+    const int64_t min_rows = weights > (64 << 10) ? 12 : 6;
+    // Sharing a prefix leaves only some of a tile's rows at work.
+    const int64_t best_rows = prefix_ != kNone || weights > (64 << 10) ? 24 : 12;
+    return {
+        .name = fmt::format("{} [{} steps of {} units]{}{}", op, layout_.steps, layout_.units,
+                            tokens_ != kNone ? ", from a table" : "",
+                            prefix_ != kNone ? ", after the shared prefix" : ""),
+        .kind = Step::Kind::Tile,
+        .cycles = static_cast<double>(layout_.steps) *
+                  (products * multiply_cycles(weights) + 60 * pass_cycles(layout_.padded)),
+        .min_rows = min_rows,
+        .best_rows = best_rows,
+        .scratch = layout_.scratch(),
+        .scratch_per_row = layout_.scratch_per_row(),
+    };
+  }
+
+  BufferId add_packing(bool transposed) {
+    const BufferId packed = lowering_.new_whole(layout_.packed_size(transposed));
+    lowering_.add({
+        .name = "pack recurrent kernel " + to_string(kernel_.shape()),
+        .inputs = {lowering_.read(kernel_)},
+        .outputs = {packed},
+        .run =
+            [transposed, layout = layout_](const Call& call) {
+              layout.pack(call.in(0), transposed, call.out(0), call.scratch);
+            },
+        .cycles = static_cast<double>(layout_.sums_size()),
+        .scratch = layout_.sums_size(),
+    });
+    return packed;
+  }
+
+  void add_prefix(BufferId packed) {
+    prefix_ = lowering_.new_whole(turns_at(layout_) + 1);
+    lowering_.add({
+        .name = "Recurrent, the shared prefix",
+        .inputs = {values_, tokens_, packed},
+        .outputs = {prefix_},
+        .run =
+            [layout = layout_](const Call& call) {
+              int64_t turns = 0;
+              for (int64_t row = 0; row < call.rows && turns < layout.steps; ++row) {
+                const int32_t* tokens = as_ints(call.in(1)) + row * layout.steps;
+                if (tokens[layout.step_at(turns)] != 0) continue;
+                turns = std::max(turns, count_padding(layout, tokens));
+              }
+              as_ints(call.out(0))[turns_at(layout)] = static_cast<int32_t>(turns);
+              if (turns == 0) return;
+              run_recurrent(layout,
+                            RecurrentForward{.rows = 1,
+                                             .input = {.values = call.in(0), .prefix_turns = turns},
+                                             .packed = call.in(2),
+                                             .history = call.out(0),
+                                             .scratch = call.scratch});
+            },
+        .cycles = 4 * multiply_cycles(layout_.steps * layout_.sums_size()),
+        .scratch = layout_.scratch() + layout_.scratch_per_row(),
+    });
+  }
+
+  void add_forward(BufferId packed) {
+    Step step = tile_step("Recurrent", 1);
+    step.inputs = {values_, tokens_, prefix_, packed};
+    step.outputs.resize(2 + kMostStates, kNone);
+    step.outputs[0] = history_;
+    for (int i = 0; forward_ != nullptr && i < forward_->types.size(); ++i) {
+      step.outputs[1 + i] = lowering_.write(forward_->output(i));
+    }
+    step.run = [layout = layout_, table = table_](const Call& call) {
+      run_recurrent(layout, RecurrentForward{.rows = call.rows,
+                                             .input = input_of(call, table),
+                                             .packed = call.in(3),
+                                             .history = call.out(0),
+                                             .sequence = call.out(1),
+                                             .states = {call.out(2), call.out(3)},
+                                             .scratch = call.scratch});
+    };
+    lowering_.add(std::move(step));
+  }
+
+  // Takes the rows' gradients on through the shared prefix, and unpacks the kernel's gradient.
+  void add_ending(BufferId packed, BufferId sums, BufferId prefix_sums, BufferId first_row) {
+    const int64_t size = round_up(layout_.sums_size(), kMostLanes);
+    lowering_.add({
+        .name = prefix_ != kNone ? "RecurrentGrad, the shared prefix" : "unpack recurrent gradient",
+        .inputs = {prefix_, packed, sums, prefix_sums},
+        .outputs = {lowering_.write(gradient_->output(1)), first_row},
+        .run =
+            [size, layout = layout_](const Call& call) {
+              float* total = call.out(0) != nullptr ? call.scratch : nullptr;
+              if (total != nullptr) std::copy_n(call.in(2), layout.sums_size(), total);
+              if (call.out(1) != nullptr) std::fill_n(call.out(1), layout.projected(), 0.F);
+              const int64_t turns =
+                  call.in(0) != nullptr ? as_ints(call.in(0))[turns_at(layout)] : 0;
+              if (turns > 0) {
+                run_recurrent(layout, RecurrentBackward{.rows = 1,
+                                                        .input = {.prefix_turns = turns},
+                                                        .packed = call.in(1),
+                                                        .history = call.in(0),
+                                                        .row_sums = call.out(1),
+                                                        .sums = total,
+                                                        .prefix_sums = call.buffers[3],
+                                                        .scratch = call.scratch + size});
+              }
+              if (total != nullptr) layout.unpack_gradient(total, call.out(0));
+            },
+        .cycles = prefix_ != kNone ? 5 * multiply_cycles(layout_.steps * size) : pass_cycles(size),
+        .scratch = size + layout_.scratch() + layout_.scratch_per_row(),
+    });
+  }
+
+  void add_backward() {
+    const BufferId packed = add_packing(true);
+    Step step = tile_step("RecurrentGrad", 2);
+    step.inputs = {kNone, tokens_, prefix_, packed, history_};
+    step.inputs.resize(6 + kMostStates, kNone);
+    const graph::Axes& given = gradient_->get<graph::RecurrenceGrad>().given;
+    for (size_t i = 0; i < given.size(); ++i) {
+      step.inputs[5 + given[i]] = lowering_.read(gradient_->inputs[2 + i]);
+    }
+
+    step.outputs = {d_projected_, kNone, kNone, kNone};
+    const auto summed = [&](int output, int64_t size) {
+      const BufferId total = lowering_.new_whole(size);
+      step.outputs[output] = lowering_.lanes_summed_into(total, size);
+      return total;
+    };
+    const bool wants_kernel = lowering_.write(gradient_->output(1)) != kNone;
+    const BufferId sums = wants_kernel ? summed(2, layout_.sums_size()) : kNone;
+    const BufferId prefix_sums =
+        prefix_ != kNone ? summed(3, layout_.steps * layout_.states()) : kNone;
+    BufferId first_row = kNone;
+    if (scatter_ != nullptr) {
+      if (prefix_ != kNone) first_row = lowering_.new_whole(layout_.projected());
+      step.outputs[1] = row_sums_for(lowering_, *scatter_, first_row);
+    }
+    add_ending(packed, sums, prefix_sums, first_row);
+
+    step.run = [layout = layout_, table = table_](const Call& call) {
+      run_recurrent(layout, RecurrentBackward{.rows = call.rows,
+                                              .input = input_of(call, table),
+                                              .packed = call.in(3),
+                                              .history = call.in(4),
+                                              .d_sequence = call.in(5),
+                                              .d_states = {call.in(6), call.in(7)},
+                                              .d_projected = call.out(0),
+                                              .row_sums = call.out(1),
+                                              .sums = call.out(2),
+                                              .prefix_sums = call.out(3),
+                                              .scratch = call.scratch});
+    };
+    lowering_.add(std::move(step));
+  }
+
+  Lowering& lowering_;
+  const Node* gradient_;
+  const Node* forward_ = nullptr;
+  const Node* scatter_ = nullptr;
+  Value kernel_;
+  RecurrentLayout layout_;
+  RowSums table_;
+  BufferId values_ = kNone;
+  BufferId tokens_ = kNone;
+  BufferId prefix_ = kNone;
+  BufferId history_ = kNone;
+  BufferId d_projected_ = kNone;
+};
+
+}  // namespace
+
+bool is_scattered_by_recurrent(const Lowering& lowering, const Node& scatter) {
+  const Value rows = scatter.inputs[0];
+  return rows.op() == Op::RecurrentGrad && scatter_of(lowering, rows.node()) == &scatter;
+}
+
+void lower_recurrent(Lowering& lowering, const Node& node) {
+  RecurrentLowering(lowering, node).run();
+}
+
+}  // namespace tahr::backend::cpu

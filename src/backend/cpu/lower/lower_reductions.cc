@@ -1,0 +1,151 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "backend/cpu/kernels/isa.h"
+#include "backend/cpu/kernels/reduce.h"
+#include "backend/cpu/lower/rules.h"
+
+namespace tahr::backend::cpu {
+namespace {
+
+int64_t product_of(const Shape& shape, size_t begin, size_t end) {
+  return element_count({shape.begin() + begin, shape.begin() + end});
+}
+
+int32_t first_maximum(const float* x, int64_t length) {
+  int32_t best = 0;
+  for (int32_t i = 1; i < length && !std::isnan(x[best]); ++i) {
+    if (x[i] > x[best] || std::isnan(x[i])) best = i;
+  }
+  return best;
+}
+
+// A step that calls `function(x, count, y)` on `count` runs along the last axis.
+template <typename Function>
+void add_along_last_axis(Lowering& lowering, const Node& node, Function function) {
+  const Value x = node.inputs[0];
+  const int64_t count = x.type().size() / x.shape().back();
+  const bool batched = x.batched();
+  lowering.add({
+      .name = fmt::format("{} [{}]", to_string(node.op), x.shape().back()),
+      .kind = step_kind(x),
+      .inputs = {lowering.read(x)},
+      .outputs = {lowering.write(node.output())},
+      .run =
+          [=](const Call& call) {
+            function(call.in(0), count * (batched ? call.rows : 1), call.out(0));
+          },
+      .cycles = 20 * pass_cycles(x.type().size()) + 50.0 * count,
+  });
+}
+
+// Adds up the rows of `x`, `size` elements each, into `total`.
+void add_row_sum(Lowering& lowering, BufferId x, int64_t size, BufferId total) {
+  const BufferId lanes = lowering.lanes_summed_into(total, size);
+  lowering.add({
+      .name = fmt::format("Sum of rows [{}]", size),
+      .kind = Step::Kind::Tile,
+      .inputs = {x},
+      .outputs = {lanes},
+      .run =
+          [=](const Call& call) {
+            for (int64_t row = 0; row < call.rows; ++row) {
+              accumulate(call.in(0) + row * size, size, call.out(0));
+            }
+          },
+      .cycles = pass_cycles(size),
+  });
+}
+
+}  // namespace
+
+// One step for each run of adjacent axes, innermost first.
+void lower_reduction(Lowering& lowering, const Node& node) {
+  const Value x = node.inputs[0];
+  const bool batched = x.batched();
+  const Reduction reduction = node.op == Op::Sum ? Reduction::Sum : Reduction::Max;
+  graph::Axes axes = node.get<graph::Axes>();
+  const bool sums_rows = batched && axes.front() == 0;
+  if (sums_rows) axes.erase(axes.begin());
+
+  Shape shape = x.type().with_rows(1);
+  BufferId from = lowering.read(x);
+  while (!axes.empty()) {
+    const size_t end = axes.back() + 1;
+    size_t begin = end;
+    for (; !axes.empty() && axes.back() + 1 == begin; axes.pop_back()) --begin;
+    const int64_t outer = product_of(shape, 0, begin);
+    const int64_t length = product_of(shape, begin, end);
+    const int64_t inner = product_of(shape, end, shape.size());
+    std::fill(shape.begin() + begin, shape.begin() + end, 1);
+
+    BufferId to = lowering.write(node.output());
+    if (!axes.empty() || sums_rows) {
+      to = batched ? lowering.new_batch(outer * inner) : lowering.new_whole(outer * inner);
+    }
+    lowering.add({
+        .name = fmt::format("{} of {} [{}]", to_string(node.op), length, outer * inner),
+        .kind = step_kind(x),
+        .inputs = {from},
+        .outputs = {to},
+        .run =
+            [=](const Call& call) {
+              reduce(reduction, call.in(0), outer * (batched ? call.rows : 1), length, inner,
+                     call.out(0));
+            },
+        .cycles = pass_cycles(outer * length * inner) + 10.0 * outer,
+    });
+    from = to;
+  }
+  if (sums_rows) add_row_sum(lowering, from, element_count(shape), lowering.write(node.output()));
+}
+
+void lower_moments(Lowering& lowering, const Node& node) {
+  const Value x = node.inputs[0];
+  const int64_t channels = x.shape().back();
+  const int64_t places = x.type().size() / channels;
+  const BufferId lanes =
+      lowering.new_lanes(moments_offset(2, channels), moments_offset(2, channels));
+  lowering.add({
+      .name = fmt::format("Moments [{}]", channels),
+      .kind = Step::Kind::Tile,
+      .inputs = {lowering.read(x)},
+      .outputs = {lanes},
+      .run =
+          [=](const Call& call) {
+            add_to_moments(call.in(0), call.rows * places, channels, call.out(0));
+          },
+      .cycles = 2 * pass_cycles(x.type().size()),
+  });
+  lowering.add({
+      .name = "combine moments",
+      .inputs = {lanes},
+      .outputs = {lowering.write(node.output(0)), lowering.write(node.output(1))},
+      .run =
+          [=](const Call& call) {
+            const auto or_scratch = [&](float* out) { return out != nullptr ? out : call.scratch; };
+            finish_moments(call.in(0), call.lanes, channels, or_scratch(call.out(0)),
+                           or_scratch(call.out(1)));
+          },
+      .scratch = channels,
+  });
+}
+
+void lower_softmax(Lowering& lowering, const Node& node) {
+  const int64_t length = node.inputs[0].shape().back();
+  const bool logarithm = node.op == Op::LogSoftmax;
+  add_along_last_axis(lowering, node, [=](const float* x, int64_t count, float* y) {
+    softmax(x, count, length, logarithm, y);
+  });
+}
+
+void lower_argmax(Lowering& lowering, const Node& node) {
+  const int64_t length = node.inputs[0].shape().back();
+  add_along_last_axis(lowering, node, [=](const float* x, int64_t count, float* y) {
+    for (int64_t i = 0; i < count; ++i) as_ints(y)[i] = first_maximum(x + i * length, length);
+  });
+}
+
+}  // namespace tahr::backend::cpu

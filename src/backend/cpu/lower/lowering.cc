@@ -1,0 +1,169 @@
+#include "backend/cpu/lower/lowering.h"
+
+#include <algorithm>
+
+#include "backend/cpu/kernels/isa.h"
+#include "backend/cpu/kernels/reduce.h"
+
+namespace tahr::backend::cpu {
+namespace {
+
+bool moves_nothing(const Node& node) {
+  if (node.op != Op::Transpose) return node.op == Op::Reshape || node.op == Op::StopGradient;
+  graph::Axes order = node.get<graph::Axes>();
+  std::erase_if(order, [&](int axis) { return node.inputs[0].shape()[axis] == 1; });
+  return std::ranges::is_sorted(order);
+}
+
+}  // namespace
+
+Value source_of(Value value) {
+  while (moves_nothing(value.node())) value = value.input(0);
+  return value;
+}
+
+Step::Kind step_kind(Value value) { return value.batched() ? Step::Kind::Tile : Step::Kind::Whole; }
+
+double multiply_cycles(double count) { return pass_cycles(count) / 2; }
+
+double pass_cycles(double count) { return count / static_cast<double>(current_isa().lanes); }
+
+Lowering::Lowering(const graph::Graph& graph, int64_t max_rows) {
+  plan_.max_rows = max_rows;
+  const std::vector<bool> live = graph.live_nodes();
+  for (const Node& node : graph.nodes()) {
+    if (!live[node.id] || moves_nothing(node)) continue;
+    for (const Value input : node.inputs) users_[source_of(input)].push_back(&node);
+  }
+  // A variable's next value may end up in the variable's memory, so it is no one else's result.
+  for (const Value output : graph.outputs()) plan_.outputs.push_back(result_of(output, false));
+  for (const auto& [variable, value] : graph.updates()) {
+    const BufferId next = result_of(value, true);
+    plan_.updates.push_back({variable_buffer(variable), next});
+  }
+}
+
+BufferId Lowering::result_of(Value value, bool alone) {
+  results_.insert(source_of(value));
+  BufferId id = read(value);
+  const Buffer& buffer = plan_.buffers[id];
+  if (buffer.home != Buffer::Home::Shared || (alone && buffer.is_result)) id = copy_of(id);
+  plan_.buffers[id].is_result = true;
+  return id;
+}
+
+BufferId Lowering::new_buffer(Buffer buffer) {
+  plan_.buffers.push_back(std::move(buffer));
+  return static_cast<BufferId>(plan_.buffers.size()) - 1;
+}
+
+BufferId Lowering::new_batch(int64_t size_of_row) {
+  return new_buffer({.kind = Buffer::Kind::Batch, .size = size_of_row});
+}
+
+BufferId Lowering::new_whole(int64_t size) { return new_buffer({.size = size}); }
+
+BufferId Lowering::new_lanes(int64_t size, int64_t cleared) {
+  return new_buffer({.kind = Buffer::Kind::Lanes, .size = size, .cleared = cleared});
+}
+
+BufferId Lowering::copy_of(BufferId buffer) {
+  const BufferId copy =
+      new_buffer({.kind = plan_.buffers[buffer].kind, .size = plan_.buffers[buffer].size});
+  plan_.steps.push_back(copy_step(plan_, buffer, copy));
+  return copy;
+}
+
+BufferId Lowering::variable_buffer(const graph::VariablePtr& variable) {
+  const auto [entry, is_new] = variables_.try_emplace(variable.get());
+  if (is_new) {
+    entry->second = new_buffer(
+        {.size = variable->value().size(), .home = Buffer::Home::Variable, .variable = variable});
+  }
+  return entry->second;
+}
+
+BufferId Lowering::buffer_of(Value source) {
+  if (const auto known = buffers_.find(source); known != buffers_.end()) return known->second;
+  const Node& node = source.node();
+  if (node.op == Op::Variable) return variable_buffer(node.get<graph::VariablePtr>());
+  BufferId id =
+      source.batched() ? new_batch(source.type().size()) : new_whole(source.type().size());
+  // Both are copied, because kernels read past the ends of their operands.
+  if (node.op == Op::Constant) {
+    plan_.buffers[id].home = Buffer::Home::Constant;
+    plan_.buffers[id].constant = node.get<graph::ConstantData>().tensor.clone();
+  } else if (node.op == Op::Input) {
+    plan_.buffers[id].home = Buffer::Home::Input;
+    plan_.buffers[id].offset = node.get<int64_t>();
+    id = copy_of(id);
+  }
+  return buffers_[source] = id;
+}
+
+BufferId Lowering::read(Value value) {
+  return value ? buffer_of(*read_.insert(source_of(value)).first) : kNone;
+}
+
+BufferId Lowering::write(Value value) {
+  return !value || (users(value).empty() && !is_result(value)) ? kNone : buffer_of(value);
+}
+
+const std::vector<const Node*>& Lowering::users(Value value) const {
+  static const std::vector<const Node*> kNobody;
+  const auto found = users_.find(source_of(value));
+  return found == users_.end() ? kNobody : found->second;
+}
+
+BufferId Lowering::lanes_summed_into(BufferId total, int64_t size) {
+  constexpr int64_t kTaskFloats = 4096;
+  const int64_t stride = round_up(size, kMostLanes);
+  const BufferId lanes = new_lanes(stride, stride);
+  add({
+      .name = "add up lanes",
+      .inputs = {lanes},
+      .outputs = {total},
+      .run =
+          [=](const Call& call) {
+            const int64_t begin = call.task * kTaskFloats;
+            sum_parts(call.in(0) + begin, call.lanes, stride, std::min(kTaskFloats, size - begin),
+                      call.out(0) + begin);
+          },
+      .tasks = ceil_div(size, kTaskFloats),
+      .cycles = 16 * pass_cycles(size),
+  });
+  return lanes;
+}
+
+void Lowering::add(Step step) {
+  step.position = position_;
+  plan_.steps.push_back(std::move(step));
+}
+
+void Lowering::drop_unread_steps() {
+  const Flow flow(plan_);
+  std::vector<StepId> open;
+  for (BufferId id = 0; id < plan_.buffers.size(); ++id) {
+    if (plan_.buffers[id].is_result) open.push_back(flow.writer[id]);
+  }
+  std::vector<bool> needed(plan_.steps.size());
+  while (!open.empty()) {
+    const StepId id = open.back();
+    open.pop_back();
+    if (needed.at(id)) continue;
+    needed[id] = true;
+    for (const StepId before : flow.predecessors(plan_.steps[id])) open.push_back(before);
+  }
+  std::vector<Step> steps;
+  for (StepId id = 0; id < plan_.steps.size(); ++id) {
+    if (needed[id]) steps.push_back(std::move(plan_.steps[id]));
+  }
+  plan_.steps = std::move(steps);
+}
+
+Plan Lowering::finish() && {
+  drop_unread_steps();
+  return std::move(plan_);
+}
+
+}  // namespace tahr::backend::cpu

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "backend/cpu/plan/plan.h"
+#include "graph/graph.h"
+
+namespace tahr::backend::cpu {
+
+using graph::Node;
+using graph::Op;
+using graph::Value;
+
+/// The value that holds `value`'s elements: reshapes and the like move nothing.
+Value source_of(Value value);
+
+/// A plan in the making. Nodes are lowered last to first, and only if some step reads them, so a
+/// kernel that takes in the nodes before it need only leave their values unread.
+class Lowering {
+ public:
+  Lowering(const graph::Graph& graph, int64_t max_rows);
+
+  int64_t max_rows() const { return plan_.max_rows; }
+
+  /// The buffer to read `value` from; kNone for an empty one.
+  BufferId read(Value value);
+  bool is_read(Value value) const { return read_.contains(source_of(value)); }
+
+  /// The buffer to write `value` to; kNone if it is empty or nothing in the graph uses it.
+  BufferId write(Value value);
+
+  /// The live nodes that take `value`, also through reshapes, in the graph's order.
+  const std::vector<const Node*>& users(Value value) const;
+  bool is_result(Value value) const { return results_.contains(source_of(value)); }
+  bool has_one_user(Value value) const { return users(value).size() == 1 && !is_result(value); }
+
+  BufferId new_batch(int64_t size_of_row);
+  BufferId new_whole(int64_t size);
+  BufferId new_lanes(int64_t size, int64_t cleared);
+
+  /// Lanes of `size` sums, and the step that adds them up into `total`.
+  BufferId lanes_summed_into(BufferId total, int64_t size);
+
+  void add(Step step);
+
+  /// Where in the graph the next steps belong.
+  void set_position(int position) { position_ = position; }
+
+  /// For a node that was lowered together with a later one.
+  void mark_done(const Node& node) { done_.insert(node.id); }
+  bool is_done(const Node& node) const { return done_.contains(node.id); }
+
+  Plan finish() &&;
+
+ private:
+  BufferId buffer_of(Value source);
+  BufferId new_buffer(Buffer buffer);
+  BufferId copy_of(BufferId buffer);
+  BufferId result_of(Value value, bool alone);
+  BufferId variable_buffer(const graph::VariablePtr& variable);
+  void drop_unread_steps();
+
+  Plan plan_;
+  int position_ = 0;
+  std::map<Value, BufferId> buffers_;
+  std::map<const graph::Variable*, BufferId> variables_;
+  std::map<Value, std::vector<const Node*>> users_;
+  std::set<Value> results_;
+  std::set<Value> read_;
+  std::set<int> done_;
+};
+
+/// Tile for a batch, else Whole.
+Step::Kind step_kind(Value value);
+
+/// The cycles that `count` multiply-adds, or `count` elements of a light pass, take at best.
+double multiply_cycles(double count);
+double pass_cycles(double count);
+
+}  // namespace tahr::backend::cpu

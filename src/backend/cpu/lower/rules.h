@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+
+#include "backend/cpu/lower/fusion.h"
+#include "backend/cpu/lower/lowering.h"
+
+// How each op that is not elementwise becomes steps.
+
+namespace tahr::backend::cpu {
+
+/// A convolution or product, with the bias and ReLU after it that its kernel applies on the way.
+struct Affine {
+  const Node* linear = nullptr;
+  Value bias;  ///< May be empty.
+  bool relu = false;
+  Value result;
+
+  std::string suffix() const {
+    return std::string(bias ? " + bias" : "") + (relu ? " + ReLU" : "");
+  }
+};
+
+/// A step that broadcasts `value` to `type`, into `to`.
+void lower_broadcast(Lowering& lowering, Value value, const graph::Type& type, BufferId to);
+void lower_move(Lowering& lowering, const Node& node);
+
+void lower_reduction(Lowering& lowering, const Node& node);
+void lower_moments(Lowering& lowering, const Node& node);
+void lower_softmax(Lowering& lowering, const Node& node);
+void lower_argmax(Lowering& lowering, const Node& node);
+
+void lower_cast(Lowering& lowering, const Node& node);
+void lower_one_hot(Lowering& lowering, const Node& node);
+void lower_gather(Lowering& lowering, const Node& node);
+void lower_scatter(Lowering& lowering, const Node& node);
+
+/// Lanes of RowSums, and the step that adds them up into the ScatterAdd's result, with
+/// `first_row`, if there is one, added to row 0.
+BufferId row_sums_for(Lowering& lowering, const Node& scatter, BufferId first_row = kNone);
+
+void lower_matmul(Lowering& lowering, const Affine& affine);
+void lower_weight_gradient(Lowering& lowering, const Node& node);
+
+/// The way to compute a large MatMulWeightGrad block by block, inside the chain that reads it.
+std::optional<Producer> weight_gradient_producer(Lowering& lowering, const Node& node);
+
+void lower_conv(Lowering& lowering, const Affine& affine);
+void lower_conv_gradients(Lowering& lowering, const Node& node);
+void lower_max_pool(Lowering& lowering, const Node& node);
+void lower_max_pool_gradient(Lowering& lowering, const Node& node);
+
+/// For Recurrent and RecurrentGrad.
+void lower_recurrent(Lowering& lowering, const Node& node);
+
+/// Whether `scatter` is the gradient of a look-up that the recurrent kernel does itself.
+bool is_scattered_by_recurrent(const Lowering& lowering, const Node& scatter);
+
+}  // namespace tahr::backend::cpu

@@ -1,0 +1,48 @@
+#include <fmt/core.h>
+
+#include <numeric>
+
+#include "backend/cpu/plan/plan.h"
+#include "core/memory.h"
+
+namespace tahr::backend::cpu {
+namespace {
+
+std::string bytes_of(int64_t floats) {
+  return format_bytes(static_cast<double>(floats) * sizeof(float));
+}
+
+std::string count_of(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+}  // namespace
+
+std::string describe(const Plan& plan, int threads, const std::vector<double>& seconds) {
+  const std::vector<Sources> settled = find_settled_steps(plan);
+  const double total = std::accumulate(seconds.begin(), seconds.end(), 0.0);
+  std::string text;
+  int number = 0;
+  for (const Phase& phase : plan.phases) {
+    text += fmt::format("Phase {}: ", ++number);
+    text += phase.kind == Step::Kind::Whole
+                ? "whole arrays\n"
+                : fmt::format("tiles of {}, in {}\n", count_of(phase.tile_rows, "row"),
+                              count_of(phase.lanes, "lane"));
+    for (const StepId id : phase.steps) {
+      const Step& step = plan.steps[id];
+      if (total > 0) {
+        text += fmt::format("{:7.1f}% {:8.1f} ms", 100 * seconds[id] / total, 1e3 * seconds[id]);
+      }
+      text += "  " + step.name;
+      if (step.tasks > 1) text += ", in " + count_of(step.tasks, "task");
+      text += settled[id] ? " (kept until a variable changes)\n" : "\n";
+    }
+  }
+  return text +
+         fmt::format("Memory for {}, besides the variables: {} shared, and {} for each of {}\n",
+                     count_of(plan.max_rows, "row"), bytes_of(plan.shared_size),
+                     bytes_of(plan.thread_size), count_of(threads, "thread"));
+}
+
+}  // namespace tahr::backend::cpu

@@ -1,0 +1,146 @@
+#pragma once
+
+#include <tahr/core/tensor.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/variable.h"
+
+// What a graph becomes on the CPU: kernels over buffers, in phases. Sizes count four-byte elements,
+// and costs are rough cycles of one core.
+
+namespace tahr::backend::cpu {
+
+using BufferId = int;
+using StepId = int;
+inline constexpr int kNone = -1;
+
+struct Buffer {
+  enum class Kind {
+    Batch,  ///< `size` for each row.
+    Whole,  ///< `size` in all.
+    Lanes,  ///< `size` for each lane of its stage: a sum over that lane's rows.
+  };
+  enum class Home { Shared, Thread, Input, Constant, Variable };
+
+  Kind kind = Kind::Whole;
+  int64_t size = 0;
+  int64_t cleared = 0;  ///< Of a lane's elements, how many start as zero.
+  bool is_result = false;
+
+  Home home = Home::Shared;
+  int64_t offset = 0;  ///< In the Shared or Thread arena, or the Input's position.
+  Tensor constant;
+  graph::VariablePtr variable;
+};
+
+/// One call of a step's kernel.
+struct Call {
+  /// The inputs, then the outputs. A Tile step gets its tile's rows and its lane's sums.
+  float* const* buffers = nullptr;
+  int inputs = 0;
+  int64_t rows = 0;   ///< In the tile, or in the batch.
+  int64_t task = 0;   ///< Of a Whole step.
+  int64_t lanes = 0;  ///< In the Lanes buffer that a Whole step reads.
+  float* scratch = nullptr;
+
+  /// Null for kNone.
+  const float* in(int position) const { return buffers[position]; }
+  float* out(int position) const { return buffers[inputs + position]; }
+};
+
+struct Step {
+  enum class Kind {
+    Tile,   ///< Treats rows apart, so it runs on a few at a time, between its neighbours.
+    Whole,  ///< Needs its inputs complete. Its tasks write apart, and run side by side.
+  };
+
+  /// An output that may overwrite an input.
+  struct Overwrite {
+    int output;
+    int input;
+  };
+
+  std::string name;
+  Kind kind = Kind::Whole;
+  std::vector<BufferId> inputs;  ///< An optional one may be kNone.
+  std::vector<BufferId> outputs;
+  std::function<void(const Call&)> run;
+
+  int64_t tasks = 1;
+  double cycles = 0;      ///< For each row of a Tile step.
+  int64_t min_rows = 1;   ///< Tiles smaller than this are inefficient.
+  int64_t best_rows = 1;  ///< Tiles should be this large if that leaves enough lanes.
+  int64_t scratch = 0;
+  int64_t scratch_per_row = 0;
+  std::vector<Overwrite> overwrites;
+
+  int position = 0;           ///< In the graph; orders steps that are free to go either way.
+  std::vector<StepId> after;  ///< Steps that must read what this one overwrites.
+};
+
+/// What runs between two barriers: the tasks of some Whole steps, or a stage of Tile steps.
+/// A stage cuts the batch into lanes, and each lane into tiles that go through all of its steps.
+/// The cuts depend on shapes alone, so no thread count changes a bit.
+struct Phase {
+  Step::Kind kind = Step::Kind::Whole;
+  std::vector<StepId> steps;
+  int64_t lanes = 0;
+  int64_t tile_rows = 0;
+};
+
+struct Plan {
+  struct Update {
+    BufferId variable;
+    BufferId value;
+  };
+
+  int64_t max_rows = 0;
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;
+  std::vector<BufferId> outputs;
+  std::vector<Update> updates;
+
+  std::vector<Phase> phases;
+  int64_t shared_size = 0;
+  int64_t thread_size = 0;     ///< Tiles' buffers, then scratch.
+  int64_t scratch_offset = 0;  ///< In a thread's arena.
+};
+
+/// Who writes and who reads each buffer.
+struct Flow {
+  explicit Flow(const Plan& plan);
+
+  /// The steps that must end before `step` starts.
+  std::vector<StepId> predecessors(const Step& step) const;
+
+  std::vector<StepId> writer;
+  std::vector<std::vector<StepId>> readers;
+};
+
+/// A step that copies one buffer to another of its kind and size.
+Step copy_step(const Plan& plan, BufferId from, BufferId to);
+
+// The passes after lowering, in their order.
+
+/// Has each update written straight into its variable, or copied there once all have read it.
+void place_updates(Plan& plan);
+
+/// Fills in the phases.
+void schedule(Plan& plan);
+
+/// Gives each buffer its place, reusing the memory of those that are done with.
+void plan_memory(Plan& plan);
+
+/// For each step, the variables that alone determine its results, which stay good while those are
+/// unchanged: packed or folded weights. Steps that must always run have no value.
+using Sources = std::optional<std::vector<const graph::Variable*>>;
+std::vector<Sources> find_settled_steps(const Plan& plan);
+
+/// `seconds` is empty, or holds the time spent in each step.
+std::string describe(const Plan& plan, int threads, const std::vector<double>& seconds = {});
+
+}  // namespace tahr::backend::cpu

@@ -1,0 +1,145 @@
+#include <algorithm>
+#include <climits>
+#include <utility>
+
+#include "backend/cpu/kernels/isa.h"
+#include "backend/cpu/plan/plan.h"
+
+namespace tahr::backend::cpu {
+namespace {
+
+constexpr int64_t kLineFloats = 16;
+
+// Memory that is in use from `first` to `last`, in phases or in a stage's steps.
+struct Block {
+  std::vector<BufferId> tenants;
+  int64_t size = 0;
+  int first = 0;
+  int last = 0;
+  int64_t offset = 0;
+};
+
+// Largest first, each at the lowest offset that is free for its time. Returns the total.
+int64_t pack_blocks(std::vector<Block>& blocks, Plan& plan) {
+  std::ranges::stable_sort(blocks, std::greater(), &Block::size);
+  std::vector<const Block*> by_offset;
+  int64_t total = 0;
+  for (Block& block : blocks) {
+    block.size = round_up(block.size, kLineFloats);
+    for (const Block* other : by_offset) {
+      if (other->last < block.first || other->first > block.last) continue;
+      if (block.offset + block.size <= other->offset) break;
+      block.offset = std::max(block.offset, other->offset + other->size);
+    }
+    by_offset.insert(std::ranges::upper_bound(by_offset, block.offset, {}, &Block::offset), &block);
+    total = std::max(total, block.offset + block.size);
+    for (const BufferId id : block.tenants) plan.buffers[id].offset = block.offset;
+  }
+  return total;
+}
+
+class MemoryPlanner {
+ public:
+  explicit MemoryPlanner(Plan& plan)
+      : plan_(plan),
+        flow_(plan),
+        settled_(find_settled_steps(plan)),
+        time_(plan.steps.size()),
+        block_of_(plan.buffers.size(), kNone) {
+    for (int phase = 0; phase < plan.phases.size(); ++phase) {
+      const std::vector<StepId>& steps = plan.phases[phase].steps;
+      for (int turn = 0; turn < steps.size(); ++turn) time_[steps[turn]] = {phase, turn};
+    }
+  }
+
+  void run() {
+    int64_t scratch = 0;
+    for (const Phase& phase : plan_.phases) {
+      local_.clear();
+      for (const StepId id : phase.steps) {
+        const Step& step = plan_.steps[id];
+        const int64_t rows = phase.kind == Step::Kind::Tile ? phase.tile_rows : plan_.max_rows;
+        scratch = std::max(scratch, step.scratch + step.scratch_per_row * rows);
+        for (int output = 0; output < step.outputs.size(); ++output) house(phase, id, output);
+      }
+      plan_.scratch_offset = std::max(plan_.scratch_offset, pack_blocks(local_, plan_));
+    }
+    plan_.thread_size = plan_.scratch_offset + round_up(scratch, kLineFloats);
+    plan_.shared_size = pack_blocks(shared_, plan_);
+  }
+
+ private:
+  struct Time {
+    int phase = 0;
+    int turn = 0;
+    auto operator<=>(const Time&) const = default;
+  };
+
+  Time last_use(BufferId id) const {
+    if (plan_.buffers[id].is_result || settled_[flow_.writer[id]]) return {INT_MAX, 0};
+    Time last = time_[flow_.writer[id]];
+    for (const StepId reader : flow_.readers[id]) last = std::max(last, time_[reader]);
+    return last;
+  }
+
+  // An input that this step is the last to read, and whose memory its output may take.
+  int inherited_block(const Phase& phase, StepId id, int output) {
+    const Step& step = plan_.steps[id];
+    for (const Step::Overwrite& overwrite : step.overwrites) {
+      const BufferId input = step.inputs[overwrite.input];
+      if (overwrite.output != output || block_of_[input] == kNone ||
+          plan_.buffers[input].home != plan_.buffers[step.outputs[output]].home ||
+          last_use(input) != time_[id] || std::ranges::count(step.inputs, input) > 1) {
+        continue;
+      }
+      const auto runs_beside = [&](StepId reader) {
+        return reader != id && time_[reader].phase == time_[id].phase;
+      };
+      if (phase.kind == Step::Kind::Tile ||
+          std::ranges::none_of(flow_.readers[input], runs_beside)) {
+        return std::exchange(block_of_[input], kNone);
+      }
+    }
+    return kNone;
+  }
+
+  void house(const Phase& phase, StepId id, int output) {
+    const BufferId buffer_id = plan_.steps[id].outputs[output];
+    if (buffer_id == kNone || plan_.buffers[buffer_id].home != Buffer::Home::Shared) return;
+    Buffer& buffer = plan_.buffers[buffer_id];
+    const Time now = time_[id];
+    const Time last = last_use(buffer_id);
+    const bool is_local = phase.kind == Step::Kind::Tile && buffer.kind == Buffer::Kind::Batch &&
+                          last.phase == now.phase;
+    if (is_local) buffer.home = Buffer::Home::Thread;
+
+    std::vector<Block>& blocks = is_local ? local_ : shared_;
+    int block = inherited_block(phase, id, output);
+    if (block == kNone) {
+      int64_t count = 1;
+      if (buffer.kind == Buffer::Kind::Lanes) count = phase.lanes;
+      if (buffer.kind == Buffer::Kind::Batch) count = is_local ? phase.tile_rows : plan_.max_rows;
+      const int first = is_local ? now.turn : now.phase;
+      block = static_cast<int>(blocks.size());
+      blocks.push_back(
+          {.size = element_count({count, buffer.size}), .first = settled_[id] ? 0 : first});
+    }
+    blocks[block].tenants.push_back(buffer_id);
+    blocks[block].last = is_local ? last.turn : last.phase;
+    block_of_[buffer_id] = block;
+  }
+
+  Plan& plan_;
+  Flow flow_;
+  std::vector<Sources> settled_;
+  std::vector<Time> time_;
+  std::vector<int> block_of_;
+  std::vector<Block> shared_;
+  std::vector<Block> local_;
+};
+
+}  // namespace
+
+void plan_memory(Plan& plan) { MemoryPlanner(plan).run(); }
+
+}  // namespace tahr::backend::cpu

@@ -1,0 +1,164 @@
+#include <algorithm>
+#include <bit>
+#include <climits>
+#include <map>
+#include <set>
+
+#include "backend/cpu/kernels/isa.h"
+#include "backend/cpu/plan/plan.h"
+#include "core/fail.h"
+
+namespace tahr::backend::cpu {
+namespace {
+
+constexpr double kMostLanesOfStage = 64;
+constexpr double kLeastLaneCycles = 20e3;      // Less is not worth handing to another core.
+constexpr double kCyclesPerSummedFloat = 0.5;  // To clear a lane's sums, and later add them up.
+constexpr double kShareForSumming = 0.02;
+constexpr int64_t kTileFloats = 48 << 10;  // What one step touches should stay in any L2.
+
+bool is_tile(const Step& step) { return step.kind == Step::Kind::Tile; }
+
+class Scheduler {
+ public:
+  explicit Scheduler(Plan& plan)
+      : plan_(plan), successors_(plan.steps.size()), stage_(plan.steps.size()) {
+    const Flow flow(plan);
+    for (StepId id = 0; id < plan.steps.size(); ++id) {
+      predecessors_.push_back(flow.predecessors(plan.steps[id]));
+      for (const StepId before : predecessors_[id]) successors_[before].push_back(id);
+    }
+  }
+
+  void run() {
+    sort();
+    start_early();
+    delay_expanders();
+    make_phases();
+  }
+
+ private:
+  void sort() {
+    std::vector<size_t> waiting;
+    std::set<std::pair<int, StepId>> ready;
+    for (StepId id = 0; id < plan_.steps.size(); ++id) {
+      waiting.push_back(predecessors_[id].size());
+      if (waiting[id] == 0) ready.emplace(plan_.steps[id].position, id);
+    }
+    while (!ready.empty()) {
+      order_.push_back(ready.extract(ready.begin()).value().second);
+      for (const StepId next : successors_[order_.back()]) {
+        if (--waiting[next] == 0) ready.emplace(plan_.steps[next].position, next);
+      }
+    }
+    if (order_.size() != plan_.steps.size()) fail("the CPU plan's steps wait for each other");
+  }
+
+  // Stage s is some phases of Whole steps, then one of Tile steps.
+  int gap(StepId before, StepId after) const {
+    return is_tile(plan_.steps[before]) && !is_tile(plan_.steps[after]) ? 1 : 0;
+  }
+
+  void start_early() {
+    for (const StepId id : order_) {
+      for (const StepId before : predecessors_[id]) {
+        stage_[id] = std::max(stage_[id], stage_[before] + gap(before, id));
+      }
+    }
+  }
+
+  int64_t floats_of(const std::vector<BufferId>& buffers, Buffer::Kind kind) const {
+    int64_t total = 0;
+    for (const BufferId id : buffers) {
+      if (id != kNone && plan_.buffers[id].kind == kind) total += plan_.buffers[id].size;
+    }
+    return total;
+  }
+
+  // A step that writes no less than it reads waits for its readers, so that less is kept.
+  void delay_expanders() {
+    for (auto id = order_.rbegin(); id != order_.rend(); ++id) {
+      const Step& step = plan_.steps[*id];
+      if (!is_tile(step) || successors_[*id].empty() ||
+          floats_of(step.outputs, Buffer::Kind::Lanes) > 0 ||
+          floats_of(step.outputs, Buffer::Kind::Batch) <
+              floats_of(step.inputs, Buffer::Kind::Batch)) {
+        continue;
+      }
+      stage_[*id] = INT_MAX;
+      for (const StepId next : successors_[*id]) {
+        stage_[*id] = std::min(stage_[*id], stage_[next] - gap(*id, next));
+      }
+    }
+  }
+
+  void make_phases() {
+    std::vector<int> level(plan_.steps.size());
+    std::map<std::pair<int, int>, Phase> phases;
+    for (const StepId id : order_) {
+      for (const StepId before : predecessors_[id]) {
+        if (stage_[before] == stage_[id] && !is_tile(plan_.steps[before])) {
+          level[id] = std::max(level[id], level[before] + 1);
+        }
+      }
+      Phase& phase = phases[{stage_[id], is_tile(plan_.steps[id]) ? INT_MAX : level[id]}];
+      phase.kind = plan_.steps[id].kind;
+      phase.steps.push_back(id);
+    }
+    for (auto& [key, phase] : phases) {
+      if (phase.kind == Step::Kind::Tile) {
+        cut_into_tiles(phase);
+      } else {  // The longest tasks first, so that the threads end together.
+        std::ranges::stable_sort(phase.steps, std::greater(), [&](StepId id) {
+          return plan_.steps[id].cycles / static_cast<double>(plan_.steps[id].tasks);
+        });
+      }
+      plan_.phases.push_back(std::move(phase));
+    }
+  }
+
+  void cut_into_tiles(Phase& stage) const {
+    const auto rows = static_cast<double>(plan_.max_rows);
+    double cycles = 0;
+    for (const StepId id : stage.steps) cycles += plan_.steps[id].cycles * rows;
+
+    double summed = 1;
+    int64_t widest = 1;
+    int64_t min_rows = 1;
+    int64_t best_rows = 1;
+    for (const StepId id : stage.steps) {
+      const Step& step = plan_.steps[id];
+      for (const BufferId output : step.outputs) {
+        if (output != kNone) summed += static_cast<double>(plan_.buffers[output].cleared);
+      }
+      widest = std::max(widest, floats_of(step.inputs, Buffer::Kind::Batch) +
+                                    floats_of(step.outputs, Buffer::Kind::Batch));
+      // A step that is a small part of the work has no say.
+      if (step.cycles * rows < cycles / 32) continue;
+      min_rows = std::max(min_rows, step.min_rows);
+      best_rows = std::max(best_rows, step.best_rows);
+    }
+
+    const double efficient = std::min({
+        std::max(2.0, rows / static_cast<double>(min_rows)),
+        std::max(8.0, rows / static_cast<double>(best_rows)),
+        std::max(4.0, kShareForSumming * cycles / (kCyclesPerSummedFloat * summed)),
+    });
+    const double lanes = std::min({efficient, cycles / kLeastLaneCycles, rows, kMostLanesOfStage});
+    stage.lanes = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max(1.0, lanes))));
+    stage.tile_rows = std::min(ceil_div(plan_.max_rows, stage.lanes),
+                               std::max({min_rows, best_rows, kTileFloats / widest}));
+  }
+
+  Plan& plan_;
+  std::vector<std::vector<StepId>> predecessors_;
+  std::vector<std::vector<StepId>> successors_;
+  std::vector<StepId> order_;
+  std::vector<int> stage_;
+};
+
+}  // namespace
+
+void schedule(Plan& plan) { Scheduler(plan).run(); }
+
+}  // namespace tahr::backend::cpu

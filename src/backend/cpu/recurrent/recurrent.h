@@ -1,0 +1,86 @@
+#pragma once
+
+#include <array>
+
+#include "backend/cpu/kernels/row_sums.h"
+#include "graph/attributes.h"
+
+namespace tahr::backend::cpu {
+
+inline constexpr int kMostStates = 2;
+
+/// The sizes of a recurrent layer, and of its kernels' buffers. A "turn" counts steps in the order
+/// that they are visited. Inside the kernels, every gate and state is padded to whole vectors.
+struct RecurrentLayout {
+  RecurrentLayout(const graph::Recurrence& recurrence, int64_t steps, int64_t units);
+
+  graph::Recurrence recurrence;
+  int64_t steps;
+  int64_t units;
+  int64_t padded;  ///< Units.
+  int64_t record;  ///< What one turn of one row keeps for the backward pass.
+  int64_t depth;   ///< Turns of rows gathered before they are added to the kernel's gradient.
+
+  int64_t projected() const { return recurrence.gates() * units; }
+  int64_t gates() const { return recurrence.gates() * padded; }
+  int64_t states() const { return recurrence.states() * padded; }
+  int64_t step_at(int64_t turn) const { return recurrence.reverse ? steps - 1 - turn : turn; }
+
+  int64_t packed_size(bool transposed) const;
+  int64_t sums_size() const { return units * gates(); }
+  int64_t scratch() const { return record + depth * (gates() + padded); }
+  int64_t scratch_per_row() const { return 2 * (gates() + states()) + record + 2 * kMostLanes; }
+
+  /// Needs sums_size() of scratch.
+  void pack(const float* kernel, bool transposed, float* packed, float* scratch) const;
+  void unpack_gradient(const float* sums, float* gradient) const;
+};
+
+/// Where the projected inputs come from: [rows, steps, projected], or the rows of a table.
+struct RecurrentInput {
+  const float* values = nullptr;
+  const int32_t* tokens = nullptr;  ///< [rows, steps]
+  RowSums table;
+
+  /// If set, the records of a row that is all token 0. Rows that start with that token share them,
+  /// and join in at their first other token.
+  const float* prefix = nullptr;
+
+  /// If not 0, this is that one row, of so many turns.
+  int64_t prefix_turns = 0;
+};
+
+/// How many turns start with token 0.
+int64_t count_padding(const RecurrentLayout& layout, const int32_t* row_of_tokens);
+
+struct RecurrentForward {
+  int64_t rows = 0;
+  RecurrentInput input;
+  const float* packed = nullptr;
+  float* history = nullptr;  ///< [rows, steps, record]. This and the outputs may be null.
+  float* sequence = nullptr;
+  std::array<float*, kMostStates> states = {};
+  float* scratch = nullptr;
+};
+
+struct RecurrentBackward {
+  int64_t rows = 0;
+  RecurrentInput input;
+  const float* packed = nullptr;  ///< Transposed.
+  const float* history = nullptr;
+  const float* d_sequence = nullptr;  ///< Any of the gradients may be null.
+  std::array<const float*, kMostStates> d_states = {};
+  float* d_projected = nullptr;
+  float* row_sums = nullptr;  ///< Takes d_projected by token. For the prefix, just token 0's sum.
+  float* sums = nullptr;      ///< Of the recurrent kernel's gradient.
+
+  /// [steps, states]: the gradients of the prefix's states after each turn. Rows add to them, and
+  /// the prefix's own pass reads them.
+  float* prefix_sums = nullptr;
+  float* scratch = nullptr;
+};
+
+void run_recurrent(const RecurrentLayout& layout, const RecurrentForward& work);
+void run_recurrent(const RecurrentLayout& layout, const RecurrentBackward& work);
+
+}  // namespace tahr::backend::cpu

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tahr::backend::cpu {
+
+/// The cores that the affinity mask and the control group's quota leave this process.
+int available_cores();
+
+/// Makes this thread flush denormals to zero while it lives. They cost a hundred cycles each, and
+/// vanishing gradients are full of them.
+class FlushDenormals {
+ public:
+  FlushDenormals();
+  FlushDenormals(const FlushDenormals&) = delete;
+  FlushDenormals& operator=(const FlushDenormals&) = delete;
+  ~FlushDenormals();
+
+ private:
+  uint64_t before_;
+};
+
+}  // namespace tahr::backend::cpu
