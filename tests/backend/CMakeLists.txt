@@ -1,3 +1,1 @@
-if(TARGET tahr_backend)
-  tahr_tests(backend LIBRARIES tahr_test_support)
-endif()
+tahr_tests(backend LIBRARIES tahr_test_support)
