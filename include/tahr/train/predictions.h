@@ -1,0 +1,29 @@
+#pragma once
+
+#include <tahr/nn/model.h>
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// `outputs` is what predict() returned for `model`.
+
+namespace tahr {
+
+/// Each row's class: its name if the model was saved with names, else its number.
+/// Empty unless the model's one output chooses among classes.
+std::vector<std::string> predicted_classes(const Model& model, const std::vector<Tensor>& outputs);
+
+/// Passes `write` a CSV table, piece by piece: the row, its class if any, and the outputs.
+void write_predictions(const Model& model, const std::vector<Tensor>& outputs,
+                       const std::function<void(std::string_view)>& write);
+
+/// Writes a .npy, .npz (y0, y1, ...) or .csv file.
+void save_predictions(const Model& model, const std::vector<Tensor>& outputs,
+                      const std::string& path);
+
+/// Throws InputError unless save_predictions() could write there. Leaves nothing behind.
+void check_predictions_path(const Model& model, const std::string& path);
+
+}  // namespace tahr

@@ -1,0 +1,1 @@
+tahr_room(train USES backend data formats nn storage)

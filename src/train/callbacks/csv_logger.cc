@@ -1,0 +1,81 @@
+#include <tahr/train/callbacks.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+
+#include "core/fail.h"
+#include "train/csv.h"
+#include "train/model_output.h"
+
+namespace tahr {
+namespace {
+
+// Keras's: sorted, and with columns for validation even if there is none.
+std::vector<std::string> columns_for(const Logs& logs) {
+  std::vector<std::string> columns;
+  for (const auto& [name, value] : logs) columns.push_back(name);
+  std::ranges::sort(columns);
+  if (std::ranges::none_of(columns, [](const auto& name) { return name.starts_with("val_"); })) {
+    for (size_t i = 0, count = columns.size(); i < count; ++i)
+      columns.push_back("val_" + columns[i]);
+  }
+  return columns;
+}
+
+// The file grows by whole lines, so that it can be followed while the run goes on.
+class CsvWriter : public Callback {
+ public:
+  explicit CsvWriter(CSVLoggerOptions options) : options_(std::move(options)) {}
+
+  void check(Training& /*training*/) override { train::check_output(options_.filename); }
+
+  void on_train_begin(Training& /*training*/) override { columns_.clear(); }
+
+  void on_epoch_end(Training& /*training*/, Epoch& epoch) override {
+    const char separator = options_.separator[0];
+    const bool appends = options_.append || !columns_.empty();
+    const std::filesystem::path path = options_.filename;
+    std::string text;
+    if (columns_.empty()) {
+      columns_ = columns_for(epoch.logs);
+      std::error_code error;
+      std::filesystem::create_directories(path.parent_path(), error);
+      if (!appends || std::filesystem::is_empty(path, error) || error) {
+        text = "epoch";
+        for (const std::string& name : columns_)
+          text += separator + train::csv_text(name, separator);
+        text += "\r\n";
+      }
+    }
+    text += std::to_string(epoch.index);
+    for (const std::string& name : columns_) {
+      const double* value = epoch.logs.find(name);
+      text += separator + (value != nullptr ? fmt::format("{}", *value) : "NA");
+    }
+    text += "\r\n";
+
+    std::ofstream file(path, appends ? std::ios::app : std::ios::trunc);
+    if (!(file << text << std::flush)) {
+      fail("{}: cannot write: {}", options_.filename, std::strerror(errno));
+    }
+  }
+
+ private:
+  CSVLoggerOptions options_;
+  std::vector<std::string> columns_;
+};
+
+}  // namespace
+
+CallbackPtr CSVLogger(const CSVLoggerOptions& options) {
+  if (options.filename.empty()) reject("CSVLogger: the filename is missing");
+  if (options.separator.size() != 1) {
+    reject("CSVLogger: the separator must be one character, got '{}'", options.separator);
+  }
+  return std::make_shared<CsvWriter>(options);
+}
+
+}  // namespace tahr

@@ -1,0 +1,107 @@
+#include <tahr/train/callbacks.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/fail.h"
+#include "train/callbacks/monitor.h"
+#include "train/progress.h"
+
+namespace tahr {
+namespace {
+
+constexpr const char* kRate = "learning_rate";
+constexpr const char* kPlateau = "ReduceLROnPlateau";
+
+void set_rate(Training& training, double rate, bool verbose) {
+  training.model().set_scalar(kRate, rate);
+  if (verbose) {
+    train::print_message(
+        fmt::format("Epoch {}: setting the learning rate to {:g}", training.epoch() + 1, rate));
+  }
+}
+
+class PlateauReducer : public Callback {
+ public:
+  explicit PlateauReducer(const ReduceLROnPlateauOptions& options)
+      : options_(options), monitor_(kPlateau, options.monitor, options.mode, options.min_delta) {}
+
+  void check(Training& training) override { monitor_.bind(training.epoch_log_names()); }
+  std::vector<std::string> added_logs() const override { return {kRate}; }
+
+  void on_train_begin(Training& /*training*/) override { state_ = {}; }
+
+  void on_epoch_end(Training& training, Epoch& epoch) override {
+    const double rate = training.model().scalar(kRate);
+    epoch.logs[kRate] = rate;
+    const double value = monitor_.read(epoch.logs);
+    if (state_.cooldown > 0) {
+      --state_.cooldown;
+      state_.wait = 0;
+    }
+    if (monitor_.beats(value, state_.best)) {
+      state_.best = value;
+      state_.wait = 0;
+      return;
+    }
+    if (state_.cooldown > 0 || ++state_.wait < options_.patience) return;
+    // The rate is a float32, so one that was set to min_lr may be a little above it.
+    if (static_cast<float>(rate) <= static_cast<float>(options_.min_lr)) return;
+    set_rate(training, std::max(rate * options_.factor, options_.min_lr), options_.verbose);
+    state_.cooldown = options_.cooldown;
+    state_.wait = 0;
+  }
+
+ private:
+  struct State {
+    std::optional<double> best;
+    int64_t wait = 0;
+    int64_t cooldown = 0;
+  };
+
+  ReduceLROnPlateauOptions options_;
+  train::Monitor monitor_;
+  State state_;
+};
+
+class Scheduler : public Callback {
+ public:
+  explicit Scheduler(LearningRateSchedulerOptions options) : options_(std::move(options)) {}
+
+  std::vector<std::string> added_logs() const override { return {kRate}; }
+
+  void on_epoch_begin(Training& training) override {
+    const double rate = options_.schedule(training.epoch(), training.model().scalar(kRate));
+    if (!std::isfinite(rate) || rate < 0) {
+      fail("LearningRateScheduler: the rate for epoch {} must be finite and at least 0, got {}",
+           training.epoch() + 1, rate);
+    }
+    set_rate(training, rate, options_.verbose);
+  }
+
+  void on_epoch_end(Training& training, Epoch& epoch) override {
+    epoch.logs[kRate] = training.model().scalar(kRate);
+  }
+
+ private:
+  LearningRateSchedulerOptions options_;
+};
+
+}  // namespace
+
+CallbackPtr ReduceLROnPlateau(const ReduceLROnPlateauOptions& options) {
+  if (!(options.factor >= 0 && options.factor < 1)) {
+    reject("{}: factor must be at least 0 and below 1, got {}", kPlateau, options.factor);
+  }
+  train::check_not_negative(kPlateau, "patience", options.patience);
+  train::check_not_negative(kPlateau, "cooldown", options.cooldown);
+  train::check_not_negative(kPlateau, "min_lr", options.min_lr);
+  return std::make_shared<PlateauReducer>(options);
+}
+
+CallbackPtr LearningRateScheduler(const LearningRateSchedulerOptions& options) {
+  if (!options.schedule) reject("LearningRateScheduler: the schedule is missing");
+  return std::make_shared<Scheduler>(options);
+}
+
+}  // namespace tahr

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <tahr/train/history.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tahr::train {
+
+/// The name in `logged` that `name` stands for: itself, or "accuracy" for "acc".
+/// Otherwise throws InputError, starting with `owner`.
+std::string logged_name(const std::string& name, const std::vector<std::string>& logged,
+                        std::string_view owner);
+
+/// One logged number that a callback watches, and which way is better.
+class Monitor {
+ public:
+  Monitor(std::string owner, std::string name, std::string mode, double min_delta = 0);
+
+  /// Throws InputError unless the name is logged and its direction is known.
+  void bind(const std::vector<std::string>& logged);
+
+  const std::string& name() const { return name_; }
+  double read(const Logs& logs) const { return logs.at(name_); }
+
+  /// By more than min_delta. Anything beats a missing reference.
+  bool beats(double value, std::optional<double> reference) const;
+
+ private:
+  std::string owner_;
+  std::string name_;
+  std::string mode_;
+  double min_delta_;
+};
+
+void check_not_negative(std::string_view owner, std::string_view option, double value);
+
+}  // namespace tahr::train

@@ -1,0 +1,49 @@
+#include "train/model_output.h"
+
+#include <tahr/formats/keras.h>
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+
+#include "core/fail.h"
+#include "storage/file.h"
+
+namespace tahr::train {
+
+void check_output(const std::string& path) {
+  if (path.find("://") != std::string::npos) {
+    reject("{}: writing to a URL is not supported yet; give a local path", path);
+  }
+  storage::check_writable(path);
+}
+
+void check_model_output(const std::string& path) {
+  check_output(path);
+  std::error_code ignored;
+  if (path.ends_with(".keras") || path.ends_with(kWeightsSuffix) ||
+      std::filesystem::is_character_file(path, ignored)) {
+    return;
+  }
+  const bool is_legacy = path.ends_with(".h5") || path.ends_with(".hdf5");
+  reject("{}: {}the name must end in .keras, or in {} for the weights alone", path,
+         is_legacy ? "writing legacy HDF5 files is not supported yet; " : "", kWeightsSuffix);
+}
+
+void save_model_output(const Model& model, const std::string& path) {
+  if (path.ends_with(kWeightsSuffix)) {
+    save_weights(model, path);
+  } else {
+    save(model, path);
+  }
+}
+
+void check_weights_finite(const Model& model) {
+  for (const Tensor& weight : model.get_weights()) {
+    if (!std::ranges::all_of(weight.values<float>(), [](float x) { return std::isfinite(x); })) {
+      fail("the weights became NaN or infinite; try a lower learning rate, or scaled inputs");
+    }
+  }
+}
+
+}  // namespace tahr::train

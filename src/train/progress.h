@@ -1,0 +1,53 @@
+#pragma once
+
+#include <tahr/train/history.h>
+
+#include <chrono>
+#include <string>
+#include <string_view>
+
+namespace tahr::train {
+
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+/// "850us", "12ms", "4.2s", "3m07s" or "2h05m".
+std::string format_duration(double seconds);
+
+/// Writes a line to standard error, in place of any bar that is showing.
+void print_message(std::string_view text);
+void print_warning(std::string_view text);
+
+/// Shows one pass over the data on standard error: a bar if that is a terminal, and a line at the
+/// end whatever it is.
+class ProgressBar {
+ public:
+  /// A bar that is not `visible` shows nothing.
+  ProgressBar(std::string title, int64_t steps, bool visible);
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar();
+
+  /// Redraws at most ten times a second, so it is cheap to call after each step.
+  void update(int64_t done, const Logs& logs);
+
+  /// Leaves the line that stays.
+  void finish(int64_t done, double seconds, const Logs& logs);
+
+ private:
+  std::string title_;
+  int64_t steps_;
+  bool visible_;
+  bool animated_;
+  Stopwatch clock_;
+  double next_draw_ = 0;
+  double first_step_seconds_ = 0;
+};
+
+}  // namespace tahr::train
