@@ -1,0 +1,35 @@
+#pragma once
+
+#include <tahr/core/config.h>
+
+#include <string>
+#include <string_view>
+
+namespace tahr {
+
+/// The settings of a run: model, data, optimizer, callbacks. They are checked when they are used.
+class Recipe {
+ public:
+  /// `name` starts the name of the run folder. Input paths are relative to the current folder.
+  explicit Recipe(Config settings, std::string name = "run");
+
+  /// Reads a YAML recipe, whose input paths are relative to its own folder. A Keras file, told by
+  /// its content, gives the recipe {model: source}.
+  static Recipe load(const std::string& source);
+
+  /// Replaces one setting, by its dotted path: "data.maxlen", "model.layers.0.Dense.units".
+  /// Null unsets it. A rival is unset too, as `batch_size_per_replica` is by `batch_size`.
+  void set(std::string_view key, Config value);
+
+  /// The same, with the value written in YAML. Messages about it start with `origin`.
+  void set_yaml(std::string_view key, std::string_view yaml, const std::string& origin);
+
+  const Config& settings() const { return settings_; }
+  const std::string& name() const { return name_; }
+
+ private:
+  Config settings_;
+  std::string name_;
+};
+
+}  // namespace tahr

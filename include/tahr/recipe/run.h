@@ -1,0 +1,63 @@
+#pragma once
+
+#include <tahr/nn/model.h>
+#include <tahr/recipe/recipe.h>
+#include <tahr/train/callback.h>
+#include <tahr/train/history.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+// The commands of the command line, one function each. All throw InputError, before they write
+// anything, if the recipe, a file that it names or an output's path is wrong.
+
+namespace tahr {
+
+struct RunOptions {
+  std::string run_dir;  ///< By default runs/NAME-TIME. A folder that holds a run is refused.
+  int threads = 0;      ///< 0 for all that the process may use.
+  bool verbose = true;  ///< Shows progress on standard error.
+
+  /// Called after the recipe's own.
+  std::vector<CallbackPtr> callbacks;
+
+  /// Gets what `--json` prints, as it happens: a map with an "event".
+  std::function<void(const Config& event)> on_event;
+};
+
+/// One line of valid JSON, without its newline. A number that is not finite becomes null.
+std::string json_line(const Config& event);
+
+struct RunResult {
+  Model model;
+  History history;
+  std::optional<Logs> test;  ///< If the data has a test part.
+  std::string run_dir;
+};
+
+/// Trains, saves the model and evaluates the data's test part.
+RunResult run(const Recipe& recipe, const RunOptions& options = {});
+
+/// Trains `repeats` times, each from the same weights, and returns the seconds that each took.
+/// The run folder is left as the last repeat's.
+std::vector<double> bench(const Recipe& recipe, int64_t repeats, const RunOptions& options = {});
+
+/// These two apply the preprocessing that was saved with the model.
+Logs evaluate(const Recipe& recipe, const RunOptions& options = {});
+
+struct Predictions {
+  Model model;
+  std::vector<Tensor> outputs;
+};
+
+/// Also saves them, if `output` is not empty.
+Predictions predict(const Recipe& recipe, const std::string& output = {},
+                    const RunOptions& options = {});
+
+/// The table of layers, the compile options, and what in them is not supported.
+/// `with_plan` adds the kernels and memory chosen at the recipe's batch size.
+std::string summarize(const Recipe& recipe, bool with_plan = false, const RunOptions& options = {});
+
+}  // namespace tahr

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <tahr/core/config.h>
+#include <tahr/core/error.h>
+#include <tahr/core/tensor.h>
+#include <tahr/data/dataset.h>
+#include <tahr/data/load.h>
+#include <tahr/data/text.h>
+#include <tahr/formats/keras.h>
+#include <tahr/nn/layers.h>
+#include <tahr/nn/losses.h>
+#include <tahr/nn/model.h>
+#include <tahr/nn/optimizers.h>
+#include <tahr/nn/weight_rules.h>
+#include <tahr/recipe/recipe.h>
+#include <tahr/recipe/run.h>
+#include <tahr/train/callback.h>
+#include <tahr/train/callbacks.h>
+#include <tahr/train/fit.h>
+#include <tahr/train/history.h>
+#include <tahr/train/predictions.h>

@@ -1,0 +1,187 @@
+#include "recipe/callbacks.h"
+
+#include <tahr/train/callbacks.h>
+
+#include <algorithm>
+#include <map>
+
+#include "core/config_check.h"
+#include "core/fail.h"
+#include "recipe/settings.h"
+#include "recipe/yaml_text.h"
+
+namespace tahr::recipe {
+namespace {
+
+using Folder = std::filesystem::path;
+
+// Copies a callback's options from its map, and refuses any key that was not asked for.
+class CallbackReader {
+ public:
+  explicit CallbackReader(const Config& options) : options_(options) {}
+
+  template <typename Field>
+  CallbackReader& operator()(std::string_view key, Field& field) {
+    known_.push_back(key);
+    if (const Config* value = given(options_, key)) convert(*value, field);
+    return *this;
+  }
+
+  template <typename Options>
+  CallbackPtr make(CallbackPtr (*factory)(const Options&), const Options& options) const {
+    check_keys(options_, known_);
+    try {
+      return factory(options);
+    } catch (const InputError& error) {
+      reject_at(options_, error.what());
+    }
+  }
+
+ private:
+  static void convert(const Config& value, Config& field) { field = value; }
+  static void convert(const Config& value, std::string& field) { field = value.as_string(); }
+  static void convert(const Config& value, int64_t& field) { field = value.as_int(); }
+  static void convert(const Config& value, double& field) { field = value.as_number(); }
+  static void convert(const Config& value, std::optional<double>& field) {
+    field = value.as_number();
+  }
+
+  // Keras's `verbose` is 0, 1 or 2.
+  static void convert(const Config& value, bool& field) {
+    field = value.is_int() ? value.as_int() != 0 : value.as_bool();
+  }
+
+  const Config& options_;
+  std::vector<std::string_view> known_;
+};
+
+CallbackPtr early_stopping(CallbackReader& read, const Folder& /*run_dir*/) {
+  EarlyStoppingOptions options;
+  read("monitor", options.monitor)("min_delta", options.min_delta)("patience", options.patience);
+  read("verbose", options.verbose)("mode", options.mode)("baseline", options.baseline);
+  read("restore_best_weights", options.restore_best_weights);
+  read("start_from_epoch", options.start_from_epoch);
+  return read.make(EarlyStopping, options);
+}
+
+CallbackPtr reduce_on_plateau(CallbackReader& read, const Folder& /*run_dir*/) {
+  ReduceLROnPlateauOptions options;
+  read("monitor", options.monitor)("factor", options.factor)("patience", options.patience);
+  read("verbose", options.verbose)("mode", options.mode)("min_delta", options.min_delta);
+  read("cooldown", options.cooldown)("min_lr", options.min_lr);
+  return read.make(ReduceLROnPlateau, options);
+}
+
+CallbackPtr model_checkpoint(CallbackReader& read, const Folder& run_dir) {
+  ModelCheckpointOptions options;
+  Config save_freq = "epoch";
+  read("filepath", options.filepath)("monitor", options.monitor)("verbose", options.verbose);
+  read("save_best_only", options.save_best_only)("save_weights_only", options.save_weights_only);
+  read("mode", options.mode)("save_freq", save_freq);
+  read("initial_value_threshold", options.initial_value_threshold);
+  if (save_freq != "epoch") options.save_freq = as_count(save_freq, 1);
+
+  // A brace in the folder's name is no placeholder.
+  std::string folder;
+  for (const char c : run_dir.string()) folder.append(c == '{' || c == '}' ? 2 : 1, c);
+  if (!options.filepath.empty()) options.filepath = path_under(options.filepath, folder);
+  return read.make(ModelCheckpoint, options);
+}
+
+CallbackPtr csv_logger(CallbackReader& read, const Folder& run_dir) {
+  CSVLoggerOptions options;
+  read("filename", options.filename)("separator", options.separator)("append", options.append);
+  if (!options.filename.empty()) options.filename = path_under(options.filename, run_dir);
+  return read.make(CSVLogger, options);
+}
+
+double as_rate(const Config& value) {
+  if (as_finite(value) < 0)
+    reject_at(value, fmt::format("expected at least 0, got {}", to_string(value)));
+  return value.as_number();
+}
+
+// A list has a rate for each epoch; a map has them by the index of the epoch where they start.
+std::map<int64_t, double> rates_by_epoch(const Config& schedule) {
+  std::map<int64_t, double> rates;
+  if (schedule.is_list()) {
+    for (const Config& rate : schedule.as_list()) rates.emplace(rates.size(), as_rate(rate));
+    return rates;
+  }
+  if (!schedule.is_map()) {
+    reject_at(schedule,
+              "expected a list of rates, or a map from epoch to rate: {0: 0.1, 10: 0.01}");
+  }
+  for (const auto& [epoch, rate] : schedule.as_map()) {
+    rates[as_count(with_origin(plain_scalar(epoch), rate.origin()), 0)] = as_rate(rate);
+  }
+  return rates;
+}
+
+CallbackPtr scheduler(CallbackReader& read, const Folder& /*run_dir*/) {
+  LearningRateSchedulerOptions options;
+  Config schedule;
+  Config factor;
+  Config every;
+  read("schedule", schedule)("factor", factor)("every", every)("verbose", options.verbose);
+  if (!schedule.is_null()) {
+    if (!factor.is_null() || !every.is_null()) {
+      reject_at(schedule, "give 'schedule', or 'factor' and 'every', not both");
+    }
+    options.schedule = [rates = rates_by_epoch(schedule)](int64_t epoch, double rate) {
+      const auto found = rates.find(epoch);
+      return found != rates.end() ? found->second : rate;
+    };
+  } else if (!factor.is_null()) {
+    const int64_t period = every.is_null() ? 1 : as_count(every, 1);
+    options.schedule = [period, by = as_rate(factor)](int64_t epoch, double rate) {
+      return epoch > 0 && epoch % period == 0 ? rate * by : rate;
+    };
+  }
+  return read.make(LearningRateScheduler, options);
+}
+
+CallbackPtr make_callback(const Config& spec, const Folder& run_dir) {
+  using Maker = CallbackPtr (*)(CallbackReader&, const Folder&);
+  static const std::map<std::string_view, Maker> makers = {
+      {"CSVLogger", csv_logger},
+      {"EarlyStopping", early_stopping},
+      {"LearningRateScheduler", scheduler},
+      {"ModelCheckpoint", model_checkpoint},
+      {"ReduceLROnPlateau", reduce_on_plateau}};
+
+  if (!spec.is_string() && !(spec.is_map() && spec.as_map().size() == 1)) {
+    reject_at(spec,
+              fmt::format("expected a callback, such as 'EarlyStopping: {{patience: 3}}', got {}",
+                          to_string(spec)));
+  }
+  const std::string& name = spec.is_string() ? spec.as_string() : spec.as_map()[0].first;
+  const auto maker = makers.find(name);
+  if (maker == makers.end()) {
+    std::vector<std::string_view> names;
+    names.reserve(makers.size());
+    for (const auto& entry : makers) names.push_back(entry.first);
+    reject_at(spec, fmt::format("unknown callback '{}'{}", name, suggest(name, names)));
+  }
+  const Config options =
+      with_origin(spec.is_string() ? Config() : spec.as_map()[0].second, spec.origin());
+  CallbackReader read(options);
+  return maker->second(read, run_dir);
+}
+
+}  // namespace
+
+std::vector<CallbackPtr> make_callbacks(const Config& settings,
+                                        const std::filesystem::path& run_dir) {
+  std::vector<CallbackPtr> callbacks;
+  if (const Config* specs = given(settings, "callbacks")) {
+    Checks checks;
+    for (const Config& spec : specs->as_list()) {
+      checks.run([&] { callbacks.push_back(make_callback(spec, run_dir)); });
+    }
+    checks.throw_if_failed();
+  }
+  return callbacks;
+}
+
+}  // namespace tahr::recipe

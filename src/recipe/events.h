@@ -1,0 +1,14 @@
+#pragma once
+
+#include <tahr/core/config.h>
+#include <tahr/recipe/run.h>
+#include <tahr/train/history.h>
+
+namespace tahr::recipe {
+
+Config epoch_event(const Epoch& epoch);
+Config evaluate_event(int64_t samples, const Logs& logs);
+
+void emit(const RunOptions& options, const Config& event);
+
+}  // namespace tahr::recipe

@@ -1,0 +1,111 @@
+#include <tahr/recipe/run.h>
+#include <tahr/train/fit.h>
+#include <tahr/train/predictions.h>
+
+#include "core/config_check.h"
+#include "core/fail.h"
+#include "nn/compile.h"
+#include "nn/summary.h"
+#include "recipe/events.h"
+#include "recipe/inputs.h"
+#include "recipe/settings.h"
+
+// The commands that train nothing.
+
+namespace tahr {
+namespace {
+
+using recipe::given;
+
+Model trained_model(const Config& settings) {
+  Model model = recipe::build_model(settings);
+  if (!settings.at("model").is_string() && given(settings, "weights") == nullptr) {
+    reject_at(settings, "the recipe's model is not trained; give the saved model, or --weights");
+  }
+  return model;
+}
+
+Dataset rows_to_score(const Config& settings, Model& model) {
+  Dataset rows = recipe::load_data(settings, model, false).parts.for_evaluation();
+  recipe::warn_of_raw_pixels(rows, model);
+  return rows;
+}
+
+// On one line, without the options that are not set.
+std::string in_brief(const Config& setting) {
+  if (setting.is_string()) return setting.as_string();
+  if (!setting.is_list() && !setting.is_map()) return to_string(setting);
+  std::string text;
+  const auto add = [&](const std::string& part) { text += (text.empty() ? "" : ", ") + part; };
+  if (setting.is_list()) {
+    for (const Config& item : setting.as_list()) add(in_brief(item));
+    return "[" + text + "]";
+  }
+  for (const auto& [key, value] : setting.as_map()) {
+    if (!value.is_null()) add(key + ": " + in_brief(value));
+  }
+  return "{" + text + "}";
+}
+
+InferenceOptions inference_options(const Config& settings, const RunOptions& options) {
+  return {recipe::fit_options(settings).batch_size, options.threads, options.verbose};
+}
+
+}  // namespace
+
+Logs evaluate(const Recipe& recipe, const RunOptions& options) {
+  const Config& settings = recipe.settings();
+  Model model = trained_model(settings);
+  recipe::check_has_loss(settings, model);
+  const Dataset rows = rows_to_score(settings, model);
+  Logs logs = evaluate(model, rows, inference_options(settings, options));
+  recipe::emit(options, recipe::evaluate_event(rows.size(), logs));
+  return logs;
+}
+
+Predictions predict(const Recipe& recipe, const std::string& output, const RunOptions& options) {
+  const Config& settings = recipe.settings();
+  Model model = trained_model(settings);
+  if (!output.empty()) check_predictions_path(model, output);
+  const Dataset rows = rows_to_score(settings, model);
+  std::vector<Tensor> outputs = predict(model, rows, inference_options(settings, options));
+  if (!output.empty()) {
+    save_predictions(model, outputs, output);
+    recipe::emit(options,
+                 Config::Map{{"event", "predict"}, {"samples", rows.size()}, {"output", output}});
+  }
+  return {model, std::move(outputs)};
+}
+
+std::string summarize(const Recipe& recipe, bool with_plan, const RunOptions& options) {
+  const Model model = recipe::build_model(recipe.settings());
+  std::string text = model.summary();
+  if (!text.ends_with('\n')) text += '\n';
+  Config event = Config::Map{{"event", "summary"}};
+  const Config layers = nn::summary_data(model);
+  for (const auto& [key, value] : layers.as_map()) event[key] = value;
+
+  const CompileOptions compiled = nn::compile_options(model);
+  for (const auto& [key, value] : Config::Map{{"optimizer", compiled.optimizer},
+                                              {"loss", compiled.loss},
+                                              {"metrics", compiled.metrics},
+                                              {"preprocessing", model.preprocessing()}}) {
+    event[key] = value;
+    if (value.is_null() || value == Config::List{} || value == Config::Map{}) continue;
+    text += fmt::format("{}: {}\n", key, in_brief(value));
+  }
+
+  const std::vector<std::string> problems = nn::compile_problems(model);
+  event["unsupported"] = Config::List(problems.begin(), problems.end());
+  for (const std::string& problem : problems) text += fmt::format("unsupported: {}\n", problem);
+
+  if (with_plan) {
+    event["plan"] = describe_plan(model, inference_options(recipe.settings(), options));
+    text += "\n" + event["plan"].as_string();
+    if (!text.ends_with('\n')) text += '\n';
+  }
+  recipe::emit(options, event);
+  return text;
+}
+
+}  // namespace tahr

@@ -1,0 +1,140 @@
+#include <tahr/recipe/recipe.h>
+
+#include <strings.h>
+
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+
+#include "core/config_check.h"
+#include "core/fail.h"
+#include "recipe/settings.h"
+#include "recipe/yaml.h"
+#include "storage/file.h"
+#include "storage/zip.h"
+
+namespace tahr {
+namespace {
+
+using Path = std::span<const std::string>;
+
+// A damaged Keras file should get the Keras reader's message, so the suffix decides when the
+// content does not.
+bool is_model_file(const std::filesystem::path& path) {
+  const std::string head = storage::read_head(path, 4096);
+  if (storage::is_zip(head) || head.starts_with("\x89HDF")) return true;
+  const std::string suffix = path.extension().string();
+  if (suffix == ".json") return head.find("\"class_name\"") != std::string::npos;
+  return suffix == ".keras" || suffix == ".h5" || suffix == ".hdf5";
+}
+
+// "a.b[2].c" and "a.b.2.c" are the same.
+std::vector<std::string> split_key(std::string_view key, const Config& value) {
+  std::vector<std::string> path(1);
+  for (const char c : key) {
+    if (c == '.' || c == '[') {
+      path.emplace_back();
+    } else if (c != ']') {
+      path.back() += c;
+    }
+  }
+  if (path.size() > recipe::kMaxYamlDepth || std::ranges::count(path, "") > 0) {
+    reject_at(value, "expected a dotted path to a key, such as data.maxlen");
+  }
+  return path;
+}
+
+void assign(Config& node, Path path, Config value) {
+  if (path.empty()) {
+    node = std::move(value);
+    return;
+  }
+  const std::string& key = path.front();
+  if (node.is_list()) {
+    Config::List items = node.as_list();
+    size_t index = 0;
+    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), index);
+    if (error != std::errc() || *end != '\0' || index >= items.size()) {
+      reject_at(value, fmt::format("expected an index below {} into the list, got '{}'",
+                                   items.size(), key));
+    }
+    assign(items[index], path.subspan(1), std::move(value));
+    node = recipe::with_origin(std::move(items), node.origin());
+    return;
+  }
+  // `optimizer: adam` is short for {Adam: {}}.
+  if (node.is_null() ||
+      (node.is_string() && strcasecmp(node.as_string().c_str(), key.c_str()) == 0)) {
+    node = recipe::with_origin(Config::Map{}, value.origin());
+  }
+  if (!node.is_map()) {
+    reject_at(value,
+              fmt::format("cannot set '{}' inside {}, which is not a map", key, to_string(node)));
+  }
+  assign(node[key], path.subspan(1), std::move(value));
+}
+
+// `data: mnist` is short for {source: mnist}.
+void expand_data(Config& settings) {
+  if (const Config* data = settings.find("data"); data != nullptr && data->is_string()) {
+    settings["data"] = recipe::with_origin(Config::Map{{"source", *data}}, data->origin());
+  }
+}
+
+bool sets_optimizers_rate(Path path, const Config& value) {
+  if (path.front() != "optimizer") return false;
+  const auto names_rate = [](const Config& options) {
+    return options.is_map() && options.find("learning_rate") != nullptr;
+  };
+  return path.back() == "learning_rate" || names_rate(value) ||
+         (value.is_map() && value.as_map().size() == 1 && names_rate(value.as_map()[0].second));
+}
+
+void unset_rival(Config& map, std::string_view key, std::string_view one, std::string_view other) {
+  if (map.is_map() && (key == one || key == other)) map.erase(key == one ? other : one);
+}
+
+}  // namespace
+
+Recipe::Recipe(Config settings, std::string name)
+    : settings_(std::move(settings)), name_(std::move(name)) {
+  if (!settings_.is_map()) {
+    reject_at(settings_, fmt::format("expected a Keras file, or a recipe with keys such as 'model' "
+                                     "and 'data'; got {}",
+                                     settings_.is_null() ? "nothing" : to_string(settings_)));
+  }
+  expand_data(settings_);
+}
+
+Recipe Recipe::load(const std::string& source) {
+  if (source.starts_with("s3://")) reject("{}: reading from S3 is not supported yet", source);
+  const std::filesystem::path path = source;
+  if (is_model_file(path)) return Recipe(Config::Map{{"model", source}}, path.stem().string());
+  Recipe loaded(recipe::read_yaml(path), path.stem().string());
+  recipe::anchor_inputs(loaded.settings_, path.parent_path());
+  return loaded;
+}
+
+void Recipe::set(std::string_view key, Config value) {
+  if (value.origin().empty()) value.set_origin(std::string(key));
+  std::vector<std::string> path = split_key(key, value);
+  if (key == "optimizer.learning_rate") path = {"learning_rate"};
+
+  Config changed = settings_;
+  if (!value.is_null()) {
+    if (sets_optimizers_rate(path, value)) changed.erase("learning_rate");
+    unset_rival(changed, key, "batch_size", "batch_size_per_replica");
+    if (path.size() == 2 && path[0] == "data") {
+      unset_rival(changed["data"], path[1], "validation", "validation_split");
+    }
+  }
+  assign(changed, path, std::move(value));
+  expand_data(changed);
+  settings_ = std::move(changed);
+}
+
+void Recipe::set_yaml(std::string_view key, std::string_view yaml, const std::string& origin) {
+  set(key, recipe::parse_yaml_value(yaml, origin));
+}
+
+}  // namespace tahr

@@ -1,0 +1,90 @@
+#include "recipe/recorder.h"
+
+#include <fmt/core.h>
+#include <tahr/train/fit.h>
+
+#include "nn/compile.h"
+#include "recipe/events.h"
+#include "recipe/run_folder.h"
+#include "recipe/settings.h"
+#include "recipe/yaml.h"
+#include "storage/file.h"
+#include "storage/json.h"
+
+namespace tahr::recipe {
+namespace {
+
+constexpr int kHistoryVersion = 1;
+
+// A save waits for the disk, and an epoch may take a millisecond.
+constexpr double kSecondsBetweenSaves = 2;
+
+// A recipe that repeats the run from any folder, with the defaults written out.
+std::string resolve(const Config& settings, const Model& model) {
+  Config resolved = Config::Map{{"version", kRecipeVersion}};
+  for (const auto& [key, value] : settings.as_map()) {
+    if (!value.is_null()) resolved[key] = value;
+  }
+  anchor_inputs(resolved, std::filesystem::current_path());
+
+  const CompileOptions compiled = nn::compile_options(model);
+  const FitOptions fit = fit_options(settings);
+  resolved["loss"] = compiled.loss;
+  if (given(resolved, "metrics") == nullptr) resolved["metrics"] = compiled.metrics;
+  if (!fit.max_steps) resolved["epochs"] = fit.epochs.value_or(fit.initial_epoch + 1);
+  if (given(resolved, "batch_size_per_replica") == nullptr) resolved["batch_size"] = fit.batch_size;
+  resolved["shuffle"] = fit.shuffle;
+  resolved["seed"] = fit.seed;
+
+  // To name a file's optimizer in the recipe would drop its state.
+  if (given(settings, "optimizer") == nullptr && settings.at("model").is_string()) {
+    return fmt::format("{}# The optimizer is the model's: {}\n", to_yaml(resolved),
+                       storage::to_json(compiled.optimizer));
+  }
+  resolved["optimizer"] = compiled.optimizer;
+  resolved.erase("learning_rate");
+  return to_yaml(resolved);
+}
+
+Config without_name(Config event) {
+  event.erase("event");
+  return event;
+}
+
+}  // namespace
+
+Recorder::Recorder(Config settings, std::filesystem::path folder, const RunOptions& options,
+                   std::optional<int64_t> repeat)
+    : settings_(std::move(settings)),
+      folder_(std::move(folder)),
+      options_(options),
+      repeat_(repeat) {}
+
+void Recorder::on_train_begin(Training& training) {
+  storage::write_file(folder_ / kResolvedRecipeFile, resolve(settings_, training.model()));
+  begun_ = true;
+}
+
+void Recorder::on_epoch_end(Training& /*training*/, Epoch& epoch) {
+  Config event = epoch_event(epoch);
+  epochs_.push_back(without_name(event));
+  if (repeat_) event["repeat"] = *repeat_;
+  emit(options_, event);
+  if (since_saving_.seconds() >= kSecondsBetweenSaves) save_history();
+}
+
+void Recorder::record_test(const Config& event) {
+  test_ = without_name(event);
+  save_history();
+  emit(options_, event);
+}
+
+void Recorder::save_history() {
+  if (!begun_) return;
+  Config history = Config::Map{{"version", kHistoryVersion}, {"epochs", epochs_}};
+  if (!test_.is_null()) history["test"] = test_;
+  storage::write_file(folder_ / kHistoryFile, storage::to_json(history, {.indent = 1}) + "\n");
+  since_saving_ = {};
+}
+
+}  // namespace tahr::recipe

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <tahr/recipe/run.h>
+
+#include <filesystem>
+#include <optional>
+
+#include "train/progress.h"
+
+namespace tahr::recipe {
+
+/// Keeps a run's resolved recipe and history in its folder, and passes on its events.
+class Recorder : public Callback {
+ public:
+  Recorder(Config settings, std::filesystem::path folder, const RunOptions& options,
+           std::optional<int64_t> repeat);
+
+  void on_train_begin(Training& training) override;
+  void on_epoch_end(Training& training, Epoch& epoch) override;
+
+  void record_test(const Config& event);
+
+  /// Does nothing before training has begun.
+  void save_history();
+
+ private:
+  Config settings_;
+  std::filesystem::path folder_;
+  const RunOptions& options_;
+  std::optional<int64_t> repeat_;
+  bool begun_ = false;
+  Config::List epochs_;
+  Config test_;
+  train::Stopwatch since_saving_;
+};
+
+}  // namespace tahr::recipe

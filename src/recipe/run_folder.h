@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace tahr::recipe {
+
+inline constexpr const char* kResolvedRecipeFile = "resolved.yaml";
+inline constexpr const char* kHistoryFile = "history.json";
+inline constexpr const char* kModelFile = "model.keras";
+
+/// Holds a run's folder against other runs. What it had to create goes again if it stays empty.
+class RunFolder {
+ public:
+  /// An empty `path` means a new runs/NAME-TIME. Throws InputError if the folder cannot be
+  /// written, holds a run, or is in use.
+  RunFolder(const std::string& path, const std::string& name);
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  ~RunFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  bool create(const std::filesystem::path& folder);
+  void claim();
+  void release();
+
+  std::filesystem::path path_;
+  std::vector<std::filesystem::path> created_;  // Outermost first.
+  int lock_ = -1;
+};
+
+}  // namespace tahr::recipe
