@@ -1,0 +1,233 @@
+#include "arguments.h"
+
+#include <tahr/core/error.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+#include <array>
+
+#include "core/config_check.h"
+
+namespace tahr::cli {
+namespace {
+
+// Sets of commands.
+constexpr unsigned only(Command command) { return 1U << static_cast<unsigned>(command); }
+constexpr unsigned kTraining = only(Command::Train) | only(Command::Bench);
+constexpr unsigned kWithData = kTraining | only(Command::Evaluate) | only(Command::Predict);
+constexpr unsigned kAll = kWithData | only(Command::Summary);
+
+struct CommandInfo {
+  Command command;
+  const char* name;
+  const char* help;
+};
+
+constexpr std::array kCommands = {
+    CommandInfo{Command::Train, "train", "Train a model, save it, and evaluate the test part"},
+    CommandInfo{Command::Evaluate, "evaluate", "Print a model's loss and metrics on some data"},
+    CommandInfo{Command::Predict, "predict", "Write a model's outputs for some data"},
+    CommandInfo{Command::Summary, "summary", "Print a model's layers, and all that is unsupported"},
+    CommandInfo{Command::Bench, "bench", "Time several trainings, each from the same weights"}};
+
+// A flag that stands for a recipe key. One without help is refused by the recipe, and is hidden.
+struct KeyFlag {
+  const char* name;
+  const char* key;
+  const char* value_name;
+  unsigned commands;
+  const char* help;
+};
+
+constexpr std::array kKeyFlags = {
+    KeyFlag{"--data", "data.source", "D", kWithData,
+            "mnist, fashion-mnist, imdb, a .npz or a folder; D:test picks a part"},
+    KeyFlag{"--validation-data", "data.validation", "D", kTraining,
+            "Data to validate on after each epoch"},
+    KeyFlag{"--validation-split", "data.validation_split", "F", kTraining,
+            "Hold out this share of the rows, from the end"},
+    KeyFlag{"--epochs", "epochs", "N", kTraining, "Default 1, or as many as --max-steps takes"},
+    KeyFlag{"--max-steps", "max_steps", "N", kTraining, "Stop after this many steps in all"},
+    KeyFlag{"--batch-size", "batch_size", "N", kAll, "Rows in a step; default 32"},
+    KeyFlag{"--batch-size-per-replica", "batch_size_per_replica", "N", kAll,
+            "Rows in a step, for each replica"},
+    KeyFlag{"--optimizer", "optimizer", "NAME", kTraining | only(Command::Summary),
+            "A new optimizer, without the old one's state"},
+    KeyFlag{"--learning-rate", "learning_rate", "X", kTraining | only(Command::Summary),
+            "Replace the optimizer's rate"},
+    KeyFlag{"--loss", "loss", "NAME", kAll & ~only(Command::Predict), "Replace the model's loss"},
+    KeyFlag{"--seed", "seed", "N", kWithData, "Of new weights, shuffling and dropout; default 0"},
+    KeyFlag{"--weights", "weights", "FILE", kAll,
+            "Take the weights from a .weights.h5 or .keras file"},
+    KeyFlag{"--replicas", "distribute.replicas", "R", kWithData, nullptr},
+    KeyFlag{"--strategy", "distribute.strategy", "NAME", kTraining, nullptr},
+    KeyFlag{"--label", "data.label", "COLUMN", kWithData, nullptr},
+    KeyFlag{"--text", "data.text", "COLUMN", kWithData, nullptr}};
+
+[[noreturn]] void refuse(const std::string& what) {
+  throw InputError(what + " is not supported yet");
+}
+
+std::string check_not_empty(const std::string& value) {
+  return value.empty() ? "expected a value, got ''" : "";
+}
+
+// An option given twice takes its last value, so that a script can append to a command.
+CLI::Option* with_value(CLI::Option* option, const std::string& value_name) {
+  return option->type_name(value_name)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
+      ->check(check_not_empty, "");
+}
+
+void add_key_flags(CLI::App& app, Command command, std::vector<Override>& flags) {
+  for (const KeyFlag& flag : kKeyFlags) {
+    if ((flag.commands & only(command)) == 0) continue;
+    const std::string_view value_name = flag.value_name;
+    const bool is_path = value_name == "D" || value_name == "FILE";
+    const auto take = [&flag, &flags, is_path](const std::string& value) {
+      flags.push_back({flag.name, flag.key, value, is_path});
+    };
+    CLI::Option* option =
+        with_value(app.add_option_function<std::string>(flag.name, take), flag.value_name);
+    flag.help != nullptr ? option->description(flag.help) : option->group("");
+  }
+
+  if ((only(command) & kTraining) == 0) return;
+
+  app.add_flag_callback(
+      "--no-shuffle", [&flags] { flags.push_back({"--no-shuffle", "shuffle", "false"}); },
+      "Take the rows in their stored order");
+}
+
+void add_refused_flags(CLI::App& app) {
+  for (const char* name : {"--resume", "--profile", "--report"}) {
+    app.add_flag_callback(name, [name] { refuse(name); })->group("");
+  }
+  for (const char* name : {"--checkpoint-every", "--time-limit", "--timeout", "--input"}) {
+    app.add_option_function<std::string>(name, [name](const std::string&) { refuse(name); })
+        ->group("");
+  }
+  const auto check_device = [](const std::string& device) {
+    if (device != "cpu")
+      throw InputError("--device " + device + " is not supported yet; only cpu is");
+  };
+  with_value(app.add_option_function<std::string>("--device", check_device), "NAME")->group("");
+}
+
+void add_options(CLI::App& app, Command command, Arguments& arguments,
+                 std::vector<std::string>& sets) {
+  const bool trains = (only(command) & kTraining) != 0;
+  if (trains) {
+    with_value(app.add_option("--output", arguments.output), "FILE")
+        ->description("A .keras or .weights.h5 file; default model.keras in the run folder");
+    with_value(app.add_option("--run-dir", arguments.run_dir), "DIR")
+        ->description("For the resolved recipe and the history; default runs/NAME-TIME");
+  }
+  if (command == Command::Predict) {
+    with_value(app.add_option("--output", arguments.output), "FILE")
+        ->description("A .npy, .npz or .csv file; default CSV on standard output");
+  }
+  if (command == Command::Bench) {
+    with_value(app.add_option("--repeats", arguments.repeats, "Default 5"), "N");
+  }
+  if (command == Command::Summary) {
+    app.add_flag("--plan", arguments.plan, "Also print the kernels and memory of a step");
+  }
+  with_value(app.add_option("--threads", arguments.threads), "N")
+      ->description("Default: every core that the process may use");
+  app.add_option("--set", sets, "Set any recipe key by its dotted path; may be repeated")
+      ->type_name("KEY=YAML")
+      ->allow_extra_args(false);
+  app.add_flag("--json", arguments.json, "Print only JSON lines on standard output");
+}
+
+Override parse_set(const std::string& text) {
+  const size_t equals = text.find('=');
+  if (equals == std::string::npos || equals == 0) {
+    throw InputError("--set: expected KEY=YAML, such as data.maxlen=200, got '" + text + "'");
+  }
+  const std::string key = text.substr(0, equals);
+  return {"--set " + key, key, text.substr(equals + 1)};
+}
+
+void check_command(const std::string& word) {
+  if (word.starts_with('-')) return;
+  if (word == "export" || word == "devices") refuse("the command '" + word + "'");
+  std::vector<std::string_view> names;
+  for (const CommandInfo& info : kCommands) {
+    if (word == info.name) return;
+    names.emplace_back(info.name);
+  }
+  throw InputError((word.empty() ? "no command" : "unknown command '" + word + "'") +
+                   suggest(word, names));
+}
+
+void check_not_both(const std::vector<Override>& flags, const std::string& one,
+                    const std::string& other) {
+  const auto has = [&](const std::string& name) {
+    return std::ranges::count(flags, name, &Override::flag) > 0;
+  };
+  if (has(one) && has(other)) throw InputError("give " + one + " or " + other + ", not both");
+}
+
+void check_nothing_is_left(const CLI::App& command) {
+  for (const std::string& word : command.remaining()) {
+    if (word == "--") continue;
+    if (!word.starts_with('-')) throw InputError("unexpected argument '" + word + "'");
+    std::vector<std::string> names;
+    for (const CLI::Option* option : command.get_options()) {
+      if (option->nonpositional() && !option->get_group().empty())
+        names.push_back(option->get_name());
+    }
+    const std::string flag = word.substr(0, word.find('='));
+    throw InputError("unknown flag '" + flag + "' for '" + command.get_name() + "'" +
+                     suggest(flag, {names.begin(), names.end()}));
+  }
+}
+
+}  // namespace
+
+std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
+  const std::string first = argc > 1 ? argv[1] : "";
+  check_command(first);
+
+  Arguments arguments;
+  std::vector<std::string> sets;
+  std::vector<Override> flags;
+  CLI::App app("Tahr trains Keras models.", "tahr");
+  app.set_version_flag("--version", "tahr " TAHR_VERSION, "Print the version");
+  app.require_subcommand(0, 1);
+  app.get_formatter()->column_width(32);
+  app.footer("Exit status: 0 done, 2 the input is wrong, 1 the run failed.");
+  for (const CommandInfo& info : kCommands) {
+    CLI::App& command = *app.add_subcommand(info.name, info.help);
+    command.allow_extras()->callback([&] { arguments.command = info.command; });
+    command.add_option("SOURCE", arguments.source, "A Keras file or a YAML recipe")
+        ->type_name("")
+        ->required();
+    add_key_flags(command, info.command, flags);
+    add_options(command, info.command, arguments, sets);
+    add_refused_flags(command);
+  }
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    const std::string command = first.starts_with('-') ? "" : first + " ";
+    throw InputError(std::string(error.what()) + "\nSee tahr " + command + "--help");
+  }
+  if (app.get_subcommands().empty()) check_command("");
+  check_nothing_is_left(*app.get_subcommands().front());
+  check_not_both(flags, "--batch-size", "--batch-size-per-replica");
+  check_not_both(flags, "--validation-data", "--validation-split");
+  std::ranges::transform(sets, std::back_inserter(arguments.overrides), parse_set);
+  std::ranges::copy(flags, std::back_inserter(arguments.overrides));
+  return arguments;
+}
+
+}  // namespace tahr::cli

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tahr::cli {
+
+enum class Command { Train, Evaluate, Predict, Summary, Bench };
+
+/// A recipe key, as a flag or `--set` gives it.
+struct Override {
+  std::string flag;
+  std::string key;
+  std::string value;
+  bool is_path = false;  ///< Else the value is YAML.
+};
+
+struct Arguments {
+  Command command = Command::Train;
+  std::string source;
+  std::vector<Override> overrides;  ///< Later ones win: each `--set`, then the flags.
+  std::string output;
+  std::string run_dir;
+  int threads = 0;
+  int64_t repeats = 5;
+  bool json = false;
+  bool plan = false;
+};
+
+/// Nothing if it has printed the help or the version instead. Throws InputError.
+std::optional<Arguments> parse_arguments(int argc, const char* const* argv);
+
+}  // namespace tahr::cli

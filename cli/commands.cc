@@ -1,0 +1,107 @@
+#include "commands.h"
+
+#include <fmt/core.h>
+#include <tahr/core/error.h>
+#include <tahr/recipe/run.h>
+#include <tahr/train/predictions.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <filesystem>
+
+namespace tahr::cli {
+namespace {
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw Error(fmt::format("cannot write to standard output: {}", std::strerror(errno)));
+  }
+}
+
+void print_json(const Config& event) { print(json_line(event) + "\n"); }
+
+// Results go to standard output. Epochs are progress, which the library shows on standard error.
+void print_text(const Config& event) {
+  const auto number = [&](std::string_view key) { return event.at(key).as_number(); };
+  if (event.at("event") == "evaluate") {
+    Logs logs;
+    for (const auto& [name, value] : event.as_map()) {
+      if (name != "event" && name != "samples") logs[name] = value.as_number();
+    }
+    print(
+        fmt::format("Evaluated {} samples - {}\n", event.at("samples").as_int(), to_string(logs)));
+  } else if (event.at("event") == "repeat") {
+    print(fmt::format("Repeat {}: {:.3f} s, {:.0f} samples/s\n", number("repeat"),
+                      number("seconds"), number("samples_per_second")));
+  } else if (event.at("event") == "bench") {
+    print(fmt::format("Mean of {}: {:.3f} s (standard deviation {:.3f} s), {:.0f} samples/s\n",
+                      number("repeats"), number("mean_seconds"), number("stdev_seconds"),
+                      number("samples_per_second")));
+  }
+}
+
+void print_json_rows(const Predictions& predictions) {
+  const std::vector<Tensor>& outputs = predictions.outputs;
+  const std::vector<std::string> classes = predicted_classes(predictions.model, outputs);
+  for (int64_t row = 0; row < outputs[0].shape()[0]; ++row) {
+    Config event = Config::Map{{"event", "prediction"}, {"row", row}};
+    if (!classes.empty()) event["class"] = classes[row];
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Tensor values = outputs[i].rows(row, row + 1);
+      event[outputs.size() == 1 ? "y" : fmt::format("y{}", i)] =
+          Config::List(values.values<float>().begin(), values.values<float>().end());
+    }
+    print_json(event);
+  }
+}
+
+Recipe make_recipe(const Arguments& arguments) {
+  Recipe recipe = Recipe::load(arguments.source);
+  const auto set_path = [&](const std::string& flag, const std::string& key, Config path) {
+    path.set_origin(flag);
+    recipe.set(key, std::move(path));
+  };
+  for (const Override& change : arguments.overrides) {
+    if (change.is_path) {
+      set_path(change.flag, change.key, change.value);
+    } else {
+      recipe.set_yaml(change.key, change.value, change.flag);
+    }
+  }
+  // A recipe's output is relative to the run folder, but a flag's is relative to the shell's.
+  if (const std::string& output = arguments.output;
+      !output.empty() && arguments.command != Command::Predict) {
+    const bool is_url = output.find("://") != std::string::npos;
+    set_path("--output", "output", is_url ? output : std::filesystem::absolute(output).string());
+  }
+  return recipe;
+}
+
+}  // namespace
+
+void execute(const Arguments& arguments) {
+  const Recipe recipe = make_recipe(arguments);
+  const RunOptions options{.run_dir = arguments.run_dir,
+                           .threads = arguments.threads,
+                           .on_event = arguments.json ? print_json : print_text};
+  switch (arguments.command) {
+    case Command::Train: run(recipe, options); break;
+    case Command::Bench: bench(recipe, arguments.repeats, options); break;
+    case Command::Evaluate: evaluate(recipe, options); break;
+    case Command::Predict: {
+      const Predictions predictions = predict(recipe, arguments.output, options);
+      if (!arguments.output.empty()) break;
+      arguments.json ? print_json_rows(predictions)
+                     : write_predictions(predictions.model, predictions.outputs, print);
+      break;
+    }
+    case Command::Summary: {
+      const std::string text = summarize(recipe, arguments.plan, options);
+      if (!arguments.json) print(text);
+      break;
+    }
+  }
+}
+
+}  // namespace tahr::cli
