@@ -22,5 +22,6 @@ endforeach()
 
 if(TAHR_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()
