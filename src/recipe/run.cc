@@ -36,6 +36,19 @@ std::string checked_output(const Config& settings, const std::filesystem::path& 
   return path;
 }
 
+// A test part that does not fit must not be found only after training.
+class TestCheck : public Callback {
+ public:
+  explicit TestCheck(Dataset test) : test_(std::move(test)) {}
+
+  void check(Training& training) override {
+    const train::Pass checked(training.model(), nn::Mode::Evaluate, test_, {});
+  }
+
+ private:
+  Dataset test_;
+};
+
 // One run's model, folder and data. The members are made in order of cost, so that bad input is
 // found soon.
 class Run {
@@ -56,12 +69,6 @@ class Run {
     }
   }
 
-  // A test part that does not fit must not be found only after training.
-  void check_test() const {
-    if (!data_.parts.test) return;
-    const train::Pass checked(model_, nn::Mode::Evaluate, data_.parts.test, {});
-  }
-
   void start_over() {
     const Config preprocessing = model_.preprocessing();
     model_ = trainable_model(settings_);
@@ -78,6 +85,8 @@ class Run {
     recorder_ = std::make_shared<Recorder>(settings_, folder_.path(), options_, repeat);
     fitting.callbacks = make_callbacks(settings_, folder_.path());
     std::ranges::copy(options_.callbacks, std::back_inserter(fitting.callbacks));
+    if (has_test() && !repeat)
+      fitting.callbacks.push_back(std::make_shared<TestCheck>(data_.parts.test));
     fitting.callbacks.push_back(recorder_);
     if (repeat.value_or(1) == 1) warn_of_raw_pixels(data_.parts.train, model_);
     try {
@@ -95,7 +104,7 @@ class Run {
   }
 
   std::optional<Logs> test() {
-    if (!data_.parts.test) return std::nullopt;
+    if (!has_test()) return std::nullopt;
     Logs logs = evaluate(model_, data_.parts.test,
                          {fit_options(settings_).batch_size, options_.threads, options_.verbose});
     recorder_->record_test(evaluate_event(data_.parts.test.size(), logs));
@@ -106,6 +115,8 @@ class Run {
   std::string folder() const { return folder_.path().string(); }
 
  private:
+  bool has_test() const { return data_.parts.test && !data_.parts.test.target_shapes().empty(); }
+
   const Config& settings_;
   const RunOptions& options_;
   Model model_;
@@ -132,7 +143,7 @@ Config bench_event(const std::vector<double>& seconds, int64_t samples) {
 
 RunResult run(const Recipe& recipe, const RunOptions& options) {
   recipe::Run job(recipe, options);
-  job.check_test();
+
   History history = job.train();
   job.save();
   return {job.model(), std::move(history), job.test(), job.folder()};

@@ -153,8 +153,10 @@ class Loop final : public Training {
   void check_loss(const Logs& logs, std::string_view name, int64_t step) const {
     const double loss = logs.at(name);
     if (std::isfinite(loss)) return;
-    fail("the {} became {} at step {} of epoch {}; try a lower learning rate, or scaled inputs",
-         name, std::isnan(loss) ? "NaN" : "infinite", step, state_.epoch + 1);
+    fail(
+        "the {} became NaN or infinite at step {} of epoch {}; try a lower learning rate, or "
+        "scaled inputs",
+        name, step, state_.epoch + 1);
   }
 
   Model& model_;

@@ -44,6 +44,9 @@ def test_the_test_part_is_the_last_line(tahr, recipe, rows, tmp_path):
     epoch, _ = tahr.events("train", recipe, "--validation-data", "data.npz")
     assert epoch["val_loss"] == events[-1]["loss"]
 
+    np.savez(tmp_path / "data.npz", x_train=x[:50], y_train=y[:50], x_test=x[50:])
+    assert [event["event"] for event in tahr.events("train", recipe)] == ["epoch"]
+
 
 def test_a_flag_beats_set_which_beats_the_recipe_and_the_file(tahr, model, recipe):
     def rate(*arguments):
