@@ -15,6 +15,12 @@ namespace {
 
 using namespace graph;
 
+Trial with_many_rows(Trial trial) {
+  trial.size = Size::Small;
+  trial.rows = 130 + 23 * trial.rows;
+  return trial;
+}
+
 class Cpu : public testing::TestWithParam<Case> {
  protected:
   static void check_seeds(uint64_t first, uint64_t count,
@@ -32,6 +38,21 @@ TEST_P(Cpu, MatchesTheInterpreterWithFastPathsOff) {
   check_seeds(100, 2, expect_matches_interpreter);
 }
 
+TEST_P(Cpu, MatchesTheInterpreterOnManyRows) {
+  check_seeds(301, 1, [](const Case& test_case, const Trial& trial) {
+    expect_matches_interpreter(test_case, with_many_rows(trial));
+  });
+}
+
+TEST_P(Cpu, MatchesTheInterpreterOnManyChannels) {
+  check_seeds(403, 1, [](const Case& test_case, const Trial& trial) {
+    Trial wide = trial;
+    wide.size = Size::Wide;
+    wide.rows = std::min<int64_t>(trial.rows, 3);
+    expect_matches_interpreter(test_case, wide);
+  });
+}
+
 TEST_P(Cpu, GivesTheSameBitsOnAnyThreads) {
   check_seeds(201, 2, [](const Case& test_case, const Trial& trial) {
     Trial several_tiles = trial;
@@ -46,6 +67,13 @@ INSTANTIATE_TEST_SUITE_P(Cases, Cpu, testing::ValuesIn(all_cases()),
 TEST(CpuOnRandomGraphs, MatchesTheInterpreter) {
   for (const uint64_t seed : seeds(0, 400)) {
     if (!HasFailure()) expect_matches_interpreter(random_case(), trial_for(random_case(), seed));
+  }
+}
+
+TEST(CpuOnRandomGraphs, MatchesTheInterpreterOnManyRows) {
+  for (const uint64_t seed : seeds(2000, 60)) {
+    Trial trial = with_many_rows(trial_for(random_case(), seed));
+    if (!HasFailure()) expect_matches_interpreter(random_case(), trial);
   }
 }
 

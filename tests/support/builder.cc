@@ -9,10 +9,14 @@ namespace tahr::test {
 using graph::kBatch;
 using graph::Value;
 
-int64_t Builder::length() { return pick(1, size_ == Size::Small ? 5 : 13); }
+int64_t Builder::length() {
+  if (size_ == Size::Wide) return pick(1, 3);
+  return pick(1, size_ == Size::Small ? 5 : 13);
+}
 
 int64_t Builder::width() {
   if (size_ == Size::Small) return pick(1, 6);
+  if (size_ == Size::Wide) return pick(0, 3) == 0 ? pick(390, 530) : pick(42, 200);
   return coin() ? pick(1, 41) : choose<int64_t>({1, 3, 8, 16, 17, 32});
 }
 

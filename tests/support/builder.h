@@ -10,8 +10,11 @@ namespace tahr::test {
 
 using Values = std::vector<graph::Value>;
 
-/// Small suits finite differences. Large crosses the widths of vectors and tiles.
-enum class Size { Small, Large };
+enum class Size {
+  Small,  ///< For finite differences, and for batches of many rows.
+  Large,  ///< Crosses the widths of vectors.
+  Wide,   ///< Hundreds of channels on short axes, to cross the blocks of kernels and tasks.
+};
 
 /// Inputs, and what the interpreter makes of them with the variables as they were.
 struct Sample {

@@ -262,6 +262,14 @@ void add_recurrent(Cases& cases) {
       {"hard_sigmoid", HardSigmoid},
       {"relu", Relu},
       {"linear", Linear}};
+  cases.push_back(
+      {"recurrent_any_two_activations", [=](Builder& b) {
+         const Recurrence recurrence = {.activation = b.choose(activations).second,
+                                        .gate_activation = b.choose(activations).second};
+         const int64_t units = b.width();
+         const Value projected = b.input({kBatch, b.pick(1, 4), 4 * units}, normal(0.5));
+         return Values{recurrent(projected, b.weights({units, 4 * units}), recurrence).sequence};
+       }});
   for (const auto& [name, which] : activations) {
     const CellActivation activation = which;
     // Unbounded activations need small inputs, and the hard sigmoid large ones to saturate.

@@ -49,7 +49,8 @@ graph::Recurrence random_recurrence(Builder& b) {
   graph::Recurrence recurrence{.reverse = b.coin()};
   if (b.coin()) {
     recurrence.activation = b.choose<CellActivation>({Tanh, Sigmoid, HardSigmoid, Relu, Linear});
-    recurrence.gate_activation = b.choose<CellActivation>({Sigmoid, HardSigmoid, Tanh});
+    // Gates that can be negative make long sequences chaotic.
+    recurrence.gate_activation = b.coin() ? Sigmoid : HardSigmoid;
   }
   return recurrence;
 }
