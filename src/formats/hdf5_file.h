@@ -29,8 +29,8 @@ class Hdf5Reader {
   Shape shape(const std::string& path) const;
   Tensor read(const std::string& path, DType dtype) const;
 
-  /// A group's attribute; empty if it is missing or not text.
-  std::string text(const std::string& group, const char* attribute) const;
+  /// Whether any attribute is exactly this variable-length string.
+  bool has_text(std::string_view text) const;
 
  private:
   class Impl;

@@ -59,8 +59,7 @@ bool has_only_built_in_filters(hid_t creation) {
 
 class Hdf5Reader::Impl {
  public:
-  Impl(std::string_view image, std::string file_name)
-      : name(std::move(file_name)), file_size_(static_cast<double>(image.size())) {
+  Impl(std::string_view image, std::string file_name) : name(std::move(file_name)), bytes(image) {
     if (!is_hdf5(image)) reject("{}: not an HDF5 file", name);
     const Hdf5Handle access(H5Pcreate(H5P_FILE_ACCESS));
     H5FD_file_image_callbacks_t callbacks = borrow(image);
@@ -106,9 +105,9 @@ class Hdf5Reader::Impl {
     check(rank >= 0 && H5Sget_simple_extent_type(space) != H5S_NULL);
     Shape shape(lengths.begin(), lengths.begin() + rank);
     const auto bytes_of = [&] {
-      auto bytes = static_cast<double>(H5Tget_size(type));
-      for (int axis = 0; axis < rank; ++axis) bytes *= static_cast<double>(lengths[axis]);
-      return bytes;
+      auto total = static_cast<double>(H5Tget_size(type));
+      for (int axis = 0; axis < rank; ++axis) total *= static_cast<double>(lengths[axis]);
+      return total;
     };
     double claimed = bytes_of();
     if (layout == H5D_CHUNKED) {
@@ -118,7 +117,7 @@ class Hdf5Reader::Impl {
     constexpr double kBestDeflate = 1032;
     const double ratio = H5Pget_nfilters(creation) > 0 ? kBestDeflate : 1;
     const auto stored = static_cast<double>(H5Dget_storage_size(array));
-    if (stored > file_size_ || claimed > stored * ratio) {
+    if (stored > static_cast<double>(bytes.size()) || claimed > stored * ratio) {
       reject("{}: '{}' claims the shape {}, but the file does not hold that much", name, path,
              to_string(shape));
     }
@@ -127,6 +126,7 @@ class Hdf5Reader::Impl {
 
   Hdf5Silence silence;
   std::string name;
+  std::string_view bytes;
   Hdf5Handle file;
   std::set<std::string> arrays;
   std::set<std::string> groups;
@@ -154,7 +154,6 @@ class Hdf5Reader::Impl {
     }
   }
 
-  double file_size_;
   size_t objects_ = 0;
 };
 
@@ -183,18 +182,13 @@ Tensor Hdf5Reader::read(const std::string& path, DType dtype) const {
   return values;
 }
 
-std::string Hdf5Reader::text(const std::string& group, const char* attribute) const {
-  if (!has_group(group)) return {};
-  const Hdf5Handle stored(
-      H5Aopen_by_name(impl_->file, group.c_str(), attribute, H5P_DEFAULT, H5P_DEFAULT));
-  const Hdf5Handle space(H5Aget_space(stored));
-  const Hdf5Handle type(H5Aget_type(stored));
-  if (H5Tis_variable_str(type) <= 0 || H5Sget_simple_extent_type(space) != H5S_SCALAR) return {};
-  char* characters = nullptr;
-  impl_->check(H5Aread(stored, type, static_cast<void*>(&characters)) >= 0);
-  std::string text = characters != nullptr ? characters : "";
-  H5free_memory(characters);
-  return text;
+// HDF5 can loop for ever in a damaged heap of strings, so it is never asked to read one. A string
+// lies there after its length, which has eight bytes, the lowest first.
+bool Hdf5Reader::has_text(std::string_view text) const {
+  std::string stored;
+  for (int byte = 0; byte < 8; ++byte)
+    stored += static_cast<char>(uint64_t{text.size()} >> (8 * byte));
+  return impl_->bytes.find(stored.append(text)) != std::string_view::npos;
 }
 
 }  // namespace tahr::formats

@@ -90,8 +90,8 @@ std::optional<OptimizerState> read_optimizer_state(const Hdf5Reader& file, nn::M
   const auto stored = std::ranges::count_if(
       file.arrays(), [](const std::string& path) { return path.starts_with(kOptimizerGroup); });
   if (stored != kScalarsBeforeSlots + shapes.size()) return std::nullopt;
-  // Adam's slots have the number and the shapes of Adadelta's.
-  if (!own_file && model.optimizer->options().at("name") != file.text(kOptimizerGroup, "name")) {
+  // Adam's slots have the number and the shapes of Adadelta's: only the optimizer's name tells.
+  if (!own_file && !file.has_text(model.optimizer->options().at("name").as_string())) {
     return std::nullopt;
   }
   for (size_t i = 0; i < static_cast<size_t>(stored); ++i) {
