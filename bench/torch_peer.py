@@ -1,0 +1,174 @@
+"""A described model in PyTorch, written as someone who wants it fast would write it.
+
+Images stay channels-last in memory and sequences time-major, the layouts that oneDNN is fastest
+on; activations work in place; the last one is folded into the loss.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, assert_never
+
+import torch
+from torch import nn
+
+import description
+from samples import Array
+
+_LOSSES = {
+    "sparse_categorical_crossentropy": nn.CrossEntropyLoss,
+    "binary_crossentropy": nn.BCEWithLogitsLoss,
+    "mean_squared_error": nn.MSELoss,
+}
+
+
+class _Recurrent(nn.Module):
+    def __init__(self, features: int, layer: description.LSTM) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(features, layer.units, bidirectional=layer.bidirectional)
+        self.return_sequences = layer.return_sequences
+
+    def forward(self, x: Any) -> Any:
+        sequence, (last, _) = self.lstm(x)
+        return sequence if self.return_sequences else torch.cat(last.unbind(), dim=1)
+
+
+class _Residual(nn.Module):
+    def __init__(self, branch: Any, shortcut: Any) -> None:
+        super().__init__()
+        self.branch, self.shortcut = branch, shortcut
+
+    def forward(self, x: Any) -> Any:
+        return self.branch(x) + self.shortcut(x)
+
+
+class _Flatten(nn.Module):
+    """Flattens an image in its memory's order, which needs no copy."""
+
+    def forward(self, x: Any) -> Any:
+        return x.movedim(1, -1).flatten(1)
+
+
+def _activation(name: description.Activation) -> Any:
+    match name:
+        case "relu":
+            return nn.ReLU(inplace=True)
+        case "softmax":
+            return nn.Softmax(dim=1)
+        case "sigmoid":
+            return nn.Sigmoid()
+        case None:
+            return nn.Identity()
+
+
+def _convolution(layer: description.Conv2D, channels: int) -> Any:
+    size = layer.kernel_size
+    window = (size, size) if isinstance(size, int) else size
+    # With a stride, Keras may pad one side more. That would cost PyTorch a copy, and even padding
+    # gives an odd kernel the same output size and arithmetic.
+    padding = [layer.dilation_rate * (n // 2) if layer.padding == "same" else 0 for n in window]
+    return nn.Conv2d(
+        channels,
+        layer.filters,
+        window,
+        stride=layer.strides,
+        padding=padding,
+        dilation=layer.dilation_rate,
+        bias=layer.use_bias,
+    )
+
+
+def _module(layer: description.Layer, x: Any) -> Any:
+    match layer:
+        case description.Conv2D():
+            return _convolution(layer, x.shape[1])
+        case description.Dense():
+            return nn.Linear(x.shape[-1], layer.units)
+        case description.MaxPooling2D():
+            return nn.MaxPool2d(layer.pool_size)
+        case description.Dropout():
+            return nn.Dropout(layer.rate)
+        case description.Embedding():
+            return nn.Embedding(layer.input_dim, layer.output_dim)
+        case description.LSTM():
+            return _Recurrent(x.shape[-1], layer)
+        case description.BatchNormalization():
+            return nn.BatchNorm2d(x.shape[1], eps=1e-3, momentum=0.01)
+        case description.Flatten():
+            return _Flatten()
+        case description.GlobalAveragePooling2D():
+            return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        case description.ReLU():
+            return _activation("relu")
+        case description.Residual():
+            return _Residual(_chain(layer.branch, x), _chain(layer.shortcut, x))
+    assert_never(layer)
+
+
+def _chain(layers: description.Chain, x: Any) -> Any:
+    """Runs `x` through the layers as they are made, to learn each one's input size."""
+    chain = nn.Sequential()
+    for layer in layers:
+        module = _module(layer, x)
+        module.max_norm_of_weight = getattr(layer, "max_norm", None)
+        chain.append(module)
+        if name := getattr(layer, "activation", None):
+            chain.append(_activation(name))
+        x = module(x)
+    return chain
+
+
+def _optimizer(settings: description.Optimizer, weights: Any) -> Any:
+    """Fused, wherever PyTorch has a fused version for the CPU."""
+    rate = settings.learning_rate
+    match settings:
+        case description.Adadelta():
+            return torch.optim.Adadelta(weights, rate, rho=settings.rho, eps=settings.epsilon)
+        case description.Adam():
+            return torch.optim.Adam(weights, rate, eps=settings.epsilon, fused=True)
+        case description.RMSprop():
+            return torch.optim.RMSprop(weights, rate, alpha=settings.rho, eps=settings.epsilon)
+        case description.SGD():
+            return torch.optim.SGD(weights, rate, momentum=settings.momentum, fused=True)
+
+
+def _arrange(batch: Any) -> Any:
+    return batch.movedim(3, 1) if batch.ndim == 4 else batch.transpose(0, 1)
+
+
+class Runner:
+    def __init__(self, model: description.Model, x: Array, y: Array, batch_size: int) -> None:
+        torch.manual_seed(0)
+        torch.set_flush_denormal(True)
+        self._x, self._y, self._batch_size = torch.from_numpy(x), torch.from_numpy(y), batch_size
+        *body, head = model.layers
+        assert isinstance(head, description.Dense)
+        with torch.no_grad():
+            self._net = _chain((*body, replace(head, activation=None)), _arrange(self._x[:2]))
+        self._net.to(memory_format=torch.channels_last)
+        self._last_activation = _activation(head.activation)
+        self._loss = _LOSSES[model.loss]()
+        self._optimizer = _optimizer(model.optimizer, self._net.parameters())
+        self._limited = [m for m in self._net.modules() if getattr(m, "max_norm_of_weight", None)]
+        # PyTorch's LSTM splits its bias into two that are added; Keras's count has one.
+        self.parameters = sum(
+            weight.numel() for name, weight in self._net.named_parameters() if "bias_hh" not in name
+        )
+
+    def _shuffled_batches(self) -> Iterator[tuple[Any, Any]]:
+        for rows in torch.randperm(len(self._x)).split(self._batch_size):
+            yield _arrange(self._x.index_select(0, rows)), self._y.index_select(0, rows)
+
+    def train(self) -> None:
+        self._net.train()
+        for x, y in self._shuffled_batches():
+            self._loss(self._net(x), y).backward()
+            self._optimizer.step()
+            self._optimizer.zero_grad()
+            for module in self._limited:
+                module.weight.data.renorm_(p=2, dim=0, maxnorm=module.max_norm_of_weight)
+
+    def predict(self) -> None:
+        self._net.eval()
+        with torch.inference_mode():
+            batches = self._x.split(self._batch_size)
+            torch.cat([self._last_activation(self._net(_arrange(x))) for x in batches])

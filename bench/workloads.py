@@ -1,0 +1,156 @@
+"""What is timed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import samples
+from description import (
+    LSTM,
+    SGD,
+    Adadelta,
+    Adam,
+    BatchNormalization,
+    Chain,
+    Conv2D,
+    Dense,
+    Dropout,
+    Embedding,
+    Flatten,
+    GlobalAveragePooling2D,
+    MaxPooling2D,
+    Model,
+    ReLU,
+    Residual,
+    RMSprop,
+)
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    model: Model
+    load: Callable[[int], samples.Samples]
+    batch_size: int
+    steps: int  # In an epoch.
+
+    @property
+    def rows(self) -> int:
+        return self.batch_size * self.steps
+
+
+def _normalized_conv(filters: int, size: int, strides: int = 1) -> Chain:
+    conv = Conv2D(filters, size, "same", strides, activation=None, use_bias=False)
+    return conv, BatchNormalization()
+
+
+def _residual_block(filters: int, strides: int) -> Chain:
+    branch = (*_normalized_conv(filters, 3, strides), ReLU(), *_normalized_conv(filters, 3))
+    return Residual(branch, _normalized_conv(filters, 1, strides) if strides > 1 else ()), ReLU()
+
+
+def _review_reader(bidirectional: bool) -> Model:
+    layers = Embedding(10_000, 128), LSTM(32, bidirectional=bidirectional), Dense(1, "sigmoid")
+    return Model(layers, RMSprop(0.01), "binary_crossentropy")
+
+
+_REVIEWS = partial(samples.reviews, 10_000, 500)
+
+_DIGIT_NET = (
+    Conv2D(32, 3),
+    Conv2D(64, 3),
+    MaxPooling2D(2),
+    Dropout(0.25),
+    Flatten(),
+    Dense(128),
+    Dropout(0.5),
+    Dense(10, "softmax"),
+)
+_RGB = (
+    Conv2D(32, 3, "same", max_norm=3),
+    Dropout(0.2),
+    Conv2D(32, 3, "same", max_norm=3),
+    MaxPooling2D(2),
+    Flatten(),
+    Dense(512, max_norm=3),
+    Dropout(0.5),
+    Dense(2, "softmax"),
+)
+_MLP = Flatten(), Dense(512), Dense(512), Dense(10, "softmax")
+_RESNET8 = (
+    *_normalized_conv(16, 3),
+    ReLU(),
+    *_residual_block(16, 1),
+    *_residual_block(32, 2),
+    *_residual_block(64, 2),
+    GlobalAveragePooling2D(),
+    Dense(2, "softmax"),
+)
+
+_REFERENCE = (
+    Workload("cnn128", Model(_DIGIT_NET, Adadelta(1.0)), samples.digits, 128, 16),
+    Workload("cnn512", Model(_DIGIT_NET, Adam(epsilon=1e-8)), samples.digits, 512, 16),
+    Workload("rgb", Model(_RGB, SGD(0.01)), partial(samples.photos, 32), 32, 32),
+    Workload("lstm", _review_reader(bidirectional=False), _REVIEWS, 1024, 2),
+    Workload("bilstm", _review_reader(bidirectional=True), _REVIEWS, 1024, 2),
+    Workload("mlp", Model(_MLP, Adam()), samples.digits, 128, 400),
+    Workload("resnet8", Model(_RESNET8, SGD(0.01, 0.9)), partial(samples.photos, 32), 128, 16),
+)
+
+_LENET = (
+    Conv2D(6, 5, "same"),
+    MaxPooling2D(2),
+    Conv2D(16, 5),
+    MaxPooling2D(2),
+    Flatten(),
+    Dense(120),
+    Dense(84),
+    Dense(10, "softmax"),
+)
+_VGG = (
+    Conv2D(24, 3, "same"),
+    Conv2D(24, 3, "same"),
+    MaxPooling2D(2),
+    Conv2D(48, 3, "same"),
+    Conv2D(48, 3, "same"),
+    MaxPooling2D(2),
+    Conv2D(96, 3, "same"),
+    GlobalAveragePooling2D(),
+    Dense(2, "softmax"),
+)
+_STRIDED = (
+    Conv2D(20, 7, "same", strides=2),
+    Conv2D(40, 5, "same", strides=2),
+    Conv2D(80, 3, strides=2),
+    Flatten(),
+    Dense(2, "softmax"),
+)
+_SPECTROGRAM = (
+    Conv2D(28, (4, 10)),
+    MaxPooling2D((1, 3)),
+    Conv2D(44, 3, dilation_rate=2),
+    MaxPooling2D(3),
+    Dropout(0.3),
+    Flatten(),
+    Dense(12, "softmax"),
+)
+_SERIES = Model((LSTM(100), Dense(1, None)), Adam(), "mean_squared_error")
+_STACKED = Model(
+    (Embedding(3000, 50), LSTM(64, return_sequences=True), LSTM(48), Dense(1, "sigmoid")),
+    Adam(),
+    "binary_crossentropy",
+)
+_SPECTRA = partial(samples.noise, (40, 100, 1), 12)
+
+# These show whether speed carries over to other shapes. They were picked before any kernel was
+# tuned, and mean nothing if they are changed to suit one.
+_UNTUNED = (
+    Workload("lenet", Model(_LENET, Adam()), samples.digits, 64, 32),
+    Workload("vgg", Model(_VGG, RMSprop()), partial(samples.photos, 48), 50, 16),
+    Workload("strided", Model(_STRIDED, SGD(0.01, 0.9)), partial(samples.photos, 64), 24, 32),
+    Workload("spectrogram", Model(_SPECTROGRAM, Adam()), _SPECTRA, 100, 16),
+    Workload("series", _SERIES, partial(samples.series, 80, 9), 64, 32),
+    Workload("stacked", _STACKED, partial(samples.tokens, 3000, 120), 200, 16),
+)
+
+WORKLOADS = {workload.name: workload for workload in (*_REFERENCE, *_UNTUNED)}
