@@ -1,5 +1,7 @@
 #include "support/cases/parts.h"
 
+#include <cmath>
+
 namespace tahr::test {
 
 using graph::CellActivation;
@@ -87,7 +89,11 @@ Value batch_norm(Builder& b, Value x) {
 graph::RecurrentOutputs lstm(Builder& b, Value x, int64_t units,
                              const graph::Recurrence& recurrence) {
   const Value projected = dense(b, x, 4 * units);
-  return recurrent(projected, b.weights({units, 4 * units}), recurrence);
+  // An unbounded activation needs weak feedback, or states and their rounding explode.
+  const bool bounded = recurrence.activation != CellActivation::Relu &&
+                       recurrence.activation != CellActivation::Linear;
+  const double deviation = (bounded ? 1 : 0.05) / std::sqrt(static_cast<double>(units));
+  return recurrent(projected, b.variable({units, 4 * units}, normal(deviation)), recurrence);
 }
 
 Value cross_entropy(Builder& b, Value logits) {
