@@ -1,0 +1,1 @@
+tahr_tests(formats LIBRARIES tahr_test_support)

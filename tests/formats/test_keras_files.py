@@ -1,0 +1,205 @@
+"""Files that Keras and h5py write, sound and unsound, as the command line meets them."""
+
+import json
+import zipfile
+
+import h5py
+import keras
+import numpy as np
+import pytest
+from keras import layers
+
+KERNEL = "layers/dense/vars/0"
+X = np.linspace(-1, 1, 35, dtype="float32").reshape(7, 5)
+
+
+def perceptron(*units):
+    return keras.Sequential([keras.Input((5,)), *(layers.Dense(n) for n in units)])
+
+
+@pytest.fixture
+def model(tmp_path):
+    made = perceptron(7, 3)
+    made.compile("adam", "mse")
+    made.save(tmp_path / "model.keras")
+    made.save_weights(tmp_path / "model.weights.h5")
+    np.savez(tmp_path / "data.npz", x=X, y=X[:, :3])
+    return made
+
+
+def refusal(tahr, *arguments, lines=1):
+    message = tahr(*arguments, status=2).stderr
+    assert len(message.splitlines()) == lines, message
+    return message
+
+
+def weights_refusal(tahr, file="model.weights.h5"):
+    message = refusal(tahr, "predict", "model.keras", "--weights", file, "--data", "data.npz")
+    assert file in message
+    return message
+
+
+def predictions(tahr, *source):
+    tahr("predict", *source, "--data", "data.npz", "--output", "y.npy")
+    return np.load(tahr.folder / "y.npy")
+
+
+def edit_json(path, member, edit):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    content = json.loads(members.get(member, "{}"))
+    edit(content)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in {**members, member: json.dumps(content)}.items():
+            archive.writestr(name, data)
+
+
+def test_files_are_told_by_content(model, tahr, tmp_path):
+    (tmp_path / "model.keras").rename(tmp_path / "model.h5")
+    other = perceptron(7, 3)
+    other.save_weights(tmp_path / "other.weights.h5")
+    (tmp_path / "other.weights.h5").rename(tmp_path / "other.keras")
+    np.testing.assert_allclose(predictions(tahr, "model.h5"), model(X), atol=1e-5)
+    ours = predictions(tahr, "model.h5", "--weights", "other.keras")
+    np.testing.assert_allclose(ours, other(X), atol=1e-5)
+
+
+def test_reads_compressed_big_endian_doubles(model, tahr, tmp_path):
+    with h5py.File(tmp_path / "model.weights.h5", "a") as file:
+        kernel = file.pop(KERNEL)[...]
+        file.create_dataset(KERNEL, data=kernel.astype(">f8"), compression="gzip", shuffle=True)
+    ours = predictions(tahr, "model.keras", "--weights", "model.weights.h5")
+    np.testing.assert_allclose(ours, model(X), atol=1e-5)
+
+
+def test_keras_loads_our_weights_file(model, tahr, tmp_path):
+    tahr("train", "model.keras", "--data", "data.npz", "--output", "trained.keras")
+    with zipfile.ZipFile(tmp_path / "trained.keras") as archive:
+        archive.extract("model.weights.h5", tmp_path)
+    model.optimizer.build(model.trainable_variables)
+    model.load_weights(tmp_path / "model.weights.h5")
+    np.testing.assert_allclose(predictions(tahr, "trained.keras"), model(X), atol=1e-5)
+    assert int(model.optimizer.iterations) == 1
+
+
+def test_dicts_of_inputs_and_outputs_survive(tahr, tmp_path):
+    inputs = {name: keras.Input((5,), name=name) for name in "ba"}
+    outputs = {"z": layers.Dense(3)(inputs["a"]), "c": layers.Dense(5)(inputs["b"])}
+    model = keras.Model(inputs, outputs)
+    model.compile("sgd", {"z": "mse", "c": "mae"}, metrics={"z": ["mae"]})
+    model.save(tmp_path / "model.keras")
+    np.savez(tmp_path / "data.npz", x0=X, x1=-X, y0=X, y1=X[:, :3])
+    tahr("train", "model.keras", "--data", "data.npz", "--output", "trained.keras")
+    ours = tahr.events("evaluate", "trained.keras", "--data", "data.npz")[-1]
+    theirs = keras.saving.load_model(tmp_path / "trained.keras").evaluate(
+        {"a": X, "b": -X}, {"c": X, "z": X[:, :3]}, return_dict=True, verbose=0
+    )
+    assert {key: ours[key] for key in theirs} == pytest.approx(theirs, abs=1e-5)
+
+
+def test_lists_everything_unsupported_at_once(tahr, tmp_path):
+    class Dense(layers.Layer):
+        def call(self, x):
+            return x
+
+    model = keras.Sequential(
+        [
+            keras.Input((5,), dtype="int32"),
+            layers.Embedding(9, 4, mask_zero=True, name="words"),
+            layers.Bidirectional(layers.LSTM(3, return_sequences=True, recurrent_dropout=0.5)),
+            layers.GRU(3, name="gated"),
+            keras.Sequential([layers.Lambda(lambda x: x, name="inner")]),
+            Dense(name="impostor"),
+            layers.Dense(2, dtype="mixed_float16", name="half"),
+        ]
+    )
+    model.compile("lion", "huber", metrics=["auc"])
+    model.save(tmp_path / "model.keras")
+    message = refusal(tahr, "summary", "model.keras", lines=11)
+    for word in ("'words'", "mask_zero", "recurrent_dropout", "GRU", "'inner'", "'impostor'"):
+        assert word in message
+    for word in ("model.keras", "mixed_float16", "Lion", "huber", "auc"):
+        assert word in message
+
+
+def test_an_unsupported_optimizer_is_refused_only_for_training(model, tahr, tmp_path):
+    schedule = keras.optimizers.schedules.CosineDecay(0.1, 10)
+    model.compile(keras.optimizers.Adam(schedule), "mse")
+    model.save(tmp_path / "model.keras")
+    tahr("evaluate", "model.keras", "--data", "data.npz")
+    assert "CosineDecay" in refusal(tahr, "train", "model.keras", "--data", "data.npz")
+    tahr("train", "model.keras", "--data", "data.npz", "--optimizer", "sgd")
+
+
+def test_a_fixed_training_argument_is_refused(tahr, tmp_path):
+    x = keras.Input((5,))
+    keras.Model(x, layers.Dropout(0.5)(x, training=True)).save(tmp_path / "model.keras")
+    assert "'training'" in refusal(tahr, "summary", "model.keras")
+
+
+def test_says_which_files_it_cannot_read(model, tahr, tmp_path):
+    model.save(tmp_path / "legacy.h5")
+    assert "Legacy HDF5" in refusal(tahr, "summary", "legacy.h5")
+    assert "only weights" in refusal(tahr, "summary", "model.weights.h5")
+    assert "config.json" in refusal(tahr, "summary", "data.npz")
+    edit_json(tmp_path / "model.keras", "tahr.json", lambda extras: extras.update(version=99))
+    assert "version 99" in refusal(tahr, "summary", "model.keras")
+    edit_json(tmp_path / "model.keras", "metadata.json", lambda m: m.update(keras_version="2.15.0"))
+    assert "2.15.0" in refusal(tahr, "summary", "model.keras")
+
+
+@pytest.mark.parametrize(
+    ("units", "cause"), [((7, 4), "(7, 4)"), ((7,), "is missing"), ((7, 3, 3), "no place")]
+)
+def test_names_weights_that_do_not_fit(units, cause, model, tahr, tmp_path):
+    perceptron(*units).save_weights(tmp_path / "other.weights.h5")
+    assert cause in weights_refusal(tahr, "other.weights.h5")
+
+
+@pytest.mark.parametrize(("units", "cause"), [(10**7, "has shape (5, 7)"), (10**15, "units")])
+def test_a_config_that_lies(units, cause, model, tahr, tmp_path):
+    def enlarge(config):
+        config["config"]["layers"][1]["config"]["units"] = units
+
+    edit_json(tmp_path / "model.keras", "config.json", enlarge)
+    assert cause in refusal(tahr, "summary", "model.keras")
+
+
+@pytest.mark.parametrize("fault", ["link", "external", "virtual", "unwritten", "text"])
+def test_arrays_that_the_file_does_not_hold(fault, model, tahr, tmp_path):
+    with h5py.File(tmp_path / "other.h5", "w") as other:
+        other["kernel"] = np.ones((5, 7), "float32")
+    np.ones((5, 7), "float32").tofile(tmp_path / "raw")
+    with h5py.File(tmp_path / "model.weights.h5", "a") as file:
+        del file[KERNEL]
+        if fault == "link":
+            file[KERNEL] = h5py.ExternalLink("other.h5", "kernel")
+        elif fault == "external":
+            file.create_dataset(KERNEL, (5, 7), "float32", external=[("raw", 0, 140)])
+        elif fault == "virtual":
+            layout = h5py.VirtualLayout((5, 7), "float32")
+            layout[...] = h5py.VirtualSource("other.h5", "kernel", (5, 7))
+            file.create_virtual_dataset(KERNEL, layout)
+        elif fault == "unwritten":
+            file.create_dataset(KERNEL, (10**6, 10**6), "float32")
+        else:
+            file[KERNEL] = np.full((5, 7), b"1")
+    assert KERNEL in weights_refusal(tahr)
+
+
+def test_cut_off_files(model, tahr, tmp_path):
+    for name in ("model.keras", "model.weights.h5"):
+        whole = (tmp_path / name).read_bytes()
+        for length in (0, 9, len(whole) // 2, len(whole) - 30):
+            (tmp_path / "cut").write_bytes(whole[:length])
+            weights_refusal(tahr, "cut")
+            assert "cut" in refusal(tahr, "summary", "cut")
+
+
+def test_published_files_open_or_are_refused_by_name(tahr, data_folder):
+    files = [f for f in data_folder("models").iterdir() if f.suffix not in (".npz", ".tsv")]
+    assert files
+    for file in files:
+        result = tahr("summary", file, status=None)
+        assert result.returncode == 0 or (result.returncode == 2 and file.name in result.stderr)
+        assert "HDF5-DIAG" not in result.stderr

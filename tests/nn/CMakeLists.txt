@@ -1,0 +1,1 @@
+tahr_tests(nn LIBRARIES tahr_storage tahr_test_support)
