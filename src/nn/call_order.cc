@@ -22,9 +22,18 @@ struct Walk {
   std::vector<const Call*> calls_as_left;
 };
 
+/// Ties keep their order.
+template <typename Pointer, typename Distances>
+void put_farthest_first(std::vector<Pointer>& items, Distances& distances) {
+  std::multimap<int, Pointer> sorted;
+  for (const Pointer& item : items) sorted.emplace(-distances[&*item], item);
+  items.clear();
+  for (const auto& entry : sorted) items.push_back(entry.second);
+}
+
 }  // namespace
 
-// The farthest from the outputs come first; ties keep the order in which they were met.
+// A call or layer is placed by its greatest distance from an output.
 CallOrder order_calls(const std::vector<Symbol>& inputs, const std::vector<Symbol>& outputs) {
   Walk walk;
   for (const Symbol& output : outputs) walk.visit(output.call().get());
@@ -50,9 +59,8 @@ CallOrder order_calls(const std::vector<Symbol>& inputs, const std::vector<Symbo
   }
   order.layers.insert(order.layers.end(), walk.layers_as_met.begin(), walk.layers_as_met.end());
 
-  std::ranges::stable_sort(order.calls, {}, [&](const Call* call) { return -call_distance[call]; });
-  std::ranges::stable_sort(order.layers, {},
-                           [&](const LayerPtr& layer) { return -layer_distance[layer.get()]; });
+  put_farthest_first(order.calls, call_distance);
+  put_farthest_first(order.layers, layer_distance);
   return order;
 }
 

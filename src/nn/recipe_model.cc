@@ -76,6 +76,7 @@ class Outputs {
       const auto found = by_name_.find(name.as_string());
       if (found == by_name_.end()) {
         std::vector<std::string_view> known;
+        known.reserve(by_name_.size());
         for (const auto& entry : by_name_) known.emplace_back(entry.first);
         reject_at(name, fmt::format("no earlier layer is named {}{}", to_string(name),
                                     suggest(name.as_string(), known)));
