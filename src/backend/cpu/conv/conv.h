@@ -67,6 +67,9 @@ using ConvKernelPtr = std::shared_ptr<const ConvKernel>;
 /// Any job, as matrix products that read the image in place.
 ConvKernelPtr make_direct_conv(const ConvJob& job);
 
+/// Any job, through oneDNN.
+ConvKernelPtr make_onednn_conv(const ConvJob& job);
+
 /// F(4x4, 3x3). Null unless the filter is 3x3, with no stride or dilation.
 ConvKernelPtr make_winograd_conv(const ConvJob& job);
 

@@ -122,36 +122,26 @@ class WinogradConv : public ConvKernel {
   void apply_filter(int64_t tiles, const float* from, Strides from_strides, const float* packed,
                     float* to, Strides to_strides) const {
     // Whole vectors are stored: the filter's padding makes the extra lanes zero.
-    Product product = {.m = tiles,
-                       .n = to_strides.point,
-                       .k = depth_,
-                       .a = {from, from_strides.tile},
-                       .b = packed_panels(depth_, columns_, packed),
-                       .c = to,
-                       .c_row = to_strides.tile};
-    for (int64_t point = 0; point < kWinogradPoints; ++point) {
-      multiply(product);
-      product.a.data += from_strides.point;
-      product.b.data += packed_stride_;
-      product.c += to_strides.point;
-    }
+    multiply({.m = tiles,
+              .n = to_strides.point,
+              .k = depth_,
+              .a = {from, from_strides.tile},
+              .b = packed_panels(depth_, columns_, packed),
+              .c = to,
+              .c_row = to_strides.tile,
+              .series = {kWinogradPoints, from_strides.point, packed_stride_, to_strides.point}});
   }
 
   void add_to_sums(int64_t tiles, const float* inputs, const float* outputs, float* sums) const {
-    Product product = {.m = conv_.channels,
-                       .n = conv_.filters,
-                       .k = tiles,
-                       .a = MatrixView{inputs, in_.tile}.transposed(),
-                       .b = plain_panels(conv_.filters, out_.tile, outputs),
-                       .c = sums,
-                       .c_row = conv_.filters,
-                       .accumulate = true};
-    for (int64_t point = 0; point < kWinogradPoints; ++point) {
-      multiply(product);
-      product.a.data += in_.point;
-      product.b.data += out_.point;
-      product.c += sums_stride_;
-    }
+    multiply({.m = conv_.channels,
+              .n = conv_.filters,
+              .k = tiles,
+              .a = MatrixView{inputs, in_.tile}.transposed(),
+              .b = plain_panels(conv_.filters, out_.tile, outputs),
+              .c = sums,
+              .c_row = conv_.filters,
+              .accumulate = true,
+              .series = {kWinogradPoints, in_.point, out_.point, sums_stride_}});
   }
 
   ConvJob job_;

@@ -23,96 +23,118 @@ constexpr int rows_for(int vectors) {
   return std::min(kMostRows, (kRegisters - vectors - 2) / vectors);
 }
 
-// Rows from `i`, depth `k0` to `k1`, columns `j0` to `j1`.
-struct Strip {
-  int64_t i, k0, k1, j0, j1;
+// Rows `i0` to `i1`, depth `k0` to `k1`, columns `j0` to `j1`, of products `s0` to `s1`.
+struct Block {
+  int64_t i0, i1, k0, k1, j0, j1, s0, s1;
 };
 
+// The sums of a few rows of one panel, which live in registers.
 template <int kRows, int kVectors>
-HWY_INLINE void add_outer_product(const float* const* a, int64_t column, const float* b,
-                                  Vec (&sums)[kRows][kVectors]) {
-  Vec right[kVectors];
-  TAHR_UNROLL
-  for (int v = 0; v < kVectors; ++v) right[v] = load(b + v * kLanes);
-  TAHR_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    const Vec left = splat(a[r][column]);
-    TAHR_UNROLL
-    for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
-  }
-}
+struct Sums {
+  Vec at[kRows][kVectors];
 
-template <int kRows, int kVectors>
-void multiply_strip(const Product& p, const Strip& strip) {
-  const float* a[kRows];
-  float* c[kRows];
-  TAHR_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    const int64_t i = strip.i + r;
-    a[r] = p.a.data + (p.a_rows != nullptr ? p.a_rows[i] : i * p.a.row);
-    c[r] = p.c + (p.c_rows != nullptr ? p.c_rows[i] : i * p.c_row);
-  }
-  const bool accumulate = p.accumulate || strip.k0 > 0;
-  const float* bias = strip.k0 == 0 ? p.bias : nullptr;
-  const bool relu = p.relu && strip.k1 == p.k;
-  const int64_t b_step = p.b.step;
-  const int64_t a_step = p.a.column;
-  const int64_t depth = strip.k1 - strip.k0;
-  const int32_t* columns = p.a_columns;
-  const float* panel = p.b.data + strip.j0 / kPanel * p.b.panel + strip.k0 * b_step;
-
-  for (int64_t j = strip.j0; j < strip.j1; j += kPanel, panel += p.b.panel) {
-    Vec sums[kRows][kVectors];
-    TAHR_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      const Vec start = bias != nullptr ? load(bias + j + v * kLanes) : zero();
-      TAHR_UNROLL
-      for (int r = 0; r < kRows; ++r) sums[r][v] = start;
-    }
-    const float* b = panel;
-    if (columns != nullptr) {
-      for (const int32_t *k = columns + strip.k0, *end = k + depth; k != end; ++k, b += b_step) {
-        add_outer_product(a, *k, b, sums);
-      }
-    } else {
-      int64_t k = strip.k0 * a_step;
-      for (int64_t left = depth; left != 0; --left, k += a_step, b += b_step) {
-        add_outer_product(a, k, b, sums);
-      }
-    }
-    if (accumulate) {
-      TAHR_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        TAHR_UNROLL
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = sums[r][v] + load(c[r] + j + v * kLanes);
-      }
-    }
-    if (relu) {
-      TAHR_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        TAHR_UNROLL
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = at_least(sums[r][v], zero());
-      }
-    }
-    const int64_t last = strip.j1 - j - (kVectors - 1) * kLanes;
-    float edge[kRows][kLanes];
+  template <typename Function>
+  HWY_INLINE void for_each(const Function& function) {
     TAHR_UNROLL
     for (int r = 0; r < kRows; ++r) {
       TAHR_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        store(sums[r][v], v + 1 < kVectors || last >= kLanes ? c[r] + j + v * kLanes : edge[r]);
-      }
+      for (int v = 0; v < kVectors; ++v) function(at[r][v], r, v * kLanes);
     }
-    if (last >= kLanes) continue;
-    for (int r = 0; r < kRows; ++r) store(load(edge[r]), c[r] + strip.j1 - last, last);
+  }
+
+  HWY_INLINE void add_outer_product(const float* const* a, int64_t column, const float* b) {
+    Vec right[kVectors];
+    TAHR_UNROLL
+    for (int v = 0; v < kVectors; ++v) right[v] = load(b + v * kLanes);
+    TAHR_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const Vec left = splat(a[r][column]);
+      TAHR_UNROLL
+      for (int v = 0; v < kVectors; ++v) at[r][v] = hn::MulAdd(left, right[v], at[r][v]);
+    }
+  }
+};
+
+template <int kRows, typename Float>
+HWY_INLINE void find_rows(Float* matrix, int64_t i, int64_t stride, const int32_t* table,
+                          Float* (&rows)[kRows]) {
+  if (table != nullptr) {
+    TAHR_UNROLL
+    for (int r = 0; r < kRows; ++r) rows[r] = matrix + table[i + r];
+  } else {
+    TAHR_UNROLL
+    for (int r = 0; r < kRows; ++r) rows[r] = r == 0 ? matrix + i * stride : rows[r - 1] + stride;
   }
 }
 
-using StripKernel = void(const Product&, const Strip&);
+HWY_NOINLINE void store_edge(const float* edge, int64_t rows, float* const* to, int64_t j,
+                             int64_t count) {
+  for (int64_t r = 0; r < rows; ++r) store(load(edge + r * kLanes), to[r] + j, count);
+}
+
+// The block's rows are a multiple of kRows.
+template <int kRows, int kVectors>
+void multiply_strips(const Product& given, const Block& range) {
+  const Product p = given;  // Copies that the stores cannot alias.
+  const Block block = range;
+  const bool accumulate = p.accumulate || block.k0 > 0;
+  const float* bias = block.k0 == 0 ? p.bias : nullptr;
+  const bool relu = p.relu && block.k1 == p.k;
+  const int64_t depth = block.k1 - block.k0;
+  const int64_t last = block.j1 - (kVectors - 1) * kLanes;
+  const float* first_panel = p.b.data + block.j0 / kPanel * p.b.panel + block.k0 * p.b.step;
+
+  for (int64_t s = block.s0; s < block.s1; ++s) {
+    for (int64_t i = block.i0; i < block.i1; i += kRows) {
+      const float* a[kRows];
+      float* c[kRows];
+      find_rows(p.a.data + s * p.series.a, i, p.a.row, p.a_rows, a);
+      find_rows(p.c + s * p.series.c, i, p.c_row, p.c_rows, c);
+      const float* panel = first_panel + s * p.series.b;
+
+      for (int64_t j = block.j0; j < block.j1; j += kPanel, panel += p.b.panel) {
+        Sums<kRows, kVectors> sums;
+        sums.for_each([](Vec& sum, int, int64_t) HWY_ATTR { sum = zero(); });
+        const float* b = panel;
+        if (p.a_columns != nullptr) {
+          const int32_t* k = p.a_columns + block.k0;
+          for (const int32_t* end = k + depth; k != end; ++k, b += p.b.step) {
+            sums.add_outer_product(a, *k, b);
+          }
+        } else {
+          int64_t k = block.k0 * p.a.column;
+          for (int64_t left = depth; left != 0; --left, k += p.a.column, b += p.b.step) {
+            sums.add_outer_product(a, k, b);
+          }
+        }
+        if (bias != nullptr) {
+          sums.for_each([&](Vec& sum, int, int64_t v) HWY_ATTR { sum = sum + load(bias + j + v); });
+        }
+        if (accumulate) {
+          sums.for_each([&](Vec& sum, int r, int64_t v)
+                            HWY_ATTR { sum = sum + load(c[r] + j + v); });
+        }
+        if (relu)
+          sums.for_each([](Vec& sum, int, int64_t) HWY_ATTR { sum = at_least(sum, zero()); });
+        if (HWY_LIKELY(last - j >= kLanes)) {
+          sums.for_each([&](Vec& sum, int r, int64_t v) HWY_ATTR { store(sum, c[r] + j + v); });
+          continue;
+        }
+        float edge[kRows * kLanes];
+        sums.for_each([&](Vec& sum, int r, int64_t v) HWY_ATTR {
+          store(sum, v + kLanes < kVectors * kLanes ? c[r] + j + v : edge + r * kLanes);
+        });
+        store_edge(edge, kRows, c, j + (kVectors - 1) * kLanes, last - j);
+      }
+    }
+  }
+}
+
+using StripKernel = void(const Product&, const Block&);
 
 template <int kRows, int kVectors>
 constexpr StripKernel* strip_kernel() {
-  if constexpr (kRows <= rows_for(kVectors)) return multiply_strip<kRows, kVectors>;
+  if constexpr (kRows <= rows_for(kVectors)) return multiply_strips<kRows, kVectors>;
   return nullptr;
 }
 
@@ -127,21 +149,28 @@ StripKernel* kernel_for(int64_t rows, int64_t vectors) {
   return kKernels[(vectors - 1) * kMostRows + rows - 1];
 }
 
-void multiply_block(const Product& p, Strip block) {
-  const int64_t whole_end = block.j0 + (block.j1 - block.j0) / kPanel * kPanel;
-  const int64_t edge_vectors = ceil_div(block.j1 - whole_end, kLanes);
-  const int64_t most = rows_for(whole_end > block.j0 ? kPanelVectors : edge_vectors);
-  for (int64_t i = 0, rows = 0; i < p.m; i += rows) {
-    // The last two strips share their rows: a thin one could not hide the latency of its sums.
-    const int64_t left = p.m - i;
-    rows = left <= most ? left : std::min(most, (left + 1) / 2);
-    if (whole_end > block.j0) {
-      kernel_for(rows, kPanelVectors)(p, {i, block.k0, block.k1, block.j0, whole_end});
-    }
-    if (edge_vectors > 0) {
-      kernel_for(rows, edge_vectors)(p, {i, block.k0, block.k1, whole_end, block.j1});
-    }
-  }
+void multiply_columns(const Product& p, Block block, int64_t vectors) {
+  const int64_t most = rows_for(static_cast<int>(vectors));
+  // The last two strips share their rows: a thin one could not hide the latency of its sums.
+  const int64_t spare = (block.i1 - block.i0) % most;
+  const int64_t rest = spare == 0 ? 0 : std::min(block.i1 - block.i0, spare + most);
+  const int64_t end = block.i1;
+  const auto take = [&](int64_t count, int64_t rows) {
+    block.i1 = block.i0 + count;
+    if (count > 0) kernel_for(rows, vectors)(p, block);
+    block.i0 = block.i1;
+  };
+  take(end - block.i0 - rest, most);
+  if (rest > most) take(rest / 2, rest / 2);
+  take(end - block.i0, end - block.i0);
+}
+
+void multiply_block(const Product& p, Block block) {
+  const int64_t end = block.j1;
+  block.j1 = block.j0 + (end - block.j0) / kPanel * kPanel;
+  if (block.j1 > block.j0) multiply_columns(p, block, kPanelVectors);
+  block.j0 = std::exchange(block.j1, end);
+  if (block.j1 > block.j0) multiply_columns(p, block, ceil_div(block.j1 - block.j0, kLanes));
 }
 
 // to[j * to_row + i] = from[i * from_row + j]
@@ -181,12 +210,22 @@ void transpose(const float* from, int64_t from_row, int64_t rows, int64_t column
 }  // namespace
 
 void multiply(const Product& p) {
-  if (p.k <= kMostDepth && p.k * p.n <= kBlockFloats) return multiply_block(p, {0, 0, p.k, 0, p.n});
+  if (p.k <= kMostDepth && p.k * p.n <= kBlockFloats) {
+    // Several products go together while their right factors stay in L1 for the last rows.
+    const int64_t together = std::max<int64_t>(1, 4096 / (p.k * p.n + 1));
+    for (int64_t s = 0; s < p.series.count; s += together) {
+      multiply_block(p, {0, p.m, 0, p.k, 0, p.n, s, std::min(s + together, p.series.count)});
+    }
+    return;
+  }
   const int64_t depth = ceil_div(p.k, ceil_div(p.k, kMostDepth));
   const int64_t width = kBlockFloats / depth / kPanel * kPanel;
-  for (int64_t j = 0; j < p.n; j += width) {
-    for (int64_t k = 0; k < p.k; k += depth) {
-      multiply_block(p, {0, k, std::min(k + depth, p.k), j, std::min(j + width, p.n)});
+  for (int64_t s = 0; s < p.series.count; ++s) {
+    for (int64_t j = 0; j < p.n; j += width) {
+      for (int64_t k = 0; k < p.k; k += depth) {
+        multiply_block(
+            p, {0, p.m, k, std::min(k + depth, p.k), j, std::min(j + width, p.n), s, s + 1});
+      }
     }
   }
 }

@@ -54,6 +54,14 @@ struct Product {
   bool accumulate = false;          ///< Adds to C.
   const float* bias = nullptr;      ///< Added to each row.
   bool relu = false;                ///< Applied last.
+
+  /// So many products of this shape, each with its operands that much further on.
+  struct Series {
+    int64_t count = 1;
+    int64_t a = 0;
+    int64_t b = 0;
+    int64_t c = 0;
+  } series;
 };
 
 void multiply(const Product& product);

@@ -97,6 +97,10 @@ void sum_parts(const float* x, int64_t parts, int64_t stride, int64_t count, flo
 
 void accumulate(const float* x, int64_t count, float* y) { add_to(x, count, y); }
 
+void rectify(float* x, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLanes) store(at_least(load(x + i), zero()), x + i, count - i);
+}
+
 void softmax(const float* x, int64_t rows, int64_t length, bool logarithm, float* y) {
   for (int64_t row = 0; row < rows; ++row, x += length, y += length) {
     const Vec top = splat(max_of_row(x, length));
@@ -161,6 +165,7 @@ namespace tahr::backend::cpu {
 HWY_EXPORT(reduce);
 HWY_EXPORT(sum_parts);
 HWY_EXPORT(accumulate);
+HWY_EXPORT(rectify);
 HWY_EXPORT(softmax);
 HWY_EXPORT(add_to_moments);
 HWY_EXPORT(finish_moments);
@@ -177,6 +182,8 @@ void sum_parts(const float* x, int64_t parts, int64_t stride, int64_t count, flo
 void accumulate(const float* x, int64_t count, float* y) {
   HWY_DYNAMIC_DISPATCH(accumulate)(x, count, y);
 }
+
+void rectify(float* x, int64_t count) { HWY_DYNAMIC_DISPATCH(rectify)(x, count); }
 
 void softmax(const float* x, int64_t rows, int64_t length, bool logarithm, float* y) {
   HWY_DYNAMIC_DISPATCH(softmax)(x, rows, length, logarithm, y);

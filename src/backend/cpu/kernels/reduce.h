@@ -16,6 +16,9 @@ void sum_parts(const float* x, int64_t parts, int64_t stride, int64_t count, flo
 /// y += x
 void accumulate(const float* x, int64_t count, float* y);
 
+/// ReLU, in place.
+void rectify(float* x, int64_t count);
+
 /// Of each row of x, [rows, length].
 void softmax(const float* x, int64_t rows, int64_t length, bool logarithm, float* y);
 

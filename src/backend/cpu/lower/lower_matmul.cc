@@ -95,10 +95,9 @@ void add_partial_sum(Lowering& lowering, const Split& split, bool relu, BufferId
             const int64_t stride = split.m.at(call.rows) * split.n;
             const int64_t begin = call.task * kTaskFloats;
             if (begin >= stride) return;
-            const std::span part(call.out(0) + begin, std::min(kTaskFloats, stride - begin));
-            sum_parts(call.in(0) + begin, split.k_parts, stride, std::ssize(part), part.data());
-            if (!relu) return;
-            for (float& value : part) value = std::max(value, 0.F);
+            const int64_t count = std::min(kTaskFloats, stride - begin);
+            sum_parts(call.in(0) + begin, split.k_parts, stride, count, call.out(0) + begin);
+            if (relu) rectify(call.out(0) + begin, count);
           },
       .tasks = ceil_div(size, kTaskFloats),
       .cycles = pass_cycles(size * split.k_parts),

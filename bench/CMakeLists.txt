@@ -1,0 +1,6 @@
+find_package(benchmark QUIET)
+if(benchmark_FOUND)
+  add_executable(bench_convolutions convolutions.cc)
+  target_include_directories(bench_convolutions PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(bench_convolutions PRIVATE tahr_backend fmt::fmt benchmark::benchmark)
+endif()
