@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <fstream>
 #include <new>
@@ -36,6 +37,19 @@ std::shared_ptr<void> map_pages(size_t bytes) {
   return {start, [block, mapped](void*) { munmap(block, mapped); }};
 }
 
+std::shared_ptr<void> from_heap(size_t bytes) {
+  void* block = ::operator new(bytes, kCacheLine);
+  std::memset(block, 0, bytes);
+  return {block, [](void* p) { ::operator delete(p, kCacheLine); }};
+}
+
+// Large blocks would all start at the same place in a page. An optimizer, which walks several side
+// by side, would then have each load wait on an unrelated store with the same low address bits.
+size_t stagger(size_t bytes) {
+  static std::atomic<size_t> count = 0;
+  return bytes < (size_t{64} << 10) ? 0 : count++ * 1216 % 4096;
+}
+
 size_t read_memory_limit() {
   size_t limit = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
   for (const char* path :
@@ -54,10 +68,10 @@ std::shared_ptr<void> allocate(size_t bytes) {
            format_bytes(memory_limit()));
   }
   bytes += kReadableSlack;
-  if (kMapLargeBlocks && bytes >= kHugePage) return map_pages(bytes);
-  void* block = ::operator new(bytes, kCacheLine);
-  std::memset(block, 0, bytes);
-  return {block, [](void* p) { ::operator delete(p, kCacheLine); }};
+  const size_t skipped = stagger(bytes);
+  bytes += skipped;
+  const auto block = kMapLargeBlocks && bytes >= kHugePage ? map_pages(bytes) : from_heap(bytes);
+  return {block, static_cast<std::byte*>(block.get()) + skipped};
 }
 
 size_t memory_limit() {

@@ -3,6 +3,7 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "backend/cpu/kernels/isa.h"
@@ -18,9 +19,11 @@ Executor::Executor(Plan plan, int threads, bool timed)
       lanes_read_(plan_.steps.size()),
       settled_(find_settled_steps(plan_)),
       versions_seen_(plan_.steps.size()),
+      is_fresh_(plan_.steps.size()),
       phases_(plan_.phases.size()),
       workers_(threads) {
   allocate_memory();
+  deal_tasks();
   const Flow flow(plan_);
   size_t most_buffers = 0;
   for (size_t phase = 0; phase < phases_.size(); ++phase) {
@@ -78,20 +81,36 @@ void Executor::allocate_memory() {
   }
 }
 
-void Executor::list_tasks() {
+// Each thread gets the same stretch of every step's tasks and of every stage's rows, so that what
+// it reads is mostly what it wrote, and still in its own cache.
+void Executor::deal_tasks() {
+  const int64_t threads = std::ssize(workers_);
+  for (size_t phase = 0; phase < phases_.size(); ++phase) {
+    std::vector<Share>& shares = phases_[phase].shares;
+    shares = std::vector<Share>(threads);
+    int64_t next = 0;
+    const auto deal = [&](StepId step, int64_t count) {
+      for (int64_t task = 0; task < count; ++task) {
+        shares[count > 1 ? task * threads / count : next++ % threads].tasks.push_back({step, task});
+      }
+    };
+    deal(kNone, plan_.phases[phase].lanes);
+    if (plan_.phases[phase].kind == Step::Kind::Tile) continue;
+    for (const StepId id : plan_.phases[phase].steps) deal(id, plan_.steps[id].tasks);
+  }
+}
+
+void Executor::check_settled_steps() {
   for (size_t phase = 0; phase < phases_.size(); ++phase) {
     PhaseState& state = phases_[phase];
-    state.claimed = 0;
-    if (plan_.phases[phase].kind == Step::Kind::Tile) continue;
-    state.tasks.clear();
+    state.is_idle = true;
     for (const StepId id : plan_.phases[phase].steps) {
       if (settled_[id]) {
         uint64_t versions = 1;
         for (const graph::Variable* variable : *settled_[id]) versions += variable->version();
-        if (std::exchange(versions_seen_[id], versions) == versions) continue;
+        is_fresh_[id] = std::exchange(versions_seen_[id], versions) == versions ? 1 : 0;
       }
-      for (int64_t task = 0; task < plan_.steps[id].tasks; ++task)
-        state.tasks.push_back({id, task});
+      state.is_idle &= is_fresh_[id] != 0;
     }
   }
 }
@@ -101,29 +120,50 @@ void Executor::run(std::span<const Tensor> inputs, int64_t rows) {
     const void* data = inputs[plan_.buffers[id].offset].data();
     addresses_[id].base = static_cast<float*>(const_cast<void*>(data));
   }
-  list_tasks();
+  check_settled_steps();
   for (const Plan::Update& update : plan_.updates) plan_.buffers[update.variable].variable->edit();
 #pragma omp parallel num_threads(static_cast<int>(workers_.size()))
   work(workers_[omp_get_thread_num()], rows);
+  if (!workers_[0].seconds.empty()) note_times(rows);
+}
+
+// The least, because other work on the machine only ever adds time.
+void Executor::note_times(int64_t rows) {
+  least_seconds_.resize(plan_.steps.size(), INFINITY);
+  for (size_t id = 0; id < least_seconds_.size(); ++id) {
+    double seconds = 0;
+    for (Worker& worker : workers_) seconds += std::exchange(worker.seconds[id], 0);
+    if (rows == plan_.max_rows) least_seconds_[id] = std::min(least_seconds_[id], seconds);
+  }
 }
 
 void Executor::work(Worker& worker, int64_t rows) {
   const FlushDenormals flush;
   for (size_t phase = 0; phase < phases_.size(); ++phase) {
-    PhaseState& state = phases_[phase];
-    const bool tiled = plan_.phases[phase].kind == Step::Kind::Tile;
-    const int64_t count = tiled ? plan_.phases[phase].lanes : std::ssize(state.tasks);
-    if (count == 0) continue;
-    for (int64_t next = 0;
-         (next = state.claimed.fetch_add(1, std::memory_order_relaxed)) < count;) {
-      if (tiled) {
-        run_lane(worker, phase, next, rows);
-      } else {
-        const auto [step, task] = state.tasks[next];
-        call(worker, step, {.rows = rows, .task = task, .lanes = lanes_read_[step]}, 0, 0);
-      }
+    if (phases_[phase].is_idle) continue;
+    // A thread that is done with its own share takes from the others'.
+    std::vector<Share>& shares = phases_[phase].shares;
+    for (size_t turn = 0; turn < shares.size(); ++turn) {
+      work_on(worker, phase, shares[(worker.thread + turn) % shares.size()], rows);
     }
 #pragma omp barrier
+    // OpenMP may grant fewer threads than there are shares.
+    for (size_t own = worker.thread; own < shares.size(); own += omp_get_num_threads()) {
+      shares[own].claimed.store(0, std::memory_order_relaxed);
+    }
+  }
+}
+
+void Executor::work_on(Worker& worker, size_t phase, Share& share, int64_t rows) {
+  while (share.claimed.load(std::memory_order_relaxed) < share.tasks.size()) {
+    const size_t next = share.claimed.fetch_add(1, std::memory_order_relaxed);
+    if (next >= share.tasks.size()) return;
+    const auto [step, index] = share.tasks[next];
+    if (step == kNone) {
+      run_lane(worker, phase, index, rows);
+    } else if (is_fresh_[step] == 0) {
+      call(worker, step, {.rows = rows, .task = index, .lanes = lanes_read_[step]}, 0, 0);
+    }
   }
 }
 
@@ -167,11 +207,7 @@ std::shared_ptr<void> Executor::output(size_t position) const {
 }
 
 std::string Executor::describe() const {
-  std::vector<double> seconds(workers_[0].seconds.size());
-  for (const Worker& worker : workers_) {
-    for (size_t id = 0; id < seconds.size(); ++id) seconds[id] += worker.seconds[id];
-  }
-  return cpu::describe(plan_, static_cast<int>(workers_.size()), seconds);
+  return cpu::describe(plan_, static_cast<int>(workers_.size()), least_seconds_);
 }
 
 }  // namespace tahr::backend::cpu

@@ -12,7 +12,7 @@ namespace tahr::backend::cpu {
 /// Owns a plan's memory and runs its phases on a team of threads.
 class Executor {
  public:
-  /// With `timed`, adds up the time spent in each step.
+  /// With `timed`, finds the least time that each step takes on a full batch.
   Executor(Plan plan, int threads, bool timed);
 
   void run(std::span<const Tensor> inputs, int64_t rows);
@@ -32,14 +32,20 @@ class Executor {
   };
 
   struct Task {
-    StepId step;
+    StepId step;  // kNone for a lane.
     int64_t index;
   };
 
-  struct alignas(64) PhaseState {
-    std::vector<Task> tasks;       // Of a Whole phase, in this run.
+  // The tasks, or lanes, of a phase that one thread starts with.
+  struct alignas(64) Share {
+    std::vector<Task> tasks;
+    std::atomic<size_t> claimed = 0;
+  };
+
+  struct PhaseState {
+    std::vector<Share> shares;
     std::vector<BufferId> summed;  // Of a stage.
-    std::atomic<int64_t> claimed = 0;
+    bool is_idle = false;
   };
 
   struct alignas(64) Worker {
@@ -49,8 +55,11 @@ class Executor {
   };
 
   void allocate_memory();
-  void list_tasks();
+  void deal_tasks();
+  void check_settled_steps();
+  void note_times(int64_t rows);
   void work(Worker& worker, int64_t rows);
+  void work_on(Worker& worker, size_t phase, Share& share, int64_t rows);
   void run_lane(Worker& worker, size_t phase, int64_t lane, int64_t rows);
   void call(Worker& worker, StepId id, Call arguments, int64_t lane, int64_t first_row);
 
@@ -62,8 +71,10 @@ class Executor {
   std::vector<int64_t> lanes_read_;
   std::vector<Sources> settled_;
   std::vector<uint64_t> versions_seen_;
+  std::vector<char> is_fresh_;  // By step: its results are still good.
   std::vector<PhaseState> phases_;
   std::vector<Worker> workers_;
+  std::vector<double> least_seconds_;
 };
 
 }  // namespace tahr::backend::cpu

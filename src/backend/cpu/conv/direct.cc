@@ -198,14 +198,7 @@ class DirectConv : public ConvKernel {
   // Takes `product`'s rows a few hundred at a time, so that A and C stay in cache.
   static void multiply_by_bands(const Product& product) {
     constexpr int64_t kBand = 2 * kPassPixels;
-    for (int64_t i = 0; i < product.m; i += kBand) {
-      Product band = product;
-      band.m = std::min(kBand, product.m - i);
-      band.a_rows += i;
-      if (band.c_rows != nullptr) band.c_rows += i;
-      band.c += i * band.c_row;
-      multiply(band);
-    }
+    for (int64_t i = 0; i < product.m; i += kBand) multiply(product.rows(i, kBand));
   }
 
   const float* framed_input(const ConvWork& work, int64_t image, int64_t count) const {
@@ -240,7 +233,7 @@ class DirectConv : public ConvKernel {
                        .c_row = filters,
                        .accumulate = true};
     if (filters > 64 && product.m > 32) return gemm(product, {dy, filters}, work.scratch);
-    const int64_t depth = ceil_div(pixels, ceil_div(pixels, std::max<int64_t>(96, 4096 / filters)));
+    const int64_t depth = even_share(pixels, std::max<int64_t>(96, 4096 / filters));
     for (int64_t p = 0; p < pixels; p += depth) {
       product.k = std::min(depth, pixels - p);
       product.a_columns = origins_.data() + p;

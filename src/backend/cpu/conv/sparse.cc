@@ -1,10 +1,13 @@
 #include <algorithm>
 #include <vector>
 
+#include "backend/cpu/conv/bands.h"
 #include "backend/cpu/conv/conv.h"
 #include "backend/cpu/conv/sparse_kernels.h"
 #include "backend/cpu/kernels/isa.h"
 #include "backend/cpu/kernels/pool.h"
+#include "backend/cpu/kernels/product.h"
+#include "backend/cpu/kernels/reduce.h"
 #include "core/switches.h"
 
 namespace tahr::backend::cpu {
@@ -13,175 +16,71 @@ namespace {
 constexpr int64_t kPlaneFloats = 6 << 10;  // Three quarters of the smallest L1.
 constexpr int64_t kMostFilterFloats = 320 << 10;
 
-// Some rows of cells, the elements of dy, and the rows of the padded input that they reach.
-struct Band {
-  int64_t first_cell_row = 0;
-  int64_t cell_rows = 0;
-  int64_t first_row = 0;
-  int64_t rows = 0;
-  std::vector<int32_t> cell_offsets;  // For each image that the band may hold.
-};
+// Windows of a single pixel, which stand in where there is no pool.
+Sliding no_pool(const Sliding& conv) {
+  return {
+      {conv.y.output, conv.y.output}, {conv.x.output, conv.x.output}, conv.filters, conv.filters};
+}
 
-// Taps that go through the lists together.
-struct Pass {
-  int64_t first_tap;
-  int64_t taps;
-};
-
-// Works through one band of the input, and one vector of its channels, at a time. The weights and
-// the sums are laid out to match: [vector of channels][pass][filter][tap][lane].
+// The filter's gradient takes one vector of a band's channels at a time, and its sums are laid out
+// to match: [vector of channels][pass][filter][tap of the pass][lane].
 class SparseConv : public ConvKernel {
  public:
-  SparseConv(const ConvJob& job, const std::optional<Sliding>& pool, double alive,
-             const ConvKernelPtr& dense)
+  SparseConv(const ConvJob& job, const std::optional<Sliding>& pool)
       : job_(job),
         conv_(job.conv),
         pooled_(pool.has_value()),
-        pool_(pool.value_or(Sliding{{conv_.y.output, conv_.y.output},
-                                    {conv_.x.output, conv_.x.output},
-                                    conv_.filters,
-                                    conv_.filters})),
+        pool_(pool.value_or(no_pool(conv_))),
         lanes_(current_isa().lanes),
-        pitch_(conv_.x.padded() * lanes_),
-        own_size_(round_up(conv_.channels, lanes_) * conv_.taps() * conv_.filters) {
-    cut_bands();
-    index_taps();
-    const auto cells = static_cast<double>(pool_.output_size());
-    const double dense_cycles = dense->needs().cycles + (pooled_ ? conv_.output_size() / 4.0 : 0);
-    pays_ = cycles_for(alive * cells) < dense_cycles;
-    // With no need of the dense kernel, its weights and sums are saved too.
-    if (cycles_for(cells) > 1.2 * dense_cycles) dense_ = dense;
-    most_hits_ = (dense_cycles - cycles_for(0)) / (cycles_for(1) - cycles_for(0));
-    state_needs(cycles_for(alive * cells));
-  }
-
-  bool pays() const { return pays_; }
-  void never_turn_dense() { dense_ = nullptr; }
-
-  void pack(const float* filter, int64_t task, float* packed, float* scratch) const override {
-    if (task >= slices()) {
-      if (dense_) dense_->pack(filter, task - slices(), packed + own_size(), scratch);
-      return;
-    }
-    for_each_weight(task, [&](int64_t own, int64_t plain) { packed[own] = filter[plain]; });
-  }
-
-  void run(const ConvWork& work) const override {
-    const int64_t size = pool_.output_size();
-    if (dense_ && count_nonzeros(work.dy, work.images * size) > most_hits_ * work.images) {
-      return run_dense(work);
-    }
-    if (job_.input_gradient) std::fill_n(work.dx, work.images * conv_.input_size(), 0.F);
-    for (int64_t image = 0; image < work.images; image += band_images_) {
-      for (const Band& band : bands_) {
-        run_band(work, band, image, std::min(band_images_, work.images - image));
-      }
-    }
-  }
-
-  void finish(const float* sums, float* gradient, float* scratch) const override {
-    std::fill_n(gradient, conv_.filter_size(), 0.F);
-    if (dense_) dense_->finish(sums + own_size(), gradient, scratch);
-    for (int64_t slice = 0; slice < slices(); ++slice) {
-      for_each_weight(slice, [&](int64_t own, int64_t plain) { gradient[plain] += sums[own]; });
-    }
-  }
-
- private:
-  int64_t slices() const { return ceil_div(conv_.channels, lanes_); }
-  int64_t own_size() const { return round_up(own_size_, kMostLanes); }
-  int64_t start_of(int64_t slice, const Pass& pass) const {
-    return (slice * conv_.taps() + pass.first_tap) * conv_.filters * lanes_;
-  }
-
-  Band make_band(int64_t first, int64_t count) const {
-    const SlidingAxis& y = pool_.y;
-    const int64_t top = std::max<int64_t>(0, first * y.stride - y.before);
-    const int64_t bottom = std::min(y.input, (first + count - 1) * y.stride - y.before + y.taps);
-    return {first, count, top * conv_.y.stride,
-            (bottom - 1 - top) * conv_.y.stride + conv_.y.reach()};
-  }
-
-  void cut_bands() {
-    const int64_t height = pool_.y.output;
-    int64_t most = 1;
-    while (most < height &&
-           (most * pool_.y.stride + pool_.y.taps - 1) * conv_.y.stride + conv_.y.reach() <=
-               kPlaneFloats / pitch_) {
-      ++most;
-    }
-    const int64_t count = ceil_div(height, most);
-    for (int64_t i = 0; i < count; ++i) {
-      bands_.push_back(
-          make_band(height * i / count, height * (i + 1) / count - height * i / count));
-    }
-    if (count == 1) {
-      band_images_ = std::clamp<int64_t>(kPlaneFloats / (bands_[0].rows * pitch_), 1, job_.images);
-    }
-    for (Band& band : bands_) {
-      plane_size_ = std::max(plane_size_, round_up(band_images_ * band.rows * pitch_, kMostLanes));
-      for (int64_t row = 0; row < band_images_ * band.cell_rows; ++row) {
-        const int64_t y =
-            (band.first_cell_row + row % band.cell_rows) * pool_.y.stride - pool_.y.before;
-        const int64_t start =
-            row / band.cell_rows * band.rows + y * conv_.y.stride - band.first_row;
-        for (int64_t column = 0; column < pool_.x.output; ++column) {
-          const int64_t x = column * pool_.x.stride - pool_.x.before;
-          band.cell_offsets.push_back(start * pitch_ + x * conv_.x.stride * lanes_);
-        }
-      }
-      // An odd number of cache lines, so that the lists' ends do not share cache sets.
-      capacity_ = std::max(capacity_, round_up(std::ssize(band.cell_offsets), 16) + 8);
-    }
-  }
-
-  void index_taps() {
-    for (int64_t tap = 0; tap < pool_.taps(); ++tap) {
-      pool_offsets_.push_back(tap / pool_.x.taps * conv_.y.stride * pitch_ +
-                              tap % pool_.x.taps * conv_.x.stride * lanes_);
-    }
-    const int64_t taps = conv_.taps();
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      tap_offsets_.push_back(tap / conv_.x.taps * conv_.y.dilation * pitch_ +
-                             tap % conv_.x.taps * conv_.x.dilation * lanes_);
-    }
-    const int64_t count = ceil_div(taps, kMostPassTaps);
-    for (int64_t i = 0; i < count; ++i) {
-      passes_.push_back({taps * i / count, taps * (i + 1) / count - taps * i / count});
-    }
-  }
-
-  // For one image with that many non-zeros.
-  double cycles_for(double hits) const {
-    const double gradients = (job_.input_gradient ? 1 : 0) + (job_.filter_gradient ? 1 : 0);
-    double per_hit = 0;
-    double per_list = 0;
-    for (const Pass& pass : passes_) {
-      const auto taps = static_cast<double>(pass.taps);
-      if (job_.filter_gradient) per_hit += std::max(4.0, 0.6 * taps + 1);
-      if (job_.input_gradient) per_hit += std::max(4.0, 1.1 * taps + 1);
-      per_list += gradients * (20 + 2 * taps);
-    }
-    double plane = 0;
-    for (const Band& band : bands_) plane += static_cast<double>(band.rows * conv_.x.padded());
-    const double lists = static_cast<double>(conv_.filters * bands_.size()) / band_images_;
-    return static_cast<double>(slices()) *
-               (hits * per_hit + lists * per_list + 3 * gradients * plane) +
-           5 * hits + 30.0 * pool_.pixels() * ceil_div(conv_.filters, 64);
-  }
-
-  void state_needs(double cycles) {
+        slices_(ceil_div(conv_.channels, lanes_)),
+        bands_(conv_, pool_, job.images, kPlaneFloats / lanes_),
+        // An odd number of cache lines, so that the lists' ends do not share cache sets.
+        capacity_(round_up(bands_.most_cells, 16) + 8),
+        pass_taps_(even_share(conv_.taps(), kMostGatheredTaps)) {
+    cut_patch();
     needs_ = {
-        .name = dense_ ? "sparse, or " + dense_->needs().name + " when dense" : "sparse",
-        .cycles = cycles,
-        .best_images = band_images_,
-        .scratch = plane_size_ + conv_.filters * (2 * capacity_ + 1),
-        .packed = job_.input_gradient ? own_size() : 0,
-        .pack_tasks = slices(),
-        .sums = job_.filter_gradient ? own_size() : 0,
+        .name = "sparse",
+        .best_images = bands_.images,
+        .scratch = std::max(plane_size() + conv_.filters * (2 * capacity_ + 1),
+                            bands_.most_pixels * conv_.channels + kMostLanes),
+        .packed = job.input_gradient ? packed_size() : 0,
+        .pack_tasks = ceil_div(std::ssize(vectors_), pass_vectors_),
+        .sums = job.filter_gradient ? sums_size() : 0,
     };
-    if (!dense_) return;
+  }
+
+  // For one image with that share of dy alive.
+  double cycles_for(double alive) const {
+    const double hits = alive * static_cast<double>(pool_.output_size());
+    const auto blocks = static_cast<double>(pool_.pixels() * ceil_div(conv_.filters, 64));
+    double pixels = 0;
+    for (const Band& band : bands_.bands) pixels += static_cast<double>(band.rows * bands_.width);
+    double cycles = 0;
+    if (job_.filter_gradient) {
+      const auto passes = static_cast<double>(slices_ * ceil_div(conv_.taps(), pass_taps_));
+      const double lists = static_cast<double>(conv_.filters * bands_.bands.size()) / bands_.images;
+      cycles +=
+          passes * (hits * std::max(4.0, 0.6 * pass_taps_ + 1) + lists * (20 + 2 * pass_taps_)) +
+          5 * hits + 30 * blocks + 3 * pixels * slices_;
+    }
+    if (job_.input_gradient) {
+      const auto passes = static_cast<double>(ceil_div(std::ssize(vectors_), pass_vectors_));
+      const double sources = blocks * pool_.taps();
+      cycles += passes * (hits * std::max(4.0, 0.6 * pass_vectors_ + 1) +
+                          sources * (4 + 1.5 * pass_vectors_)) +
+                12 * sources + 40 * blocks + 3 * pixels * slices_;
+    }
+    return cycles;
+  }
+
+  void expect(double alive) { needs_.cycles = cycles_for(alive); }
+
+  // Hands tiles with more than that share alive to `dense`.
+  void fall_back_to(ConvKernelPtr dense, double alive) {
+    dense_ = std::move(dense);
+    most_alive_ = alive;
     const Needs& other = dense_->needs();
+    needs_.name += ", or " + other.name + " when dense";
     needs_.best_images = std::max(needs_.best_images, other.best_images);
     needs_.scratch = std::max(needs_.scratch, unpooled_size() + other.scratch);
     needs_.packed += other.packed;
@@ -189,75 +88,137 @@ class SparseConv : public ConvKernel {
     needs_.sums += other.sums;
   }
 
-  // Calls `visit` with each weight's place in our layout and in the filter.
-  template <typename Visit>
-  void for_each_weight(int64_t slice, const Visit& visit) const {
-    const int64_t channel = slice * lanes_;
-    const int64_t count = std::min(lanes_, conv_.channels - channel);
-    for (const Pass& pass : passes_) {
-      int64_t own = start_of(slice, pass);
-      for (int64_t f = 0; f < conv_.filters; ++f) {
-        for (int64_t tap = pass.first_tap; tap < pass.first_tap + pass.taps; ++tap, own += lanes_) {
-          const int64_t plain = (tap * conv_.channels + channel) * conv_.filters + f;
-          for (int64_t lane = 0; lane < count; ++lane)
-            visit(own + lane, plain + lane * conv_.filters);
+  void pack(const float* filter, int64_t task, float* packed, float* scratch) const override {
+    const int64_t count = std::ssize(vectors_);
+    if (const int64_t other = task - ceil_div(count, pass_vectors_); other >= 0) {
+      return dense_->pack(filter, other, packed + packed_size(), scratch);
+    }
+    const int64_t first = task * pass_vectors_;
+    const int64_t vectors = std::min(pass_vectors_, count - first);
+    float* weights = packed + first * lanes_ * conv_.filters;
+    std::fill_n(weights, vectors * lanes_ * conv_.filters, 0.F);
+    for (int64_t v = 0; v < vectors; ++v) {
+      const auto [element, length] = vectors_[first + v];
+      transpose(filter + element * conv_.filters, conv_.filters, length, conv_.filters,
+                weights + v * lanes_, vectors * lanes_);
+    }
+  }
+
+  void run(const ConvWork& work) const override {
+    const int64_t size = work.images * pool_.output_size();
+    if (dense_ && count_nonzeros(work.dy, size) > most_alive_ * size) return run_dense(work);
+    if (job_.input_gradient) std::fill_n(work.dx, work.images * conv_.input_size(), 0.F);
+    for (int64_t image = 0; image < work.images; image += bands_.images) {
+      const int64_t images = std::min(bands_.images, work.images - image);
+      for (const Band& band : bands_.bands) {
+        const int64_t first =
+            (image * pool_.y.output + band.first_cell_row) * pool_.x.output * conv_.filters;
+        const Cells cells = {.dy = work.dy + first,
+                             .taps = pooled_ ? work.taps + first : nullptr,
+                             .count = images * band.cell_rows * pool_.x.output,
+                             .filters = conv_.filters,
+                             .offsets = band.cell_offsets.data(),
+                             .pool_offsets = bands_.pool_offsets.data(),
+                             .pool_taps = pool_.taps()};
+        if (job_.filter_gradient) filter_gradient(work, cells, band, image, images);
+        if (job_.input_gradient) input_gradient(work, cells, band, image, images);
+      }
+    }
+  }
+
+  void finish(const float* sums, float* gradient, float* scratch) const override {
+    const float* next = sums;
+    for (int64_t channel = 0; channel < conv_.channels; channel += lanes_) {
+      for (int64_t first = 0; first < conv_.taps(); first += pass_taps_) {
+        const int64_t taps = std::min(pass_taps_, conv_.taps() - first);
+        for (int64_t t = 0; t < taps; ++t) {
+          transpose(next + t * lanes_, taps * lanes_, conv_.filters,
+                    std::min(lanes_, conv_.channels - channel),
+                    gradient + ((first + t) * conv_.channels + channel) * conv_.filters,
+                    conv_.filters);
         }
+        next += conv_.filters * taps * lanes_;
       }
     }
+    if (!dense_) return;
+    dense_->finish(sums + sums_size(), scratch,
+                   scratch + round_up(conv_.filter_size(), kMostLanes));
+    accumulate(scratch, conv_.filter_size(), gradient);
   }
 
-  // Calls `visit` with the start, in a plane and in the images, of each of a band's real rows.
-  template <typename Visit>
-  void for_each_row(const Band& band, int64_t image, int64_t images, const Visit& visit) const {
-    const int64_t top = band.first_row - conv_.y.before;
-    for (int64_t i = 0; i < images; ++i) {
-      for (int64_t y = std::max<int64_t>(0, top); y < std::min(conv_.y.input, top + band.rows);
-           ++y) {
-        visit((i * band.rows + y - top) * pitch_ + conv_.x.before * lanes_,
-              ((image + i) * conv_.y.input + y) * conv_.x.input * conv_.channels);
+ private:
+  // Some adjacent elements of a patch, numbered as the filter's rows are.
+  struct PatchVector {
+    int64_t element;
+    int64_t length;
+  };
+
+  // Without dilation, the taps of one row of the filter lie side by side in the image too.
+  void cut_patch() {
+    const int64_t run_taps = conv_.x.dilation == 1 ? conv_.x.taps : 1;
+    const int64_t run = run_taps * conv_.channels;
+    for (int64_t tap = 0; tap < conv_.taps(); tap += run_taps) {
+      for (int64_t i = 0; i < run; i += lanes_) {
+        vectors_.push_back({tap * conv_.channels + i, std::min(lanes_, run - i)});
+        vector_offsets_.push_back(bands_.tap_offsets[tap] * conv_.channels + i);
       }
     }
+    pass_vectors_ = even_share(std::ssize(vectors_), kMostScatteredVectors);
   }
 
-  void run_band(const ConvWork& work, const Band& band, int64_t image, int64_t images) const {
+  int64_t plane_size() const { return round_up(bands_.most_pixels * lanes_, kMostLanes); }
+  int64_t packed_size() const {
+    return round_up(std::ssize(vectors_) * lanes_ * conv_.filters, kMostLanes);
+  }
+  int64_t sums_size() const {
+    return round_up(slices_ * lanes_ * conv_.taps() * conv_.filters, kMostLanes);
+  }
+
+  // Also leaves room for the dense kernel's finished gradient.
+  int64_t unpooled_size() const {
+    const int64_t images = pooled_ ? dense_->needs().best_images : 0;
+    return round_up(std::max(images * conv_.output_size(), conv_.filter_size()), kMostLanes);
+  }
+
+  void filter_gradient(const ConvWork& work, const Cells& cells, const Band& band, int64_t image,
+                       int64_t images) const {
     float* plane = work.scratch;
-    float* hits = plane + plane_size_;
+    float* hits = plane + plane_size();
     const HitLists lists = {conv_.filters, capacity_, reinterpret_cast<Hit*>(hits),
                             as_ints(hits + 2 * capacity_ * conv_.filters)};
-    const int64_t first =
-        (image * pool_.y.output + band.first_cell_row) * pool_.x.output * conv_.filters;
-    list_hits(work.dy + first, pooled_ ? work.taps + first : nullptr,
-              images * band.cell_rows * pool_.x.output, band.cell_offsets.data(),
-              pool_offsets_.data(), lists);
-
-    const int64_t used = images * band.rows * pitch_;
-    const int64_t width = conv_.x.input;
-    const int64_t channels = conv_.channels;
-    if (job_.filter_gradient) std::fill_n(plane, used, 0.F);
-    for (int64_t slice = 0; slice < slices() && job_.filter_gradient; ++slice) {
-      for_each_row(band, image, images, [&](int64_t in_plane, int64_t in_image) {
-        copy_to_plane(work.x + in_image + slice * lanes_, width, channels, plane + in_plane);
+    list_hits(cells, lists);
+    std::fill_n(plane, images * band.rows * bands_.width * lanes_, 0.F);
+    float* sums = work.sums;
+    for (int64_t channel = 0; channel < conv_.channels; channel += lanes_) {
+      bands_.for_each_row(band, image, images, [&](int64_t in_band, int64_t in_images) {
+        copy_to_plane(work.x + in_images * conv_.channels + channel, conv_.x.input, conv_.channels,
+                      plane + in_band * lanes_);
       });
-      for (const Pass& pass : passes_) {
-        gather_patches(lists, plane, &tap_offsets_[pass.first_tap], pass.taps,
-                       work.sums + start_of(slice, pass));
+      for (int64_t first = 0; first < conv_.taps(); first += pass_taps_) {
+        const int64_t taps = std::min(pass_taps_, conv_.taps() - first);
+        gather_patches(lists, plane, &bands_.tap_offsets[first], taps, sums);
+        sums += conv_.filters * taps * lanes_;
       }
-    }
-    for (int64_t slice = 0; slice < slices() && job_.input_gradient; ++slice) {
-      std::fill_n(plane, used, 0.F);
-      for (const Pass& pass : passes_) {
-        scatter_patches(lists, work.packed + start_of(slice, pass), &tap_offsets_[pass.first_tap],
-                        pass.taps, plane);
-      }
-      for_each_row(band, image, images, [&](int64_t in_plane, int64_t in_image) {
-        add_from_plane(plane + in_plane, width, channels, channels - slice * lanes_,
-                       work.dx + in_image + slice * lanes_);
-      });
     }
   }
 
-  int64_t unpooled_size() const {
-    return pooled_ ? round_up(dense_->needs().best_images * conv_.output_size(), kMostLanes) : 0;
+  void input_gradient(const ConvWork& work, const Cells& cells, const Band& band, int64_t image,
+                      int64_t images) const {
+    const int64_t channels = conv_.channels;
+    const PatchVectors patch = {vector_offsets_.data(), std::ssize(vectors_), pass_vectors_,
+                                work.packed};
+    // With no padding, and no vector that overhangs a patch, dx itself can take the sums.
+    if (bands_.width == conv_.x.input && conv_.y.padded() == conv_.y.input &&
+        channels % lanes_ == 0 && (images == 1 || band.rows == conv_.y.input)) {
+      const int64_t first = (image * conv_.y.input + band.first_row) * conv_.x.input;
+      return scatter_patches(cells, patch, channels, work.dx + first * channels);
+    }
+    std::fill_n(work.scratch, images * band.rows * bands_.width * channels, 0.F);
+    scatter_patches(cells, patch, channels, work.scratch);
+    bands_.for_each_row(band, image, images, [&](int64_t in_band, int64_t in_images) {
+      accumulate(work.scratch + in_band * channels, conv_.x.input * channels,
+                 work.dx + in_images * channels);
+    });
   }
 
   void run_dense(const ConvWork& work) const {
@@ -273,10 +234,10 @@ class SparseConv : public ConvKernel {
       }
       if (job_.filter_gradient) {
         part.x = work.x + image * conv_.input_size();
-        part.sums = work.sums + own_size();
+        part.sums = work.sums + sums_size();
       }
       if (job_.input_gradient) {
-        part.packed = work.packed + own_size();
+        part.packed = work.packed + packed_size();
         part.dx = work.dx + image * conv_.input_size();
       }
       dense_->run(part);
@@ -286,20 +247,17 @@ class SparseConv : public ConvKernel {
   ConvJob job_;
   Sliding conv_;
   bool pooled_;
-  Sliding pool_;  // With no pool, one of windows of a single pixel.
+  Sliding pool_;
   int64_t lanes_;
-  int64_t pitch_;  // Of a plane.
-  int64_t own_size_;
-  int64_t band_images_ = 1;
-  int64_t plane_size_ = 0;
-  int64_t capacity_ = 0;
-  std::vector<Band> bands_;
-  std::vector<Pass> passes_;
-  std::vector<int32_t> pool_offsets_;
-  std::vector<int32_t> tap_offsets_;
+  int64_t slices_;  // Vectors of channels.
+  Bands bands_;
+  int64_t capacity_;
+  int64_t pass_taps_;
+  int64_t pass_vectors_ = 0;
+  std::vector<PatchVector> vectors_;
+  std::vector<int32_t> vector_offsets_;
   ConvKernelPtr dense_;
-  double most_hits_ = 0;  // For each image, before the dense kernel is faster.
-  bool pays_ = false;
+  double most_alive_ = 1;
 };
 
 }  // namespace
@@ -307,9 +265,17 @@ class SparseConv : public ConvKernel {
 ConvKernelPtr make_sparse_conv(const ConvJob& job, const std::optional<Sliding>& pool, double alive,
                                const ConvKernelPtr& dense) {
   if (!enabled("sparse") || job.conv.filter_size() > kMostFilterFloats) return nullptr;
-  auto kernel = std::make_shared<SparseConv>(job, pool, alive, dense);
-  if (enabled("dense-gradient")) return kernel->pays() ? kernel : nullptr;
-  kernel->never_turn_dense();
+  auto kernel = std::make_shared<SparseConv>(job, pool);
+  kernel->expect(alive);
+  if (!enabled("dense-gradient")) return kernel;
+
+  const double dense_cycles = dense->needs().cycles + (pool ? job.conv.output_size() / 3.0 : 0);
+  const double least = kernel->cycles_for(0);
+  const double most = kernel->cycles_for(1);
+  if (kernel->cycles_for(alive) >= dense_cycles) return nullptr;
+  // Where the dense kernel could never gain much, its weights and sums are spared.
+  if (most > 1.2 * dense_cycles)
+    kernel->fall_back_to(dense, (dense_cycles - least) / (most - least));
   return kernel;
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 // Rough cycles of each transform, for one vector of channels of one tile.
 constexpr double kInputCycles = 130;
-constexpr double kOutputCycles = 100;
+constexpr double kOutputCycles = 110;
 constexpr double kOutputGradientCycles = 80;
 constexpr double kInputGradientCycles = 170;
 
@@ -34,7 +34,7 @@ class WinogradConv : public ConvKernel {
         columns_(job.is_forward() ? conv_.filters : conv_.channels),
         packed_stride_(packed_size(depth_, columns_) + kMostLanes),
         sums_stride_(round_up(conv_.channels * conv_.filters, kMostLanes) + kMostLanes),
-        zeros_(std::max(in_.point, out_.point)) {
+        zeros_(6 * std::max(in_.point, out_.point)) {
     // A filter that outgrows L2 streams by once for each run, which must be long to pay for it.
     const bool is_large = kWinogradPoints * conv_.channels * conv_.filters > 2 * kRunFloats;
     const int64_t least = job.filter_gradient ? (is_large ? 72 : 36) : (is_large ? 36 : 18);

@@ -112,38 +112,60 @@ struct FilterGradientTransform {
   }
 };
 
-// Applies a transform down the columns of a square, then along its rows. `read(i)` and
-// `write(i, v)` number a square's elements row by row.
+// Applies a transform to each line that `read(line, values)` gives, then across the results, to
+// give the lines for `write(line, values)`.
 template <typename Transform, typename Read, typename Write>
 HWY_INLINE void transform_square(const Read& read, const Write& write) {
-  constexpr int kIn = Transform::kIn;
-  constexpr int kOut = Transform::kOut;
-  Vec half[kOut][kIn];
-  Vec in[kIn];
-  Vec out[kOut];
+  Vec half[Transform::kOut][Transform::kIn];
+  Vec in[Transform::kIn];
+  Vec out[Transform::kOut];
   TAHR_UNROLL
-  for (int j = 0; j < kIn; ++j) {
-    TAHR_UNROLL
-    for (int i = 0; i < kIn; ++i) in[i] = read(i * kIn + j);
+  for (int j = 0; j < Transform::kIn; ++j) {
+    read(j, in);
     Transform::apply(in, out);
     TAHR_UNROLL
-    for (int i = 0; i < kOut; ++i) half[i][j] = out[i];
+    for (int i = 0; i < Transform::kOut; ++i) half[i][j] = out[i];
   }
   TAHR_UNROLL
-  for (int i = 0; i < kOut; ++i) {
+  for (int i = 0; i < Transform::kOut; ++i) {
     Transform::apply(half[i], out);
-    TAHR_UNROLL
-    for (int j = 0; j < kOut; ++j) write(i * kOut + j, out[j]);
+    write(i, out);
   }
 }
 
-// Calls `visit(tile, pixels)` for each tile of a run, with the address of each pixel of its square:
-// `outside` for those beyond the image.
+// Reads, or writes, a square's rows from arrays that are `step` apart.
+template <int kSide>
+HWY_INLINE auto row_reader(const float*& from, int64_t step) {
+  return [&from, step](int /*row*/, Vec* values) HWY_ATTR {
+    TAHR_UNROLL
+    for (int j = 0; j < kSide; ++j, from += step) values[j] = load(from);
+  };
+}
+
+template <int kSide>
+HWY_INLINE auto row_writer(float*& to, int64_t step) {
+  return [&to, step](int /*row*/, const Vec* values) HWY_ATTR {
+    TAHR_UNROLL
+    for (int j = 0; j < kSide; ++j, to += step) store(values[j], to);
+  };
+}
+
+// A tile's square of pixels. Those of column j start at rows[i] + j * channels.
+template <int kSide, typename Float>
+struct Square {
+  Float* rows[kSide];
+  int64_t first_column;  // The columns inside the image.
+  int64_t end_column;
+
+  HWY_INLINE bool has(int column) const { return column >= first_column && column < end_column; }
+};
+
+// Calls `visit(tile, square)` for each tile of a run. Rows beyond the image are `outside`.
 template <int kSide, typename Float, typename Visit>
 HWY_INLINE void for_each_square(const TileRun& run, Float* images, Float* outside,
                                 const Visit& visit) {
   constexpr bool kIsInput = kSide == 6;
-  const Sliding& conv = run.conv;
+  const Sliding conv = run.conv;
   const int64_t height = kIsInput ? conv.y.input : conv.y.output;
   const int64_t width = kIsInput ? conv.x.input : conv.x.output;
   const int64_t channels = kIsInput ? conv.channels : conv.filters;
@@ -152,24 +174,16 @@ HWY_INLINE void for_each_square(const TileRun& run, Float* images, Float* outsid
   int64_t column = run.first % across;
   int64_t row = run.first / across % down;
   images += run.first / across / down * height * width * channels;
-  for (int64_t tile = 0; tile < run.count; ++tile) {
+  for (int64_t tile = 0, count = run.count; tile < count; ++tile) {
     const int64_t top = 4 * row - (kIsInput ? conv.y.before : 0);
     const int64_t left = 4 * column - (kIsInput ? conv.x.before : 0);
-    Float* pixels[kSide * kSide];
-    const bool fits_across = left >= 0 && left + kSide <= width;
+    Square<kSide, Float> square = {.first_column = -left, .end_column = width - left};
+    TAHR_UNROLL
     for (int i = 0; i < kSide; ++i) {
-      const bool has_row = top + i >= 0 && top + i < height;
-      const int64_t start = ((top + i) * width + left) * channels;
-      if (has_row && fits_across) {
-        for (int j = 0; j < kSide; ++j) pixels[i * kSide + j] = images + (start + j * channels);
-        continue;
-      }
-      for (int j = 0; j < kSide; ++j) {
-        const bool inside = has_row && left + j >= 0 && left + j < width;
-        pixels[i * kSide + j] = inside ? images + (start + j * channels) : outside;
-      }
+      const bool inside = top + i >= 0 && top + i < height;
+      square.rows[i] = inside ? images + ((top + i) * width + left) * channels : outside;
     }
-    visit(tile, pixels);
+    visit(tile, square);
     if (++column < across) continue;
     column = 0;
     if (++row < down) continue;
@@ -181,86 +195,96 @@ HWY_INLINE void for_each_square(const TileRun& run, Float* images, Float* outsid
 template <typename Transform>
 HWY_INLINE void to_points(const TileRun& run, const float* images, int64_t channels,
                           float* points) {
+  constexpr int kSide = Transform::kIn;
   const int64_t step = point_stride(channels);
   const int64_t stride = tile_stride(channels);
-  for_each_square<Transform::kIn>(
-      run, images, run.zeros, [&](int64_t tile, const float** pixels) HWY_ATTR {
-        for (int64_t c = 0; c < channels; c += kLanes) {
-          float* to = points + tile * stride + c;
-          transform_square<Transform>([&](int i) HWY_ATTR { return load(pixels[i] + c); },
-                                      [&](int /*i*/, Vec v) HWY_ATTR {
-                                        store(v, to);
-                                        to += step;
-                                      });
+  for_each_square<kSide>(run, images, run.zeros, [=](int64_t tile, auto square) HWY_ATTR {
+    for (int64_t c = 0; c < channels; c += kLanes) {
+      const auto read_column = [&](int j, Vec* values) HWY_ATTR {
+        const bool inside = square.has(j);
+        TAHR_UNROLL
+        for (int i = 0; i < kSide; ++i) {
+          values[i] = HWY_LIKELY(inside) ? load(square.rows[i] + (j * channels + c)) : zero();
         }
-      });
+      };
+      float* to = points + tile * stride + c;
+      transform_square<Transform>(read_column, row_writer<6>(to, step));
+    }
+  });
 }
 
 // `finish(v, c, pixel)` gives what to store at `pixel`, which is channel c.
 template <typename Transform, typename Finish>
 HWY_INLINE void from_points(const TileRun& run, const float* points, int64_t channels,
-                            float* images, const Finish& finish) {
-  constexpr int kPixels = Transform::kOut * Transform::kOut;
+                            float* images, Finish finish) {
+  constexpr int kSide = Transform::kOut;
   const int64_t step = point_stride(channels);
   const int64_t stride = tile_stride(channels);
-  for_each_square<Transform::kOut>(
-      run, images, run.spare, [&](int64_t tile, float** pixels) HWY_ATTR {
-        for (int64_t c = 0; c < channels; c += kLanes) {
-          const float* from = points + tile * stride + c;
-          const auto read = [&](int i) HWY_ATTR { return load(from + i * step); };
-          if (HWY_LIKELY(c + kLanes <= channels)) {
-            transform_square<Transform>(read, [&](int i, Vec v) HWY_ATTR {
-              store(finish(v, c, pixels[i] + c), pixels[i] + c);
-            });
-            continue;
-          }
-          Vec edge[kPixels];
-          transform_square<Transform>(read, [&](int i, Vec v) HWY_ATTR { edge[i] = v; });
-          for (int i = 0; i < kPixels; ++i) {
-            store(finish(edge[i], c, pixels[i] + c), pixels[i] + c, channels - c);
-          }
+  for_each_square<kSide>(run, images, run.spare, [=](int64_t tile, auto square) HWY_ATTR {
+    const auto transform = [&](int64_t c, auto count) HWY_ATTR {
+      const auto write_column = [&](int j, const Vec* values) HWY_ATTR {
+        if (HWY_UNLIKELY(!square.has(j))) return;
+        TAHR_UNROLL
+        for (int i = 0; i < kSide; ++i) {
+          float* pixel = square.rows[i] + (j * channels + c);
+          store(finish(values[i], c, pixel), pixel, count);
         }
-      });
+      };
+      const float* from = points + tile * stride + c;
+      transform_square<Transform>(row_reader<6>(from, step), write_column);
+    };
+    int64_t c = 0;
+    for (; c + kLanes <= channels; c += kLanes) transform(c, WholeVector());
+    if (c < channels) transform(c, channels - c);
+  });
 }
 
 }  // namespace
 
-void transform_input(const TileRun& run, const float* x, float* points) {
+HWY_FLATTEN void transform_input(const TileRun& run, const float* x, float* points) {
   to_points<InputTransform>(run, x, run.conv.channels, points);
 }
 
-void transform_output_gradient(const TileRun& run, const float* dy, float* points) {
+HWY_FLATTEN void transform_output_gradient(const TileRun& run, const float* dy, float* points) {
   to_points<OutputGradientTransform>(run, dy, run.conv.filters, points);
 }
 
-void transform_output(const TileRun& run, const float* points, const float* bias, bool relu,
-                      float* y) {
+HWY_FLATTEN void transform_output(const TileRun& run, const float* points, const float* bias,
+                                  bool relu, float* y) {
   const float* shift = bias != nullptr ? bias : run.zeros;
-  const Vec least = splat(relu ? 0 : -INFINITY);
+  const float least = relu ? 0 : -INFINITY;
   from_points<OutputTransform>(run, points, run.conv.filters, y,
-                               [=](Vec v, int64_t c, const float* /*pixel*/)
-                                   HWY_ATTR { return at_least(v + load(shift + c), least); });
+                               [=](Vec v, int64_t c, const float* /*pixel*/) HWY_ATTR {
+                                 return at_least(v + load(shift + c), splat(least));
+                               });
 }
 
-void transform_input_gradient(const TileRun& run, const float* points, float* dx) {
+HWY_FLATTEN void transform_input_gradient(const TileRun& run, const float* points, float* dx) {
   from_points<InputGradientTransform>(run, points, run.conv.channels, dx,
                                       [](Vec v, int64_t /*c*/, const float* pixel)
                                           HWY_ATTR { return v + load(pixel); });
 }
 
-void transform_filter(const float* taps, int64_t count, float* points, int64_t stride) {
+HWY_FLATTEN void transform_filter(const float* taps, int64_t count, float* points, int64_t stride) {
   for (int64_t e = 0; e < count; e += kLanes) {
-    transform_square<FilterTransform>([&](int i) HWY_ATTR { return load(taps + i * count + e); },
-                                      [&](int i, Vec v)
-                                          HWY_ATTR { store(v, points + i * stride + e); });
+    const auto read_column = [&](int j, Vec* values) HWY_ATTR {
+      TAHR_UNROLL
+      for (int i = 0; i < 3; ++i) values[i] = load(taps + (3 * i + j) * count + e);
+    };
+    float* to = points + e;
+    transform_square<FilterTransform>(read_column, row_writer<6>(to, stride));
   }
 }
 
-void transform_filter_gradient(const float* points, int64_t stride, int64_t count, float* taps) {
+HWY_FLATTEN void transform_filter_gradient(const float* points, int64_t stride, int64_t count,
+                                           float* taps) {
   for (int64_t e = 0; e < count; e += kLanes) {
-    transform_square<FilterGradientTransform>(
-        [&](int i) HWY_ATTR { return load(points + i * stride + e); },
-        [&](int i, Vec v) HWY_ATTR { store(v, taps + i * count + e, count - e); });
+    const auto write_column = [&](int j, const Vec* values) HWY_ATTR {
+      TAHR_UNROLL
+      for (int i = 0; i < 3; ++i) store(values[i], taps + (3 * i + j) * count + e, count - e);
+    };
+    const float* from = points + e;
+    transform_square<FilterGradientTransform>(row_reader<6>(from, stride), write_column);
   }
 }
 

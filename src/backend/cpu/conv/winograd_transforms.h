@@ -16,7 +16,7 @@ struct TileRun {
   Sliding conv;
   int64_t first = 0;
   int64_t count = 0;
-  const float* zeros = nullptr;  ///< A pixel's worth, read in place of those outside the image.
+  const float* zeros = nullptr;  ///< Six pixels' worth, read in place of a row outside the image.
   float* spare = nullptr;        ///< The same, written.
 };
 

@@ -21,6 +21,7 @@ using Kind = Chain::Kind;
 
 constexpr int kVectors = 8;
 constexpr int64_t kBlock = kVectors * kLanes;
+constexpr int64_t kLookahead = 256;
 static_assert(kBlock <= Chain::kMostBlock);
 
 // Where a slot's elements are for the block at some position.
@@ -163,11 +164,13 @@ class Machine {
     float* own = run.scratch;
     cursors_ = new (own + 2 * kBlock * count) Cursor[count];
     wrapping_ = new (cursors_ + count) int[count];
+    streams_ = new (wrapping_ + count) int[count];
     for (size_t s = 0; s < count; ++s, own += 2 * kBlock) {
       const Chain::Slot& slot = chain.slots[s];
       cursors_[s] = {.base = own, .own = own};
       if (slot.kind == Kind::Constant) fill(own, slot.constant);
       if (slot.kind == Kind::Periodic) write_seam(slot, own);
+      if (slot.kind == Kind::Input && chain.is_far) streams_[streams_count_++] = static_cast<int>(s);
       if (slot.kind == Kind::Keys) row_ = slot.period;
       const bool repeats = slot.kind == Kind::Periodic || slot.kind == Kind::Sum;
       if (repeats) cursors_[s].turn = kBlock % slot.period;
@@ -272,6 +275,10 @@ class Machine {
     for (int64_t position = 0; position < length; position += kBlock) {
       const int64_t count = std::min(kBlock, length - position);
       if (HWY_UNLIKELY(count < kBlock)) divert_writes();
+      for (int i = 0; i < streams_count_; ++i) {
+        const float* next = cursors[streams_[i]].base + position;
+        for (int64_t line = 0; line < kBlock; line += 16) prefetch(next, kLookahead + line);
+      }
       run_block(code, code_end, cursors, position, static_cast<uint32_t>(position), count);
       if (HWY_UNLIKELY(count < kBlock)) pass_on_writes(begin + position, count);
       advance();
@@ -283,6 +290,8 @@ class Machine {
   Cursor* cursors_;
   int* wrapping_;  // The slots whose phase differs from block to block.
   int wrapping_count_ = 0;
+  int* streams_;  // The slots to prefetch.
+  int streams_count_ = 0;
   int64_t row_ = 0;  // With random draws, rows run one by one, each with its keys.
 };
 

@@ -73,6 +73,7 @@ struct Chain {
 
   std::vector<Instruction> instructions;
   std::vector<Slot> slots;
+  bool is_far = false;  ///< The inputs are not in cache, so prefetching pays.
 
   /// The most elements that the accumulator holds on any instruction set.
   static constexpr int64_t kMostBlock = 128;

@@ -34,4 +34,9 @@ inline const int32_t* as_ints(const float* buffer) {
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 
+/// The size of the parts when `total` is cut evenly into as few as possible of at most `most`.
+constexpr int64_t even_share(int64_t total, int64_t most) {
+  return total <= 0 ? most : ceil_div(total, ceil_div(total, most));
+}
+
 }  // namespace tahr::backend::cpu

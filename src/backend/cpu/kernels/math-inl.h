@@ -60,12 +60,38 @@ HWY_INLINE Vec log1p(Vec x) {
   return log(rounded) + hn::IfThenElseZero(hn::Lt(hn::Abs(x), splat(1)), lost);
 }
 
-/// A minimax rational function on [-8, 8], past which tanh is within 3e-7 of 1.
+/// A minimax rational function on [-8, 8], past which tanh is within 3e-7 of 1. It takes several
+/// vectors in step, because one alone is a long chain of dependent operations.
+template <int kCount>
+HWY_INLINE void tanh_each(Vec* x) {
+  constexpr float kAbove[] = {1.43330325e-8F, 2.12993909e-5F, 3.53707885e-3F, 0.134158596F, 1};
+  constexpr float kBelow[] = {8.17189175e-7F, 3.35377292e-4F, 2.6034493e-2F, 0.467491865F, 1};
+  Vec squares[kCount];
+  Vec sums[kCount];
+  const auto evaluate = [&](const float* coefficients) HWY_ATTR {
+    TAHR_UNROLL
+    for (int i = 0; i < 5 * kCount; ++i) {
+      const Vec term = splat(coefficients[i / kCount]);
+      Vec& sum = sums[i % kCount];
+      sum = i < kCount ? term : hn::MulAdd(sum, squares[i % kCount], term);
+    }
+  };
+  TAHR_UNROLL
+  for (int i = 0; i < kCount; ++i) {
+    x[i] = clamp(x[i], -8, 8);
+    squares[i] = x[i] * x[i];
+  }
+  evaluate(kAbove);
+  TAHR_UNROLL
+  for (int i = 0; i < kCount; ++i) x[i] = x[i] * sums[i];
+  evaluate(kBelow);
+  TAHR_UNROLL
+  for (int i = 0; i < kCount; ++i) x[i] = x[i] / sums[i];
+}
+
 HWY_INLINE Vec tanh(Vec x) {
-  x = clamp(x, -8, 8);
-  const Vec s = x * x;
-  return x * polynomial(s, 1.F, 0.134158596F, 3.53707885e-3F, 2.12993909e-5F, 1.43330325e-8F) /
-         polynomial(s, 1.F, 0.467491865F, 2.6034493e-2F, 3.35377292e-4F, 8.17189175e-7F);
+  tanh_each<1>(&x);
+  return x;
 }
 
 HWY_INLINE Vec sigmoid(Vec x) { return splat(1) / (splat(1) + exp(hn::Neg(x))); }

@@ -93,6 +93,7 @@ void multiply_strips(const Product& given, const Block& range) {
       const float* panel = first_panel + s * p.series.b;
 
       for (int64_t j = block.j0; j < block.j1; j += kPanel, panel += p.b.panel) {
+        if (p.prefetcher != nullptr) p.prefetcher->advance(kRows * kVectors * kLanes * depth);
         Sums<kRows, kVectors> sums;
         sums.for_each([](Vec& sum, int, int64_t) HWY_ATTR { sum = zero(); });
         const float* b = panel;
@@ -173,7 +174,8 @@ void multiply_block(const Product& p, Block block) {
   if (block.j1 > block.j0) multiply_columns(p, block, ceil_div(block.j1 - block.j0, kLanes));
 }
 
-// to[j * to_row + i] = from[i * from_row + j]
+}  // namespace
+
 void transpose(const float* from, int64_t from_row, int64_t rows, int64_t columns, float* to,
                int64_t to_row) {
   int64_t i = 0;
@@ -207,8 +209,6 @@ void transpose(const float* from, int64_t from_row, int64_t rows, int64_t column
   }
 }
 
-}  // namespace
-
 void multiply(const Product& p) {
   if (p.k <= kMostDepth && p.k * p.n <= kBlockFloats) {
     // Several products go together while their right factors stay in L1 for the last rows.
@@ -218,7 +218,7 @@ void multiply(const Product& p) {
     }
     return;
   }
-  const int64_t depth = ceil_div(p.k, ceil_div(p.k, kMostDepth));
+  const int64_t depth = even_share(p.k, kMostDepth);
   const int64_t width = kBlockFloats / depth / kPanel * kPanel;
   for (int64_t s = 0; s < p.series.count; ++s) {
     for (int64_t j = 0; j < p.n; j += width) {
@@ -268,11 +268,48 @@ namespace tahr::backend::cpu {
 
 HWY_EXPORT(multiply);
 HWY_EXPORT(pack);
+HWY_EXPORT(transpose);
+
+Product Product::rows(int64_t i, int64_t count) const {
+  Product part = *this;
+  part.m = std::min(count, m - i);
+  if (a_rows != nullptr) {
+    part.a_rows += i;
+  } else {
+    part.a = a.from(i, 0);
+  }
+  if (c_rows != nullptr) {
+    part.c_rows += i;
+  } else {
+    part.c += i * c_row;
+  }
+  return part;
+}
+
+Product Product::depth(int64_t p, int64_t count) const {
+  Product part = *this;
+  part.k = std::min(count, k - p);
+  if (a_columns != nullptr) {
+    part.a_columns += p;
+  } else {
+    part.a = a.from(0, p);
+  }
+  part.b.data += p * b.step;
+  part.accumulate = accumulate || p > 0;
+  if (p > 0) part.bias = nullptr;
+  part.relu = relu && p + part.k == k;
+  return part;
+}
 
 void multiply(const Product& product) { HWY_DYNAMIC_DISPATCH(multiply)(product); }
 
 void pack(MatrixView b, int64_t k, int64_t n, int64_t width, float* packed) {
   HWY_DYNAMIC_DISPATCH(pack)(b, k, n, width, packed);
+}
+
+void transpose(const float* from, int64_t from_row, int64_t rows, int64_t columns, float* to,
+               int64_t to_row) {
+  HWY_DYNAMIC_DISPATCH(transpose)(from, from_row, rows, columns, to, to_row);
 }
 
 int64_t panel_width(int64_t n) {

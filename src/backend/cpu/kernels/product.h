@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "backend/cpu/kernels/prefetcher.h"
+
 namespace tahr::backend::cpu {
 
 /// A matrix with element (i, j) at data[i * row + j * column].
@@ -12,6 +14,12 @@ struct MatrixView {
 
   MatrixView transposed() const { return {data, column, row}; }
   MatrixView from(int64_t i, int64_t j) const { return {data + i * row + j * column, row, column}; }
+
+  void prefetch(int64_t rows, int64_t columns, Prefetcher& prefetcher) const {
+    if (rows <= 0 || columns <= 0) return;
+    if (column == 1) return prefetcher.add(data, rows, columns, row);
+    prefetcher.add(data, columns, rows, column);
+  }
 };
 
 /// The right factor of a product, cut into panels of columns: element (p, j) of panel q is at
@@ -32,6 +40,10 @@ int64_t packed_size(int64_t k, int64_t n);
 /// `width` is the panel_width() of the matrix, of which this may be some of the panels.
 void pack(MatrixView b, int64_t k, int64_t n, int64_t width, float* packed);
 
+/// to[j * to_row + i] = from[i * from_row + j]
+void transpose(const float* from, int64_t from_row, int64_t rows, int64_t columns, float* to,
+               int64_t to_row);
+
 /// Describes what pack() wrote, given where it is.
 Panels packed_panels(int64_t k, int64_t n, const float* packed = nullptr);
 
@@ -50,10 +62,12 @@ struct Product {
   Panels b;
   float* c = nullptr;
   int64_t c_row = 0;
-  const int32_t* c_rows = nullptr;  ///< Replaces c_row.
-  bool accumulate = false;          ///< Adds to C.
-  const float* bias = nullptr;      ///< Added to each row.
-  bool relu = false;                ///< Applied last.
+  const int32_t* c_rows = nullptr;   ///< Replaces c_row.
+  bool accumulate = false;           ///< Adds to C.
+  const float* bias = nullptr;       ///< Added to each row.
+  bool relu = false;                 ///< Applied last.
+  bool may_skip_zeros = false;       ///< Lets gemm() turn to multiply_sparse().
+  Prefetcher* prefetcher = nullptr;  ///< Advanced by m * n * k in all.
 
   /// So many products of this shape, each with its operands that much further on.
   struct Series {
@@ -62,6 +76,10 @@ struct Product {
     int64_t b = 0;
     int64_t c = 0;
   } series;
+
+  /// Parts of the product: at most `count` rows from `i`, or of the depth from `p`.
+  Product rows(int64_t i, int64_t count) const;
+  Product depth(int64_t p, int64_t count) const;
 };
 
 void multiply(const Product& product);

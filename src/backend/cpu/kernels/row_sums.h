@@ -18,12 +18,13 @@ struct RowSums {
     return cleared() + round_up(capacity * width, kMostLanes);
   }
 
+  static int64_t place_at(int64_t row) { return 1 + row; }
   int64_t clamp(int32_t index) const { return std::clamp<int64_t>(index, 0, table_rows - 1); }
 
   /// The sum of a table row, made zero if it is new.
   float* at(float* lane, int32_t index) const {
     int32_t* header = as_ints(lane);
-    int32_t& place = header[1 + clamp(index)];
+    int32_t& place = header[place_at(clamp(index))];
     if (place == 0) {
       place = ++header[0];
       std::fill_n(lane + cleared() + (place - 1) * width, width, 0.F);
@@ -33,7 +34,7 @@ struct RowSums {
 
   /// Null if the lane has not met the row.
   const float* find(const float* lane, int64_t row) const {
-    const int32_t place = as_ints(lane)[1 + row];
+    const int32_t place = as_ints(lane)[place_at(row)];
     return place == 0 ? nullptr : lane + cleared() + (place - 1) * width;
   }
 };

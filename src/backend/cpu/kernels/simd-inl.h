@@ -15,6 +15,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "backend/cpu/kernels/isa.h"
 
@@ -49,6 +50,9 @@ HWY_INLINE Mask first(int64_t count) {
   return hn::FirstN(Floats(), static_cast<size_t>(count < kLanes ? count : kLanes));
 }
 
+/// Stands in for a count of floats where it is known, when compiling, to fill a vector.
+using WholeVector = std::integral_constant<int64_t, kLanes>;
+
 /// Zero in the lanes from `count` on.
 HWY_INLINE Vec load(const float* from, int64_t count) {
   return count >= kLanes ? load(from) : hn::IfThenElseZero(first(count), load(from));
@@ -59,6 +63,21 @@ HWY_INLINE void store(Vec v, float* to, int64_t count) {
   if (HWY_LIKELY(count >= kLanes)) return store(v, to);
 #if HWY_TARGET == HWY_AVX3
   hn::BlendedStore(v, first(count), Floats(), to);
+#elif HWY_TARGET == HWY_AVX2  // Its masked store takes some twenty cycles on AMD's processors.
+  const hn::Half<Floats> four;
+  auto rest = hn::LowerHalf(four, v);
+  if (count >= 4) {
+    hn::StoreU(rest, four, to);
+    rest = hn::UpperHalf(four, v);
+    to += 4;
+  }
+  if ((count & 2) != 0) {
+    hn::StoreU(hn::LowerHalf(rest), hn::Half<decltype(four)>(), to);
+    rest = hn::ShiftRightLanes<2>(four, rest);
+    to += 2;
+  }
+  if ((count & 1) != 0)
+    hn::StoreU(hn::LowerHalf(hn::LowerHalf(rest)), hn::FixedTag<float, 1>(), to);
 #else
   float lanes[kLanes];
   store(v, lanes);
@@ -87,6 +106,13 @@ HWY_INLINE void add_to(const float* from, int64_t count, float* to) {
 /// Asks for the cache line of base[offset], which need not exist.
 HWY_INLINE void prefetch(const float* base, int64_t offset = 0) {
   __builtin_prefetch(std::bit_cast<const void*>(std::bit_cast<intptr_t>(base) + offset * 4));
+}
+
+/// Bit i is lane i.
+HWY_INLINE unsigned bits_of(Mask mask) {
+  uint8_t bytes[8] = {};
+  hn::StoreMaskBits(Floats(), mask, bytes);
+  return kLanes > 8 ? bytes[0] | unsigned{bytes[1]} << 8 : bytes[0];
 }
 
 HWY_INLINE Mask is_nonzero(Vec v) { return hn::Not(hn::Eq(v, zero())); }  // True for NaN.

@@ -59,10 +59,21 @@ Fit fit_of(const Node& node, int position) {
   return !operand.batched() && is_suffix ? Fit::Periodic : Fit::Spread;
 }
 
-Fusion::Fusion(Lowering& lowering) : lowering_(lowering), fuses_(enabled("fuse-elementwise")) {}
+Fusion::Fusion(Lowering& lowering, const graph::Graph& graph)
+    : lowering_(lowering), fuses_(enabled("fuse-elementwise")), depths_(graph.nodes().size()) {
+  for (const Node& node : graph.nodes()) {
+    for (const Value input : node.inputs) {
+      const int barrier = input.batched() && !node.output().batched() ? 1 : 0;
+      depths_[node.id] = std::max(depths_[node.id], depths_[input.node().id] + barrier);
+    }
+  }
+}
 
 int Fusion::new_group(Value like, int position) {
-  groups_.push_back({.batched = like.batched(), .size = like.type().size(), .position = position});
+  groups_.push_back({.batched = like.batched(),
+                     .size = like.type().size(),
+                     .position = position,
+                     .depth = depths_[like.node().id]});
   merged_into_.push_back(kNone);
   return static_cast<int>(groups_.size()) - 1;
 }
@@ -136,34 +147,42 @@ void Fusion::join(int group, const Node& node, bool stored) {
   }
 }
 
+// A group among the readers that can compute `value` in time for the rest; kNone if there is none.
+int Fusion::find_host(Value value, const std::set<int>& readers, int deadline) {
+  // A batch's value must not wait for a later stage, which would keep its operands alive.
+  std::set<int> near;
+  for (const int id : readers) {
+    if (!value.batched() || groups_[id].depth == depths_[value.node().id]) {
+      near.insert(id);
+    } else {
+      deadline = std::min(deadline, groups_[id].position);
+    }
+  }
+  if (near.empty()) return kNone;
+  if (merge(near, deadline)) return *near.begin();
+  const int first = std::ranges::min(near, {}, [&](int id) { return groups_[id].position; });
+  return groups_[first].position < deadline ? first : kNone;
+}
+
 void Fusion::place(const Node& node) {
   const Value value = node.output();
-  std::set<int> readers = readers_of(value);
+  const std::set<int> readers = readers_of(value);
   const bool is_read = lowering_.is_read(value);
   const auto has_room = [&](int id) { return groups_[id].members.size() < kMostMembers; };
   const bool may_join = fuses_ && !readers.empty() && std::ranges::all_of(readers, has_room);
-  int deadline = is_read ? first_outside_use(value) : INT_MAX;
-
-  // A batch's values stay in cache from one step of a tile to the next, so merging would gain
-  // little, and could drag work into a later stage.
-  if (may_join && !value.batched() && merge(readers, deadline)) {
-    return join(*readers.begin(), node, is_read);
-  }
-  if (may_join && !is_read && (readers.size() == 1 || is_cheap(node))) {
+  if (may_join && !is_read && (readers.size() == 1 || (is_cheap(node) && value.batched()))) {
     for (const int group : readers) join(group, node, false);
     return;
   }
-  int host = kNone;
-  if (may_join && !value.batched()) {
-    const int first = std::ranges::min(readers, {}, [&](int id) { return groups_[id].position; });
-    if (groups_[first].position < deadline) host = first;
-  }
+
+  int deadline = is_read ? first_outside_use(value) : INT_MAX;
+  int host = may_join ? find_host(value, readers, deadline) : kNone;
   if (host == kNone) host = new_group(value, node.id);
-  for (const int id : readers) {
-    if (id != host) deadline = std::min(deadline, groups_[id].position);
-  }
+  std::set<int> others = readers_of(value);
+  others.erase(host);
+  for (const int id : others) deadline = std::min(deadline, groups_[id].position);
   groups_[host].deadline = std::min(groups_[host].deadline, deadline);
-  join(host, node, true);
+  join(host, node, is_read || !others.empty());
 }
 
 void Fusion::take_sum(const Node& node) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "backend/cpu/kernels/prefetcher.h"
 #include "backend/cpu/lower/lowering.h"
 
 namespace tahr::backend::cpu {
@@ -16,7 +17,11 @@ struct Producer {
   int64_t block = 0;             ///< Elements at a time.
   int64_t scratch = 0;
   double cycles = 0;
-  std::function<void(const Call& call, int64_t begin, int64_t end, float* values)> run;
+
+  /// `inputs` holds what the chain will read next.
+  std::function<void(const Call& call, int64_t begin, int64_t end, float* values,
+                     Prefetcher& inputs)>
+      run;
 };
 
 /// Nodes of one size that run as one Chain.
@@ -25,6 +30,7 @@ struct Group {
   int64_t size = 0;
   int position = 0;        ///< The id of its last node.
   int deadline = INT_MAX;  ///< The position of the first step that reads its results.
+  int depth = 0;           ///< Of its nodes: how many sums over the batch come before them.
   std::set<Value> members;
   std::set<Value> stored;
   std::vector<const Node*> sums;  ///< Over the leading axes of a member or an input.
@@ -45,7 +51,7 @@ Fit fit_of(const Node& node, int position);
 /// than keeping it.
 class Fusion {
  public:
-  explicit Fusion(Lowering& lowering);
+  Fusion(Lowering& lowering, const graph::Graph& graph);
 
   bool wants(Value value) const { return readers_.contains(value); }
 
@@ -64,12 +70,14 @@ class Fusion {
   std::set<int> readers_of(Value value) const;
   int first_outside_use(Value value) const;
   bool merge(std::set<int>& groups, int deadline);
+  int find_host(Value value, const std::set<int>& readers, int deadline);
   void place(const Node& node);
   void join(int group, const Node& node, bool stored);
   void take_sum(const Node& node);
 
   Lowering& lowering_;
   bool fuses_;
+  std::vector<int> depths_;
   std::vector<Group> groups_;
   std::vector<int> merged_into_;
   std::map<Value, std::set<int>> readers_;

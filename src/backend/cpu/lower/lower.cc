@@ -89,7 +89,7 @@ void lower_node(Lowering& lowering, Fusion& fusion, const Node& node) {
 
 Plan lower(const graph::Graph& graph, int64_t max_rows) {
   Lowering lowering(graph, max_rows);
-  Fusion fusion(lowering);
+  Fusion fusion(lowering, graph);
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     bool is_needed = false;
     for (int output = 0; output < node->types.size(); ++output) {

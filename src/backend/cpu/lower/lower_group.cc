@@ -41,7 +41,7 @@ void add_fold(Lowering& lowering, const Node& sum, BufferId partial, int64_t par
 
 // The elements in each task of a group that is not a batch.
 int64_t task_size(const Group& group) {
-  int64_t size = std::max(kLeastTaskFloats, ceil_div(group.size, kMostTasks));
+  int64_t size = std::max(group.produced ? 1 : kLeastTaskFloats, ceil_div(group.size, kMostTasks));
   for (const Node* sum : group.sums) size = std::max(size, 16 * sum->types[0].size());
   return round_up(size, group.produced ? group.producer.block : Chain::kMostBlock);
 }
@@ -60,7 +60,12 @@ void run_task(const Chain& chain, const Producer& producer, int64_t begin, int64
   float* scratch = values + round_up(producer.block, kMostLanes);
   for (int64_t i = begin; i < end; i += producer.block) {
     const int64_t stop = std::min(i + producer.block, end);
-    producer.run(call, i, stop, values);
+    Prefetcher inputs;
+    for (const Chain::Slot& slot : chain.slots) {
+      if (slot.kind == Chain::Kind::Input)
+        inputs.add(call.buffers[slot.buffer] + i, 1, stop - i, 0);
+    }
+    producer.run(call, i, stop, values, inputs);
     run_chain(chain, {call.buffers, i, stop, call.task, values, scratch});
   }
 }
@@ -74,12 +79,12 @@ void lower_group(Lowering& lowering, const Group& group) {
   std::vector<BufferId> sums;
   for (const Node* sum : group.sums) {
     const int64_t part = Chain::sum_size(sum->types[0].size());
-    sums.push_back(group.batched ? lowering.new_lanes(part, part)
-                                 : lowering.new_whole(part * tasks));
+    sums.push_back(group.batched ? lowering.new_lanes(part) : lowering.new_whole(part * tasks));
     add_fold(lowering, *sum, sums.back(), group.batched ? 0 : tasks);
   }
 
   BuiltChain built = build_chain(lowering, group, sums);
+  built.chain.is_far = !group.batched && !group.produced;
   const Producer& producer = group.producer;
   Step step = {
       .name = name_of(group),

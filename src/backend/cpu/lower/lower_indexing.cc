@@ -73,7 +73,7 @@ BufferId row_sums_for(Lowering& lowering, const Node& scatter, BufferId first_ro
   const int64_t stride =
       sums.size(std::min(sums.table_rows, lowering.max_rows() * scatter.inputs[1].type().size()));
   const int64_t task_rows = std::max<int64_t>(16384 / sums.width, ceil_div(sums.table_rows, 256));
-  const BufferId lanes = lowering.new_lanes(stride, sums.cleared());
+  const BufferId lanes = lowering.new_lanes(stride, sums.cleared(), stride / 3);
   lowering.add({
       .name = fmt::format("add up sparse rows [{} x {}]", sums.table_rows, sums.width),
       .inputs = {lanes, first_row},
@@ -87,6 +87,10 @@ BufferId row_sums_for(Lowering& lowering, const Node& scatter, BufferId first_ro
             for (int64_t lane = 0; lane < call.lanes; ++lane) {
               for (int64_t row = begin; row < end; ++row) {
                 const float* part = sums.find(call.in(0) + lane * stride, row);
+                const float* later =
+                    sums.find(call.in(0) + lane * stride, std::min(row + 16, end - 1));
+                for (int64_t i = 0; later != nullptr && i < sums.width; i += 16)
+                  __builtin_prefetch(later + i);
                 if (part != nullptr) accumulate(part, sums.width, call.out(0) + row * sums.width);
               }
             }

@@ -7,6 +7,7 @@
 #include "backend/cpu/kernels/isa.h"
 #include "backend/cpu/kernels/reduce.h"
 #include "backend/cpu/lower/rules.h"
+#include "core/switches.h"
 
 namespace tahr::backend::cpu {
 namespace {
@@ -38,6 +39,7 @@ struct Split {
   int64_t m_parts = 1;
   int64_t n_block = 0;
   int64_t k_parts = 1;
+  bool sparse = enabled("sparse-product");
 
   // Halving the longest side adds the least memory traffic. A cut across k costs extra, for its
   // partial results.
@@ -63,10 +65,13 @@ struct Split {
   void run(const Call& call, bool relu) const {
     const int64_t height = m.at(call.rows);
     const int64_t depth = k.at(call.rows);
-    const int64_t k_part = call.task % k_parts;
-    const int64_t m_part = call.task / k_parts % m_parts;
+    // Neighbouring tasks share rows of the weights, as they do in the weights' update.
+    const int64_t m_part = call.task % m_parts;
+    const int64_t block = call.task / m_parts;
+    const int64_t n_parts = ceil_div(n, n_block);
+    const int64_t k_part = b.column == 1 ? block / n_parts : block % k_parts;
     const int64_t i = height * m_part / m_parts;
-    const int64_t j = call.task / k_parts / m_parts * n_block;
+    const int64_t j = (b.column == 1 ? block % n_parts : block / k_parts) * n_block;
     const int64_t p = depth * k_part / k_parts;
     const Product product = {
         .m = height * (m_part + 1) / m_parts - i,
@@ -77,6 +82,7 @@ struct Split {
         .c_row = n,
         .bias = call.in(2) != nullptr && k_part == 0 ? call.in(2) + j : nullptr,
         .relu = relu && k_parts == 1,
+        .may_skip_zeros = sparse,
     };
     gemm(product, MatrixView{call.in(1), b.row, b.column}.from(p, j), call.scratch);
   }
@@ -224,11 +230,12 @@ std::optional<Producer> weight_gradient_producer(Lowering& lowering, const Node&
   const int64_t m = node.types[0].shape[0];
   const int64_t n = node.types[0].shape[1];
   // Each block passes over all of the packed dy, and there must be blocks for several threads.
-  const int64_t block_rows = std::clamp<int64_t>(16384 / n / 48 * 48, 48, 96);
+  const int64_t block_rows = std::clamp<int64_t>(12288 / n / 24 * 24, 24, 96);
   if (!x.batched() || suits_tiles(x, m * n) || m < 4 * block_rows || n > 4096 ||
       most_depth * n > (1 << 20)) {
     return {};
   }
+  const bool sparse = enabled("sparse-product");
   return Producer{
       .name = gradient_name(node),
       .inputs = {lowering.read(x), add_packing(lowering, node.inputs[1], {.row = n}, depth, n)},
@@ -236,15 +243,20 @@ std::optional<Producer> weight_gradient_producer(Lowering& lowering, const Node&
       .scratch = kGemmScratch,
       .cycles = multiply_cycles(static_cast<double>(m) * n * most_depth),
       .run =
-          [=](const Call& call, int64_t begin, int64_t end, float* values) {
+          [=](const Call& call, int64_t begin, int64_t end, float* values, Prefetcher& next) {
             const int64_t k = depth.at(call.rows);
+            const MatrixView a = MatrixView{call.in(0) + begin / n, m}.transposed();
+            if (end < m * n) a.from(block_rows, 0).prefetch(block_rows, k, next);
+            next.spread_over((end - begin) * k);
             gemm({.m = (end - begin) / n,
                   .n = n,
                   .k = k,
-                  .a = MatrixView{call.in(0) + begin / n, m}.transposed(),
+                  .a = a,
                   .b = packed_panels(k, n, call.in(1)),
                   .c = values,
-                  .c_row = n},
+                  .c_row = n,
+                  .may_skip_zeros = sparse,
+                  .prefetcher = &next},
                  call.scratch);
           },
   };

@@ -106,8 +106,7 @@ void lower_moments(Lowering& lowering, const Node& node) {
   const Value x = node.inputs[0];
   const int64_t channels = x.shape().back();
   const int64_t places = x.type().size() / channels;
-  const BufferId lanes =
-      lowering.new_lanes(moments_offset(2, channels), moments_offset(2, channels));
+  const BufferId lanes = lowering.new_lanes(moments_offset(2, channels));
   lowering.add({
       .name = fmt::format("Moments [{}]", channels),
       .kind = Step::Kind::Tile,

@@ -63,8 +63,9 @@ BufferId Lowering::new_batch(int64_t size_of_row) {
 
 BufferId Lowering::new_whole(int64_t size) { return new_buffer({.size = size}); }
 
-BufferId Lowering::new_lanes(int64_t size, int64_t cleared) {
-  return new_buffer({.kind = Buffer::Kind::Lanes, .size = size, .cleared = cleared});
+BufferId Lowering::new_lanes(int64_t size, int64_t cleared, int64_t touched) {
+  return new_buffer(
+      {.kind = Buffer::Kind::Lanes, .size = size, .cleared = cleared, .touched = touched});
 }
 
 BufferId Lowering::copy_of(BufferId buffer) {
@@ -118,7 +119,7 @@ const std::vector<const Node*>& Lowering::users(Value value) const {
 BufferId Lowering::lanes_summed_into(BufferId total, int64_t size) {
   constexpr int64_t kTaskFloats = 4096;
   const int64_t stride = round_up(size, kMostLanes);
-  const BufferId lanes = new_lanes(stride, stride);
+  const BufferId lanes = new_lanes(stride);
   add({
       .name = "add up lanes",
       .inputs = {lanes},

@@ -38,7 +38,8 @@ class Lowering {
 
   BufferId new_batch(int64_t size_of_row);
   BufferId new_whole(int64_t size);
-  BufferId new_lanes(int64_t size, int64_t cleared);
+  BufferId new_lanes(int64_t size) { return new_lanes(size, size, size); }
+  BufferId new_lanes(int64_t size, int64_t cleared, int64_t touched);
 
   /// Lanes of `size` sums, and the step that adds them up into `total`.
   BufferId lanes_summed_into(BufferId total, int64_t size);

@@ -32,13 +32,14 @@ std::string describe(const Plan& plan, int threads, const std::vector<double>& s
     for (const StepId id : phase.steps) {
       const Step& step = plan.steps[id];
       if (total > 0) {
-        text += fmt::format("{:7.1f}% {:8.1f} ms", 100 * seconds[id] / total, 1e3 * seconds[id]);
+        text += fmt::format("{:6.1f}% {:9.1f} us", 100 * seconds[id] / total, 1e6 * seconds[id]);
       }
       text += "  " + step.name;
       if (step.tasks > 1) text += ", in " + count_of(step.tasks, "task");
       text += settled[id] ? " (kept until a variable changes)\n" : "\n";
     }
   }
+  if (total > 0) text += fmt::format("All steps: {:.1f} us of one core\n", 1e6 * total);
   return text +
          fmt::format("Memory for {}, besides the variables: {} shared, and {} for each of {}\n",
                      count_of(plan.max_rows, "row"), bytes_of(plan.shared_size),

@@ -29,6 +29,7 @@ struct Buffer {
   Kind kind = Kind::Whole;
   int64_t size = 0;
   int64_t cleared = 0;  ///< Of a lane's elements, how many start as zero.
+  int64_t touched = 0;  ///< And about how many are added up in the end.
   bool is_result = false;
 
   Home home = Home::Shared;
@@ -140,7 +141,7 @@ void plan_memory(Plan& plan);
 using Sources = std::optional<std::vector<const graph::Variable*>>;
 std::vector<Sources> find_settled_steps(const Plan& plan);
 
-/// `seconds` is empty, or holds the time spent in each step.
+/// `seconds` is empty, or holds the time that each step takes.
 std::string describe(const Plan& plan, int threads, const std::vector<double>& seconds = {});
 
 }  // namespace tahr::backend::cpu

@@ -129,7 +129,7 @@ class Scheduler {
     for (const StepId id : stage.steps) {
       const Step& step = plan_.steps[id];
       for (const BufferId output : step.outputs) {
-        if (output != kNone) summed += static_cast<double>(plan_.buffers[output].cleared);
+        if (output != kNone) summed += static_cast<double>(plan_.buffers[output].touched);
       }
       widest = std::max(widest, floats_of(step.inputs, Buffer::Kind::Batch) +
                                     floats_of(step.outputs, Buffer::Kind::Batch));

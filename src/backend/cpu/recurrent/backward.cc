@@ -42,6 +42,7 @@ class BackwardPass {
         add_to(work_.prefix_sums + turn * layout_.states(), layout_.states(), d_states_);
       }
       for (int64_t place = 0; place < product.m; ++place) retreat(place, turn);
+      if (turn > 0) prefetch_token_sums(product.m, turn - 1);
       product.a = {d_sums_ + gathered_ * layout_.gates(), layout_.gates()};
       if (turn > 0) multiply(product);
       gathered_ += product.m;
@@ -95,6 +96,20 @@ class BackwardPass {
     return work_.input.table.at(work_.row_sums, work_.input.tokens[step]);
   }
 
+  // The product that comes next hides the wait.
+  void prefetch_token_sums(int64_t rows, int64_t turn) const {
+    if (work_.row_sums == nullptr || is_prefix_) return;
+    const RowSums table = work_.input.table;
+    for (int64_t place = 0; place < rows; ++place) {
+      const auto token = [&](int64_t at) {
+        return table.clamp(work_.input.tokens[roster_.step_of(place, at)]);
+      };
+      if (turn > 0) prefetch(work_.row_sums, RowSums::place_at(token(turn - 1)));
+      const float* sum = table.find(work_.row_sums, token(turn));
+      for (int64_t i = 0; sum != nullptr && i < table.width; i += 16) prefetch(sum, i);
+    }
+  }
+
   HWY_INLINE void retreat(int64_t place, int64_t turn) {
     const int64_t units = layout_.units;
     const int64_t padded = layout_.padded;
@@ -111,15 +126,15 @@ class BackwardPass {
         work_.d_projected != nullptr ? work_.d_projected + step * layout_.projected() : nullptr;
 
     for (int64_t u = 0; u < padded; u += kLanes) {
-      Vec record[Cell::kGates + Cell::kStates];
+      constexpr int kRecord = Cell::kGates + Cell::kStates;
+      Vec record[kRecord];
       Vec before[Cell::kStates];
       Vec d_states[Cell::kStates];
       Vec d_sums[Cell::kGates];
       TAHR_UNROLL
-      for (int i = 0; i < Cell::kGates + Cell::kStates; ++i) {
-        prefetch(kept + i * padded + u, -2 * behind);
-        record[i] = load(kept + i * padded + u);
-      }
+      for (int i = 0; i < kRecord; ++i) record[i] = load(kept + i * padded + u);
+      for (int64_t i = u * kRecord; i < (u + kLanes) * kRecord; i += 16)
+        prefetch(kept, i - 2 * behind);
       TAHR_UNROLL
       for (int s = 0; s < Cell::kStates; ++s) {
         before[s] = Cell::state(s, kept_before + u, padded);

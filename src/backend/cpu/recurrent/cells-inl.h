@@ -1,8 +1,9 @@
 // The recurrent cells, each on one vector of units. Compiled once for each instruction set.
 //
-// A cell has kGates gates and kStates states, the first of which is its output. forward() turns the
-// gates' sums into new states and a record, of kGates + kStates vectors, from which state() and
-// backward() can work. The loops over rows and turns, and the products, are common to all cells.
+// A cell has kGates gates and kStates states, the first of which is its output. open() and
+// forward() turn the gates' sums into new states and a record, of kGates + kStates vectors, from
+// which state() and backward() can work. The loops over rows and turns, and the products, are
+// common to all cells.
 
 #if defined(TAHR_CELLS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TAHR_CELLS_INL_H
@@ -64,8 +65,22 @@ struct LstmCell {
 
   Activations activations;
 
-  HWY_INLINE Vec open(int gate, Vec sum) const {
-    return activate(gate == kCandidate ? activations.main : activations.gate, sum);
+  /// Turns the gates' sums into their values.
+  HWY_INLINE void open(Vec* gates) const {
+    if constexpr (std::is_same_v<Activations, UsualActivations>) {
+      const Vec half = splat(0.5F);
+      TAHR_UNROLL
+      for (int g = 0; g < kGates; ++g) gates[g] = g == kCandidate ? gates[g] : gates[g] * half;
+      tanh_each<kGates>(gates);
+      TAHR_UNROLL
+      for (int g = 0; g < kGates; ++g) {
+        gates[g] = g == kCandidate ? gates[g] : hn::MulAdd(gates[g], half, half);
+      }
+    } else {
+      for (int g = 0; g < kGates; ++g) {
+        gates[g] = activate(g == kCandidate ? activations.main : activations.gate, gates[g]);
+      }
+    }
   }
 
   /// `record` comes with the opened gates, and gets the rest.

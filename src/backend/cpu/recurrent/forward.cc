@@ -81,13 +81,19 @@ class ForwardPass {
     float* record = record_at(place, turn);
     const int64_t ahead = layout_.record;
     for (int64_t u = 0; u < padded; u += kLanes) {
+      Vec gates[Cell::kGates];
       TAHR_UNROLL
       for (int g = 0; g < Cell::kGates; ++g) {
-        prefetch(next + g * units + u);
-        prefetch(record + ahead + g * padded + u);
-        const Vec sum = load(projected + g * units + u, units - u) + load(sums + g * padded + u);
-        store(cell_.open(g, sum), record + g * padded + u);
+        gates[g] = load(projected + g * units + u, units - u) + load(sums + g * padded + u);
       }
+      // Each pass asks for its share of the next turn's lines.
+      for (int64_t i = u * Cell::kGates; i < (u + kLanes) * Cell::kGates; i += 16) {
+        prefetch(next, i);
+        prefetch(record, ahead + i);
+      }
+      cell_.open(gates);
+      TAHR_UNROLL
+      for (int g = 0; g < Cell::kGates; ++g) store(gates[g], record + g * padded + u);
     }
   }
 
@@ -129,7 +135,7 @@ class ForwardPass {
 
 }  // namespace
 
-void run_forward(const RecurrentLayout& layout, const RecurrentForward& work) {
+HWY_FLATTEN void run_forward(const RecurrentLayout& layout, const RecurrentForward& work) {
   with_cell(layout.recurrence,
             [&](const auto& cell) HWY_ATTR { ForwardPass(cell, layout, work).run(); });
 }
