@@ -42,7 +42,7 @@ struct KeyFlag {
 };
 
 constexpr std::array kKeyFlags = {
-    KeyFlag{"--data", "data.source", "D", kWithData,
+    KeyFlag{"--data", "data.source", "D", kAll,
             "mnist, fashion-mnist, imdb, a .npz or a folder; D:test picks a part"},
     KeyFlag{"--validation-data", "data.validation", "D", kTraining,
             "Data to validate on after each epoch"},
@@ -50,7 +50,7 @@ constexpr std::array kKeyFlags = {
             "Hold out this share of the rows, from the end"},
     KeyFlag{"--epochs", "epochs", "N", kTraining, "Default 1, or as many as --max-steps takes"},
     KeyFlag{"--max-steps", "max_steps", "N", kTraining, "Stop after this many steps in all"},
-    KeyFlag{"--batch-size", "batch_size", "N", kAll, "Rows in a step; default 32"},
+    KeyFlag{"--batch-size", "batch_size", "N", kAll, "Rows in a step; default 32 in training"},
     KeyFlag{"--batch-size-per-replica", "batch_size_per_replica", "N", kAll,
             "Rows in a step, for each replica"},
     KeyFlag{"--optimizer", "optimizer", "NAME", kTraining | only(Command::Summary),
@@ -191,6 +191,10 @@ void check_nothing_is_left(const CLI::App& command) {
 
 std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   const std::string first = argc > 1 ? argv[1] : "";
+  if (first == "help") {
+    const std::array words = {argv[0], argc > 2 && argv[2] != first ? argv[2] : "--help", "--help"};
+    return parse_arguments(words.size(), words.data());
+  }
   check_command(first);
 
   Arguments arguments;

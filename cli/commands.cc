@@ -15,6 +15,7 @@ namespace {
 
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    if (errno == EPIPE) throw OutputClosed();
     throw Error(fmt::format("cannot write to standard output: {}", std::strerror(errno)));
   }
 }
@@ -68,6 +69,7 @@ Recipe make_recipe(const Arguments& arguments) {
     } else {
       recipe.set_yaml(change.key, change.value, change.flag);
     }
+    if (change.flag == "--optimizer") recipe.set("reset_optimizer", true);
   }
   // A recipe's output is relative to the run folder, but a flag's is relative to the shell's.
   if (const std::string& output = arguments.output;

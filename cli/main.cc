@@ -29,10 +29,17 @@ int report(std::string_view message, int status) {
 int main(int argc, char** argv) {
   // A write past the limit on file sizes then fails like any other, and is cleaned up.
   std::signal(SIGXFSZ, SIG_IGN);
+  // Losing the reader of the progress is no reason to lose a run.
+  std::signal(SIGPIPE, SIG_IGN);
   try {
     if (const auto arguments = tahr::cli::parse_arguments(argc, argv))
       tahr::cli::execute(*arguments);
     return 0;
+  } catch (const tahr::cli::OutputClosed&) {
+    // Ends in silence, as any filter does, now that the history is saved.
+    std::signal(SIGPIPE, SIG_DFL);
+    std::raise(SIGPIPE);
+    return kRunFailed;
   } catch (const tahr::InputError& error) {
     return report(error.what(), kBadInput);
   } catch (const std::bad_alloc&) {

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <charconv>
 #include <map>
+#include <optional>
 
 #include "core/fail.h"
 #include "data/sources.h"
@@ -35,6 +36,12 @@ std::optional<Role> role_of(std::string_view key) {
   return role;
 }
 
+std::string in_lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
+  return lower;
+}
+
 std::string list_names(const ArraySet& set) {
   constexpr size_t kMostNames = 12;
   std::string text;
@@ -50,8 +57,7 @@ using Roles = std::map<Role, const StoredArray*>;
 Roles assign_roles(const ArraySet& set) {
   Roles roles;
   for (const StoredArray& array : set.arrays) {
-    std::string key = array.key;
-    for (char& letter : key) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
+    const std::string key = in_lower_case(array.key);
     if (key.starts_with("sample_weight")) {
       reject("{}: holds '{}', but sample weights are not supported yet", set.name, array.name);
     }
@@ -98,9 +104,16 @@ std::map<Part, PartPlan> plan_parts(const ArraySet& set) {
 
 }  // namespace
 
-DatasetParts read_parts(const ArraySet& set, std::optional<Part> wanted) {
+bool has_role(std::string_view key) { return role_of(in_lower_case(key)).has_value(); }
+
+DatasetParts read_parts(const ArraySet& set, std::span<const Part> first_of) {
   std::map<Part, PartPlan> plans = plan_parts(set);
-  if (wanted) std::erase_if(plans, [&](const auto& entry) { return entry.first != *wanted; });
+  if (!first_of.empty()) {
+    const auto wanted =
+        std::ranges::find_if(first_of, [&](Part part) { return plans.contains(part); });
+    if (wanted == first_of.end()) return {};
+    std::erase_if(plans, [&](const auto& entry) { return entry.first != *wanted; });
+  }
   for (const auto& [part, plan] : plans) {
     std::vector<Shape> shapes;
     shapes.reserve(plan.arrays.size());

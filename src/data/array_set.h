@@ -3,7 +3,7 @@
 #include <tahr/data/load.h>
 
 #include <functional>
-#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -27,7 +27,11 @@ struct ArraySet {
 };
 
 /// Sorts the arrays into parts, inputs and targets by their keys, and ignores those with other
-/// keys. Compares their shapes before it reads any, and reads only the `wanted` part, if given.
-DatasetParts read_parts(const ArraySet& set, std::optional<Part> wanted);
+/// keys. Compares their shapes before it reads any. If `first_of` is not empty, reads only the
+/// first of those parts that there is.
+DatasetParts read_parts(const ArraySet& set, std::span<const Part> first_of);
+
+/// Whether read_parts() uses an array with this key.
+bool has_role(std::string_view key);
 
 }  // namespace tahr::data

@@ -11,23 +11,45 @@
 namespace tahr::data {
 namespace {
 
-// Calls `visit(row, values)` for the first `count` rows of a field, until it returns false.
-// Doubles show what a cast to the model's type would hide.
-template <typename Visit>
-void visit_rows(const Dataset& dataset, size_t field, int64_t count, const Visit& visit) {
+// Calls `visit(first_row, values)` for runs of the first `count` rows of a field, until it returns
+// false. Returns whether it never did.
+template <typename T, typename Visit>
+bool visit_chunks(const Dataset& dataset, size_t field, int64_t count, const Visit& visit) {
   constexpr int64_t kChunkValues = 4096;
   const int64_t width = element_count(dataset.source().schema().fields[field].shape);
   const int64_t chunk_rows = std::max<int64_t>(1, kChunkValues / width);
-  Tensor chunk(DType::Float64, {chunk_rows, width});
+  Tensor chunk(dtype_of<T>(), {chunk_rows, width});
   std::vector<int64_t> rows;
   for (int64_t first = 0; first < count; first += chunk_rows) {
     rows.resize(std::min(chunk_rows, count - first));
     for (int64_t i = 0; i < std::ssize(rows); ++i) rows[i] = dataset.source_row(first + i);
     dataset.source().gather(field, rows, chunk);
-    for (int64_t i = 0; i < std::ssize(rows); ++i) {
-      if (!visit(first + i, chunk.values<double>().subspan(i * width, width))) return;
-    }
+    if (!visit(first, chunk.values<T>().first(rows.size() * width))) return false;
   }
+  return true;
+}
+
+// The same, a row at a time. Doubles show what a cast to the model's type would hide.
+template <typename Visit>
+void visit_rows(const Dataset& dataset, size_t field, int64_t count, const Visit& visit) {
+  const int64_t width = element_count(dataset.source().schema().fields[field].shape);
+  visit_chunks<double>(dataset, field, count, [&](int64_t first, std::span<const double> values) {
+    for (int64_t i = 0; i * width < std::ssize(values); ++i) {
+      if (!visit(first + i, values.subspan(i * width, width))) return false;
+    }
+    return true;
+  });
+}
+
+// All that most inputs need, and several times as fast as the search for a fault.
+bool is_finite_as_float(const Dataset& dataset, size_t field, int64_t count) {
+  return visit_chunks<float>(dataset, field, count,
+                             [](int64_t /*first*/, std::span<const float> values) {
+                               int faults = 0;
+                               for (const float value : values)
+                                 faults |= std::isfinite(value) ? 0 : 1;
+                               return faults == 0;
+                             });
 }
 
 ValueRange range_of(DType dtype) {
@@ -45,7 +67,8 @@ ValueRange allowed_range(const Slot& slot) {
   return {.what = slot.range->what,
           .lowest = std::max(slot.range->lowest, held.lowest),
           .highest = std::min(slot.range->highest, held.highest),
-          .whole = slot.range->whole || held.whole};
+          .whole = slot.range->whole || held.whole,
+          .why = slot.range->why};
 }
 
 std::string describe_fault(double value, const ValueRange& range) {
@@ -54,8 +77,8 @@ std::string describe_fault(double value, const ValueRange& range) {
   if (value >= range.lowest && value <= range.highest) {
     return fmt::format("the {} {}, but the model takes whole numbers", range.what, value);
   }
-  return fmt::format("the {} {}, but the model takes {} to {}", range.what, value, range.lowest,
-                     range.highest);
+  return fmt::format("the {} {}, but the model takes {} to {}{}", range.what, value, range.lowest,
+                     range.highest, range.why.empty() ? "" : " (" + range.why + ")");
 }
 
 struct Fault {
@@ -69,6 +92,8 @@ void find_fault(const Dataset& dataset, size_t index, const Slot& slot, Fault& f
   const ValueRange stored = range_of(field.dtype);
   const ValueRange range = allowed_range(slot);
   if (stored.whole && stored.lowest >= range.lowest && stored.highest <= range.highest) return;
+  const bool takes_any_float = slot.dtype == DType::Float32 && !slot.range;
+  if (takes_any_float && is_finite_as_float(dataset, index, first.row)) return;
   const bool check_whole = range.whole && !stored.whole;
   const auto is_good = [&](double value) {
     return value >= range.lowest && value <= range.highest &&

@@ -1,4 +1,4 @@
-#include <tahr/data/load.h>
+#include "data/load.h"
 
 #include "core/config_check.h"
 #include "core/fail.h"
@@ -42,11 +42,17 @@ bool is_missing(const fs::path& path) {
   reject("{}: no such file, folder or data set{}", name, suggest(name, data::dataset_names()));
 }
 
-DatasetParts load_parts(const data::SourceName& source, const DataOptions& options) {
-  if (data::is_named_dataset(source.data)) return data::load_named(source, options);
-  const fs::path path = source.data;
-  if (is_missing(path)) reject_unknown(source.data);
-  return data::read_parts(data::find_arrays(path), source.part);
+data::SourceName parse_source(std::string_view source) {
+  const data::SourceName name = data::split_part(source);
+  return name.part && !is_missing(source) ? data::SourceName{source}
+                                          : name;  // A file named "a:test".
+}
+
+DatasetParts load_parts(std::string_view name, const DataOptions& options,
+                        std::span<const data::Part> first_of) {
+  if (data::is_named_dataset(name)) return data::load_named(name, options, first_of);
+  if (is_missing(name)) reject_unknown(name);
+  return data::read_parts(data::find_arrays(name), first_of);
 }
 
 }  // namespace
@@ -64,14 +70,29 @@ const Dataset& DatasetParts::for_evaluation() const {
 }
 
 DatasetParts load_dataset(std::string_view source, const DataOptions& options) {
-  data::SourceName name = data::split_part(source);
-  if (name.part && !is_missing(source)) name = {source};  // A file named "a:test".
+  return data::load(source, options, {});
+}
+
+bool data::is_read_from(std::string_view source, const std::string& file) {
+  const fs::path data = parse_source(source).data;
+  const fs::path path = fs::absolute(file);
+  std::error_code error;
+  if (is_missing(path) || is_named_dataset(source)) return false;
+  return fs::equivalent(data, path, error) ||
+         (fs::equivalent(data, path.parent_path(), error) && path.extension() == ".npy" &&
+          has_role(path.stem().string()));
+}
+
+DatasetParts data::load(std::string_view source, const DataOptions& options,
+                        std::span<const Part> first_of) {
+  const SourceName name = parse_source(source);
+  if (name.part) first_of = {&*name.part, 1};
   if (name.data.empty()) reject("the name of the data is empty");
-  if (!data::is_text_dataset(name.data)) refuse_text_options(name.data, options);
-  DatasetParts parts = load_parts(name, options);
+  if (!is_text_dataset(name.data)) refuse_text_options(name.data, options);
+  DatasetParts parts = load_parts(name.data, options, first_of);
   if (name.part) {
-    const Dataset picked = data::part_of(parts, *name.part);
-    if (!picked) reject("{}: has no {} part", name.data, data::name_of(*name.part));
+    const Dataset picked = part_of(parts, *name.part);
+    if (!picked) reject("{}: has no {} part", name.data, name_of(*name.part));
     parts = {.train = picked};
   }
   for (Dataset* part : {&parts.train, &parts.val, &parts.test}) {

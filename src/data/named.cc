@@ -71,14 +71,15 @@ bool is_named_dataset(std::string_view source) {
 
 bool is_text_dataset(std::string_view source) { return split_part(source).data == "imdb"; }
 
-DatasetParts load_named(const SourceName& source, const DataOptions& options) {
-  if (is_text_dataset(source.data)) return load_imdb(options);
-  ArraySet set = find_arrays(locate_images(source.data, options.on_download));
-  if (source.data == "fashion-mnist") {
+DatasetParts load_named(std::string_view name, const DataOptions& options,
+                        std::span<const Part> first_of) {
+  if (is_text_dataset(name)) return load_imdb(options);
+  ArraySet set = find_arrays(locate_images(name, options.on_download));
+  if (name == "fashion-mnist") {
     set.class_names = {"T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
                        "Sandal",      "Shirt",   "Sneaker",  "Bag",   "Ankle boot"};
   }
-  return read_parts(set, source.part);
+  return read_parts(set, first_of);
 }
 
 }  // namespace tahr::data

@@ -2,6 +2,7 @@
 
 #include <tahr/data/load.h>
 
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -17,7 +18,8 @@ bool is_named_dataset(std::string_view source);
 /// Whether `source` takes `num_words`, `maxlen`, `reverse`, `padding` and `truncating`.
 bool is_text_dataset(std::string_view source);
 
-/// Finds or downloads the data set. Parts other than the one named may be left out.
-DatasetParts load_named(const SourceName& source, const DataOptions& options);
+/// Finds or downloads the data set. `first_of` is as for load().
+DatasetParts load_named(std::string_view name, const DataOptions& options,
+                        std::span<const Part> first_of);
 
 }  // namespace tahr::data

@@ -12,6 +12,10 @@ enum class Part { Train, Val, Test };
 
 inline constexpr std::array kParts = {Part::Train, Part::Val, Part::Test};
 
+/// In order of preference.
+inline constexpr std::array kForValidation = {Part::Val, Part::Test, Part::Train};
+inline constexpr std::array kForEvaluation = {Part::Test, Part::Val, Part::Train};
+
 constexpr std::string_view name_of(Part part) {
   if (part == Part::Train) return "train";
   return part == Part::Val ? "val" : "test";

@@ -29,8 +29,8 @@ class Hdf5Reader {
   Shape shape(const std::string& path) const;
   Tensor read(const std::string& path, DType dtype) const;
 
-  /// Whether any attribute is exactly this variable-length string.
-  bool has_text(std::string_view text) const;
+  /// Whether any attribute is this variable-length string, alone or numbered: "adam", "adam_12".
+  bool has_name(std::string_view stem) const;
 
  private:
   class Impl;

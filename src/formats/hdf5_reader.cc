@@ -184,11 +184,22 @@ Tensor Hdf5Reader::read(const std::string& path, DType dtype) const {
 
 // HDF5 can loop for ever in a damaged heap of strings, so it is never asked to read one. A string
 // lies there after its length, which has eight bytes, the lowest first.
-bool Hdf5Reader::has_text(std::string_view text) const {
-  std::string stored;
-  for (int byte = 0; byte < 8; ++byte)
-    stored += static_cast<char>(uint64_t{text.size()} >> (8 * byte));
-  return impl_->bytes.find(stored.append(text)) != std::string_view::npos;
+bool Hdf5Reader::has_name(std::string_view stem) const {
+  constexpr size_t kLongestSuffix = 6;
+  const std::string_view bytes = impl_->bytes;
+  for (size_t at = bytes.find(stem, 8); at != std::string_view::npos;
+       at = bytes.find(stem, at + 1)) {
+    uint64_t length = 0;
+    for (size_t byte = 1; byte <= 8; ++byte)
+      length = length << 8 | static_cast<uint8_t>(bytes[at - byte]);
+    if (length < stem.size() || length - stem.size() > kLongestSuffix) continue;
+    const std::string_view suffix = bytes.substr(at + stem.size(), length - stem.size());
+    if (suffix.empty() || (suffix.starts_with('_') &&
+                           suffix.find_first_not_of("0123456789", 1) == std::string_view::npos)) {
+      return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace tahr::formats

@@ -1,9 +1,7 @@
 #include "formats/keras_compile.h"
 
-#include <charconv>
-#include <cmath>
-
 #include "core/fail.h"
+#include "nn/compile.h"
 
 namespace tahr::formats {
 namespace {
@@ -35,28 +33,11 @@ Config write_part(const nn::ModelImpl& model, Config ObjectiveSettings::* part,
   return listed.size() == 1 ? listed[0] : Config(listed);
 }
 
+template <std::vector<nn::Measure> Objective::* kList>
 Config write_metrics(const Objective& objective) {
   Config::List metrics;
-  for (const nn::Measure& metric : objective.metrics) metrics.push_back(metric.config);
+  for (const nn::Measure& metric : objective.*kList) metrics.push_back(metric.config);
   return metrics;
-}
-
-/// Keras holds the rate as float32, and writes 0.001 as 0.0010000000474974513.
-double shortest_form(double rate) {
-  if (std::abs(rate) > nn::Interval().high || static_cast<float>(rate) != rate) return rate;
-  const std::string digits = fmt::format("{}", static_cast<float>(rate));
-  std::from_chars(digits.data(), digits.data() + digits.size(), rate);
-  return rate;
-}
-
-/// Without sample weights, the weighted metrics are plain ones.
-Config join_metrics(const Config& metrics, const Config& weighted, const nn::Network& network) {
-  if (weighted.is_null() || weighted == Config::List()) return metrics;
-  const std::vector<std::string> outputs = network.output_names();
-  Config::List joined = nn::metrics_per_output(metrics, outputs);
-  const Config::List more = nn::metrics_per_output(weighted, outputs);
-  for (size_t i = 0; i < joined.size(); ++i) joined[i] = Config::List{joined[i], more[i]};
-  return joined;
 }
 
 /// Tries `read` on each loss or metric in a nest of lists and maps by output.
@@ -91,16 +72,18 @@ CompileConfig write_compile_config(const nn::ModelImpl& model) {
                           [](const Objective& o) { return o.loss ? o.loss->config : Config(); })},
       {"loss_weights", write_part(model, &ObjectiveSettings::loss_weights,
                                   [](const Objective& o) { return Config(o.weight); })},
-      {"metrics", write_part(model, &ObjectiveSettings::metrics, write_metrics)}};
+      {"metrics",
+       write_part(model, &ObjectiveSettings::metrics, write_metrics<&Objective::metrics>)},
+      {"weighted_metrics", write_part(model, &ObjectiveSettings::weighted_metrics,
+                                      write_metrics<&Objective::weighted_metrics>)}};
   return config;
 }
 
 void read_compile_config(const CompileConfig& config, nn::ModelImpl& model) {
-  model.objectives = {
-      .loss = setting(config.keras, "loss"),
-      .loss_weights = setting(config.keras, "loss_weights"),
-      .metrics = join_metrics(setting(config.keras, "metrics"),
-                              setting(config.keras, "weighted_metrics"), *model.network)};
+  model.objectives = {.loss = setting(config.keras, "loss"),
+                      .loss_weights = setting(config.keras, "loss_weights"),
+                      .metrics = setting(config.keras, "metrics"),
+                      .weighted_metrics = setting(config.keras, "weighted_metrics")};
   Config optimizer = setting(config.keras, "optimizer");
   if (optimizer.is_null()) return;
   if (!config.own_optimizer_options.is_null()) {
@@ -111,7 +94,7 @@ void read_compile_config(const CompileConfig& config, nn::ModelImpl& model) {
   try {
     model.optimizer = nn::read_optimizer(optimizer);
     nn::Scalar& rate = model.optimizer->learning_rate();
-    rate.set(shortest_form(rate.get()));
+    rate.set(nn::shortest_form(rate.get()));
   } catch (const InputError&) {
     model.unsupported_optimizer = std::move(optimizer);
   }

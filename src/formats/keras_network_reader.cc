@@ -48,10 +48,15 @@ bool collect_tensors(const Config& nest, std::vector<const Config*>& tensors,
   });
 }
 
+struct Arguments {
+  std::vector<const Config*> tensors;
+  bool inference = false;
+};
+
 /// A layer of a Functional model, and its calls, which are made when they are first needed.
 struct Wired {
   LayerPtr layer;
-  std::vector<std::vector<const Config*>> arguments;
+  std::vector<Arguments> arguments;
   std::vector<std::vector<Symbol>> results;
 };
 
@@ -62,11 +67,13 @@ class Wirer {
   const std::vector<Symbol>& call(Wired& wired, size_t index, int depth = 0) {
     if (!wired.results[index].empty()) return wired.results[index];
     std::vector<Symbol> inputs;
-    for (const Config* tensor : wired.arguments[index])
+    const Arguments& arguments = wired.arguments[index];
+    for (const Config* tensor : arguments.tensors)
       inputs.push_back(find(*tensor, false, depth + 1));
     calls_ += wired.layer->call_count();
     if (calls_ > nn::kMostCalls) reject("a model may have {} layer calls", nn::kMostCalls);
-    return wired.results[index] = Layer(wired.layer).apply(inputs);
+    return wired.results[index] = nn::make_call(
+               {.layer = wired.layer, .inputs = inputs, .inference = arguments.inference});
   }
 
   /// The model's inputs or outputs.
@@ -146,24 +153,31 @@ class NetworkReader {
         layers.emplace_back(read_layer(item));
       }
     }
-    if (!input) problems_.add({}, "the model was saved before it was built: it has no Input");
+    if (!input) {
+      problems_.add({},
+                    "the model was saved before it was built, so it has no weights; start it with "
+                    "keras.Input(shape), and save it again");
+    }
     return problems_.empty() ? nn::chain((*input)[0], layers) : Network::Wiring();
   }
 
-  std::vector<const Config*> read_arguments(const Config& node, const std::string& subject) {
-    std::vector<const Config*> tensors;
-    if (!collect_tensors(node.at("args"), tensors)) {
+  Arguments read_arguments(const Config& node, const std::string& subject) {
+    Arguments arguments;
+    if (!collect_tensors(node.at("args"), arguments.tensors)) {
       problems_.add({}, subject + ": arguments that are not layers' outputs are not supported");
     }
     for (const auto& [key, value] : node.at("kwargs").as_map()) {
-      // Earlier releases record this default for every call, and override it in training.
-      const bool is_default =
-          key == "training" && value == false && minor_version_ < kKerasMinorVersion;
-      if (value.is_null() || is_default) continue;
-      if ((key == "inputs" || key == "sequences") && collect_tensors(value, tensors)) continue;
+      if (value.is_null()) continue;
+      if (key == "training" && value == false) {
+        // Earlier releases record this default for every call, and override it in training.
+        arguments.inference = minor_version_ >= kKerasMinorVersion;
+        continue;
+      }
+      const bool is_input = key == "inputs" || key == "sequences";
+      if (is_input && collect_tensors(value, arguments.tensors)) continue;
       problems_.add({}, fmt::format("{}: the call's argument '{}' is not supported", subject, key));
     }
-    return tensors;
+    return arguments;
   }
 
   Network::Wiring read_dag(const Config& options) {

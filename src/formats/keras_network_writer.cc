@@ -45,7 +45,9 @@ Config write_call(const Network& network, const nn::Call& call) {
   args[0] = nest(std::move(tensors),
                  nested != nullptr ? nested->wiring().input_keys : std::vector<std::string>(),
                  call.layer->takes_list());
-  return Config::Map{{"args", std::move(args)}, {"kwargs", Config::Map()}};
+  Config kwargs = Config::Map();
+  if (call.inference) kwargs["training"] = false;
+  return Config::Map{{"args", std::move(args)}, {"kwargs", std::move(kwargs)}};
 }
 
 class NetworkWriter {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/fail.h"
+#include "nn/compile.h"
 
 namespace tahr::formats {
 namespace {
@@ -81,6 +82,16 @@ struct OptimizerState {
   std::vector<Tensor> slots;
 };
 
+/// Adam's slots have the number and the shapes of Adadelta's: only the optimizer's name tells.
+/// Keras's releases spell the default name in three ways, and number those after the first.
+bool names_optimizer(const Hdf5Reader& file, const nn::Optimizer& optimizer) {
+  const std::string& kind = optimizer.class_name();
+  std::string joined = nn::snake_case(kind);
+  std::erase(joined, '_');
+  return file.has_name(optimizer.options().at("name").as_string()) ||
+         file.has_name(nn::snake_case(kind)) || file.has_name(joined) || file.has_name(kind);
+}
+
 /// None if the file's optimizer never ran, or trained other weights: then ours starts afresh.
 std::optional<OptimizerState> read_optimizer_state(const Hdf5Reader& file, nn::ModelImpl& model,
                                                    bool own_file) {
@@ -90,10 +101,7 @@ std::optional<OptimizerState> read_optimizer_state(const Hdf5Reader& file, nn::M
   const auto stored = std::ranges::count_if(
       file.arrays(), [](const std::string& path) { return path.starts_with(kOptimizerGroup); });
   if (stored != kScalarsBeforeSlots + shapes.size()) return std::nullopt;
-  // Adam's slots have the number and the shapes of Adadelta's: only the optimizer's name tells.
-  if (!own_file && !file.has_text(model.optimizer->options().at("name").as_string())) {
-    return std::nullopt;
-  }
+  if (!own_file && !names_optimizer(file, *model.optimizer)) return std::nullopt;
   for (size_t i = 0; i < static_cast<size_t>(stored); ++i) {
     const Shape expected = i < kScalarsBeforeSlots ? Shape() : shapes[i - kScalarsBeforeSlots];
     const Shape shape = file.shape(item(kOptimizerGroup, i));
@@ -123,7 +131,7 @@ void restore(OptimizerState state, nn::ModelImpl& model) {
   optimizer.set_iterations(state.iterations);
   // The config's rate has more digits, if it is the same one.
   if (static_cast<float>(optimizer.learning_rate().get()) != state.learning_rate) {
-    optimizer.learning_rate().set(state.learning_rate);
+    optimizer.learning_rate().set(nn::shortest_form(state.learning_rate));
   }
 }
 

@@ -1,5 +1,8 @@
 #include "nn/compile.h"
 
+#include <charconv>
+#include <cmath>
+
 #include "core/fail.h"
 #include "nn/model_impl.h"
 
@@ -51,6 +54,7 @@ void set_loss_weights(Model& model, const Config& loss_weights) {
 
 void set_metrics(Model& model, const Config& metrics) {
   replace(model, &ObjectiveSettings::metrics, metrics);
+  model.impl().objectives.weighted_metrics = {};
 }
 
 CompileOptions compile_options(const Model& model) {
@@ -76,6 +80,13 @@ std::vector<std::string> compile_problems(const Model& model) {
   model.impl().check_optimizer(problems);
   model.impl().read_objectives(problems);
   return problems.lines();
+}
+
+double shortest_form(double rate) {
+  if (std::abs(rate) > Interval().high || static_cast<float>(rate) != rate) return rate;
+  const std::string digits = fmt::format("{}", static_cast<float>(rate));
+  std::from_chars(digits.data(), digits.data() + digits.size(), rate);
+  return rate;
 }
 
 int64_t iterations(const Model& model) {

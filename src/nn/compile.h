@@ -15,7 +15,7 @@ void set_optimizer(Model& model, const Config& optimizer);
 void set_loss(Model& model, const Config& loss);
 void set_loss_weights(Model& model, const Config& loss_weights);
 
-/// One metric, a list, or a map by output name.
+/// One metric, a list, or a map by output name. Replaces a file's weighted metrics too.
 void set_metrics(Model& model, const Config& metrics);
 
 /// The model's settings as a recipe would write them; the optimizer's are complete, with the
@@ -25,6 +25,9 @@ CompileOptions compile_options(const Model& model);
 /// One line for each optimizer, loss, metric or option of theirs that a file brought and that is
 /// not supported. A Step that needs one of them throws.
 std::vector<std::string> compile_problems(const Model& model);
+
+/// A float32 rate as it was typed: 0.001, and not 0.0010000000474974513. Others are left alone.
+double shortest_form(double rate);
 
 /// The steps that the optimizer has taken; 0 if there is none.
 int64_t iterations(const Model& model);

@@ -21,21 +21,26 @@ Symbol Layer::operator()(const Symbol& input) const { return apply({input})[0]; 
 Symbol Layer::operator()(const std::vector<Symbol>& inputs) const { return apply(inputs)[0]; }
 
 std::vector<Symbol> Layer::apply(const std::vector<Symbol>& inputs) const {
-  auto call = std::make_shared<nn::Call>(nn::Call{.layer = impl_, .inputs = inputs});
+  return nn::make_call({.layer = impl_, .inputs = inputs});
+}
+
+std::vector<Symbol> nn::make_call(Call wanted) {
+  const auto call = std::make_shared<Call>(std::move(wanted));
+  LayerImpl& layer = *call->layer;
   graph::Graph graph;
-  nn::Pass pass(graph, nn::Pass::Kind::Shapes);
-  nn::Values values;
-  for (const Symbol& input : inputs) {
+  Pass pass(graph, Pass::Kind::Shapes);
+  Values values;
+  for (const Symbol& input : call->inputs) {
     values.push_back(graph.input(input.call()->outputs[input.output()]));
-    call->depth = std::max(call->depth, input.call()->depth + impl_->call_count());
+    call->depth = std::max(call->depth, input.call()->depth + layer.call_count());
   }
-  if (call->depth > nn::kMostCalls) reject("a model may have {} layer calls", nn::kMostCalls);
+  if (call->depth > kMostCalls) reject("a model may have {} layer calls", kMostCalls);
   try {
-    for (const graph::Value output : impl_->call(pass, values)) {
+    for (const graph::Value output : layer.call(pass, values)) {
       call->outputs.push_back(output.type());
     }
   } catch (const InputError& error) {
-    reject("{}: {}", nn::describe_layer(impl_->class_name(), impl_->name()), error.what());
+    reject("{}: {}", describe_layer(layer.class_name(), layer.name()), error.what());
   }
   std::vector<Symbol> outputs;
   outputs.reserve(call->outputs.size());

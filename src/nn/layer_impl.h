@@ -25,8 +25,12 @@ struct Call {
   LayerPtr layer;
   std::vector<Symbol> inputs;  ///< None for an Input.
   std::vector<graph::Type> outputs;
-  int64_t depth = 0;  ///< The most calls between it and an Input.
+  int64_t depth = 0;       ///< The most calls between it and an Input.
+  bool inference = false;  ///< Keras's `training=False`: runs as at inference, also in training.
 };
+
+/// The outputs of a call that has only its layer, its inputs and `inference` filled in.
+std::vector<Symbol> make_call(Call wanted);
 
 /// The options that every layer has.
 struct CommonOptions {

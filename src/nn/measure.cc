@@ -2,6 +2,7 @@
 
 #include <tahr/nn/losses.h>
 
+#include <algorithm>
 #include <array>
 
 #include "core/fail.h"
@@ -132,7 +133,10 @@ Measure read_measure(const Spec& spec, bool is_loss) {
   const MeasureRow& row = find_measure(spec, is_loss);
   const std::string function = snake_case(row.name);
   const bool is_short = spec.bare && !row.short_name.empty() && spec.is(row.short_name);
-  Measure measure{.name = is_short ? std::string(row.short_name) : function,
+  // Keras knows a short name in either case, and logs it as it was written.
+  const bool is_upper = std::ranges::all_of(spec.name, [](char c) { return c >= 'A' && c <= 'Z'; });
+  const std::string short_name = is_upper ? spec.name : std::string(row.short_name);
+  Measure measure{.name = is_short ? short_name : function,
                   .target = row.target.value_or(TargetKind::Numbers)};
   Config options = read_options(spec, [&](OptionReader& reader) {
     measure.compute = row.read(reader);

@@ -110,7 +110,9 @@ Values Network::forward(Pass& pass, const Values& inputs) {
   for (const Call* call : calls_) {
     if (call->inputs.empty()) continue;
     try {
+      const bool was_paused = pass.pause_training(call->inference || !pass.training());
       results[call] = call->layer->call(pass, values_of(call->inputs));
+      pass.pause_training(was_paused);
     } catch (const InputError& error) {
       const std::string& name = members_[member_places_.at(call->layer.get())].name;
       reject("{}: {}", describe_layer(call->layer->class_name(), name), error.what());

@@ -52,10 +52,22 @@ std::vector<Objective> read_objectives(const ObjectiveSettings& settings,
   std::vector<Config> losses(outputs.size());
   std::vector<Config> weights = losses;
   std::vector<Config> metrics = losses;
+  std::vector<Config> weighted = losses;
   attempt(settings.loss, [&] { losses = per_output(settings.loss, outputs, "loss"); });
   attempt(settings.loss_weights,
           [&] { weights = per_output(settings.loss_weights, outputs, "loss_weights"); });
   attempt(settings.metrics, [&] { metrics = metrics_per_output(settings.metrics, outputs); });
+  attempt(settings.weighted_metrics,
+          [&] { weighted = metrics_per_output(settings.weighted_metrics, outputs); });
+  const auto read_metrics = [&](const Config& setting) {
+    Config::List listed;
+    flatten(setting, listed);
+    std::vector<Measure> read;
+    for (const Config& metric : listed) {
+      attempt(metric, [&] { read.push_back(read_metric(without_origins(metric))); });
+    }
+    return read;
+  };
 
   std::vector<Objective> objectives;
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -68,11 +80,8 @@ std::vector<Objective> read_objectives(const ObjectiveSettings& settings,
         objective.weight = Interval().check(without_origins(weights[i]).as_number());
       });
     }
-    Config::List listed;
-    flatten(metrics[i], listed);
-    for (const Config& metric : listed) {
-      attempt(metric, [&] { objective.metrics.push_back(read_metric(without_origins(metric))); });
-    }
+    objective.metrics = read_metrics(metrics[i]);
+    objective.weighted_metrics = read_metrics(weighted[i]);
   }
   return objectives;
 }

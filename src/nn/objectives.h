@@ -15,6 +15,7 @@ struct ObjectiveSettings {
   Config loss;
   Config loss_weights;
   Config metrics;
+  Config weighted_metrics;  ///< A file's. Without sample weights, they are plain ones.
 };
 
 /// How one output of a model is judged.
@@ -23,6 +24,7 @@ struct Objective {
   std::optional<Measure> loss;
   double weight = 1;
   std::vector<Measure> metrics;
+  std::vector<Measure> weighted_metrics;
 };
 
 /// One for each output. What is wrong goes to `problems`, under `origin` if it has none itself.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "graph/graph.h"
@@ -28,7 +29,10 @@ class Pass {
       : graph_(graph), kind_(kind), row_keys_(row_keys) {}
 
   graph::Graph& graph() const { return graph_; }
-  bool training() const { return kind_ == Kind::Training; }
+  bool training() const { return kind_ == Kind::Training && !paused_; }
+
+  /// While paused, layers run as at inference. Returns whether it was paused before.
+  bool pause_training(bool paused) { return std::exchange(paused_, paused); }
 
   /// As any earlier assign() of this pass left it.
   graph::Value read(const Weight& weight);
@@ -55,6 +59,7 @@ class Pass {
   graph::Graph& graph_;
   Kind kind_;
   graph::Value row_keys_;
+  bool paused_ = false;
   int64_t draws_ = 0;
   std::vector<WeightValue> assignments_;
   std::vector<WeightValue> look_ups_;

@@ -82,6 +82,11 @@ NamedSums measure(const std::vector<Objective>& objectives, const Values& target
     for (const Measure& metric : objective.metrics) {
       sums.add(prefix + metric.name, batch_sum(metric.compute(targets[i], predictions[i])));
     }
+    for (const Measure& metric : objective.weighted_metrics) {
+      const bool is_taken = std::ranges::count(sums.names, prefix + metric.name) > 0;
+      sums.add(prefix + (is_taken ? "weighted_" : "") + metric.name,
+               batch_sum(metric.compute(targets[i], predictions[i])));
+    }
   }
   return sums;
 }

@@ -95,12 +95,6 @@ CallbackPtr csv_logger(CallbackReader& read, const Folder& run_dir) {
   return read.make(CSVLogger, options);
 }
 
-double as_rate(const Config& value) {
-  if (as_finite(value) < 0)
-    reject_at(value, fmt::format("expected at least 0, got {}", to_string(value)));
-  return value.as_number();
-}
-
 // A list has a rate for each epoch; a map has them by the index of the epoch where they start.
 std::map<int64_t, double> rates_by_epoch(const Config& schedule) {
   std::map<int64_t, double> rates;

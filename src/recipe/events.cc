@@ -1,9 +1,6 @@
 #include "recipe/events.h"
 
-#include <fmt/core.h>
-
-#include <charconv>
-
+#include "nn/compile.h"
 #include "storage/json.h"
 
 namespace tahr {
@@ -17,13 +14,6 @@ void add_logs(Config& event, const Logs& logs) {
   }
 }
 
-// 0.001 as it was typed, and not as float32's 0.0010000000474974513.
-double as_typed(double rate) {
-  const std::string text = fmt::format("{}", static_cast<float>(rate));
-  std::from_chars(text.data(), text.data() + text.size(), rate);
-  return rate;
-}
-
 }  // namespace
 
 Config epoch_event(const Epoch& epoch) {
@@ -32,7 +22,7 @@ Config epoch_event(const Epoch& epoch) {
                              {"samples", epoch.samples},
                              {"seconds", epoch.seconds}};
   add_logs(event, epoch.logs);
-  event["learning_rate"] = as_typed(epoch.learning_rate);
+  event["learning_rate"] = nn::shortest_form(static_cast<float>(epoch.learning_rate));
   return event;
 }
 

@@ -5,8 +5,10 @@
 #include "core/config_check.h"
 #include "core/fail.h"
 #include "data/layout.h"
+#include "data/load.h"
 #include "data/named.h"
 #include "nn/compile.h"
+#include "nn/model_impl.h"
 #include "nn/recipe_model.h"
 #include "nn/summary.h"
 #include "recipe/settings.h"
@@ -36,12 +38,36 @@ void compile(const Config& settings, Model& model) {
       nn::compile_problems(model).empty()) {
     nn::set_optimizer(model, CompileOptions().optimizer);
   }
-  if (const Config* rate = given(settings, "learning_rate")) {
-    if (as_finite(*rate) < 0)
-      reject_at(*rate, fmt::format("expected at least 0, got {}", to_string(*rate)));
+}
+
+// The rate that the recipe itself names, if any.
+const Config* named_rate(const Config& settings) {
+  if (const Config* rate = given(settings, "learning_rate")) return rate;
+  const Config& optimizer = section(settings, "optimizer");
+  if (!optimizer.is_map() || optimizer.as_map().size() != 1) return nullptr;
+  return given(optimizer.as_map()[0].second, "learning_rate");
+}
+
+// After compiling, so that the optimizer can take its state from the file of weights.
+void take_weights(const Config& settings, Model& model) {
+  const bool is_file = settings.at("model").is_string();
+  const bool replaces_optimizer = is_file && given(settings, "optimizer") != nullptr;
+  const Config* reset = given(settings, "reset_optimizer");
+  const bool resets = reset != nullptr ? reset->as_bool() : replaces_optimizer;
+
+  const Config fresh = nn::compile_options(model).optimizer;
+  if (const Config* weights = given(settings, "weights")) {
+    load_weights(model, weights->as_string());
+  } else if (!is_file) {
+    const Config* seed = given(settings, "seed");
+    model.initialize(seed != nullptr && seed->is_number() ? seed->as_int() : 0);
+  }
+  if (resets && !model.scalar_names().empty()) nn::set_optimizer(model, fresh);
+
+  if (const Config* rate = named_rate(settings)) {
+    const double value = as_rate(*rate);
     // Without an optimizer nothing can be trained, and the attempt says why.
-    if (!nn::compile_options(model).optimizer.is_null())
-      model.set_scalar("learning_rate", rate->as_number());
+    if (!nn::compile_options(model).optimizer.is_null()) model.set_scalar("learning_rate", value);
   }
 }
 
@@ -74,7 +100,8 @@ std::string as_end(const Config& value) {
 }
 
 // The options for text come from `text`, which may hold fewer than `all`.
-DatasetParts load(const Config& source, const Config& all, const Config& text) {
+DatasetParts load(const Config& source, const Config& all, const Config& text,
+                  std::span<const data::Part> first_of) {
   if (source.as_string().empty()) reject_at(source, "expected a data set's name or a path, got ''");
   DataOptions options;
   if (const Config* value = given(all, "scale")) options.scale = as_finite(*value);
@@ -87,7 +114,7 @@ DatasetParts load(const Config& source, const Config& all, const Config& text) {
   options.on_download = [last = std::string()](std::string_view url, int64_t, int64_t) mutable {
     if (std::exchange(last, url) != url) train::print_message(fmt::format("Downloading {}", url));
   };
-  return load_dataset(source.as_string(), options);
+  return data::load(source.as_string(), options, first_of);
 }
 
 }  // namespace
@@ -99,26 +126,33 @@ Model build_model(const Config& settings) {
   checks.run([&] {
     if (given(settings, "model") == nullptr) reject_at(settings, "the recipe has no 'model'");
     model = load_or_define(settings.at("model"));
-    if (const Config* weights = given(settings, "weights")) {
-      load_weights(*model, weights->as_string());
-    } else if (!settings.at("model").is_string()) {
-      const Config* seed = given(settings, "seed");
-      model->initialize(seed != nullptr && seed->is_number() ? seed->as_int() : 0);
-    }
     compile(settings, *model);
+    take_weights(settings, *model);
   });
   checks.throw_if_failed();
   return *model;
 }
 
-void check_has_loss(const Config& settings, const Model& model) {
-  if (!nn::compile_options(model).loss.is_null() || !nn::compile_problems(model).empty()) return;
+void check_compiled(const Config& settings, const Model& model, nn::Mode mode) {
+  nn::Problems problems;
+  const auto gather = [&](const nn::Problems& found, std::string_view remedy) {
+    for (const std::string& line : found.lines()) problems.add({}, line + std::string(remedy));
+  };
+  nn::Problems of_optimizer;
+  if (mode == nn::Mode::Train) model.impl().check_optimizer(of_optimizer);
+  gather(of_optimizer, "; --optimizer replaces it");
+  nn::Problems of_objectives;
+  model.impl().read_objectives(of_objectives);
+  gather(of_objectives, "; --loss and --set 'metrics=[...]' replace the file's");
+  problems.raise();
+
+  if (!nn::compile_options(model).loss.is_null()) return;
   const Config& source = settings.at("model");
   reject("{}: the model has no loss; give one with --loss, or with the recipe's 'loss'",
          source.is_string() ? source.as_string() : settings.origin());
 }
 
-Data load_data(const Config& settings, Model& model, bool with_validation) {
+Data load_data(const Config& settings, Model& model, nn::Mode mode) {
   const Config& data = section(settings, "data");
   const Config* source = given(data, "source");
   if (source == nullptr) {
@@ -129,11 +163,14 @@ Data load_data(const Config& settings, Model& model, bool with_validation) {
   // Other data is already tokens: what was saved for text is passed over, but what the recipe
   // asks for is refused.
   const bool is_text = data::is_text_dataset(source->as_string());
-  Data loaded{.parts = load(*source, preprocessing, is_text ? preprocessing : data)};
-  if (const Config* validation = given(data, "validation");
-      validation != nullptr && with_validation) {
+  const bool trains = mode == nn::Mode::Train;
+  std::span<const data::Part> first_of;
+  if (!trains) first_of = data::kForEvaluation;
+  Data loaded{.parts = load(*source, preprocessing, is_text ? preprocessing : data, first_of)};
+  if (const Config* validation = given(data, "validation"); validation != nullptr && trains) {
     const Config text = data::is_text_dataset(validation->as_string()) ? preprocessing : Config();
-    loaded.validation = load(*validation, preprocessing, text).for_validation();
+    loaded.validation =
+        load(*validation, preprocessing, text, data::kForValidation).for_validation();
   }
   model.set_preprocessing(std::move(preprocessing));
   return loaded;
@@ -141,7 +178,7 @@ Data load_data(const Config& settings, Model& model, bool with_validation) {
 
 void warn_of_raw_pixels(const Dataset& dataset, const Model& model) {
   if (!data::has_raw_pixels(dataset) || nn::has_layer(model, "Rescaling") ||
-      given(model.preprocessing(), "scale") != nullptr) {
+      nn::has_layer(model, "Embedding") || given(model.preprocessing(), "scale") != nullptr) {
     return;
   }
   train::print_warning(fmt::format(

@@ -6,6 +6,8 @@
 
 #include <string>
 
+#include "nn/step.h"
+
 // From a recipe's settings to its model and its data.
 
 namespace tahr::recipe {
@@ -14,8 +16,9 @@ namespace tahr::recipe {
 /// sets replaces what a file holds. The same settings always give the same weights.
 Model build_model(const Config& settings);
 
-/// Throws InputError unless the model has a loss, saying how to give it one.
-void check_has_loss(const Config& settings, const Model& model);
+/// Throws InputError, with the remedy, if the model lacks a loss or a file brought something
+/// unsupported that `mode` needs.
+void check_compiled(const Config& settings, const Model& model, nn::Mode mode);
 
 struct Data {
   DatasetParts parts;
@@ -23,7 +26,8 @@ struct Data {
 };
 
 /// Preprocesses as the recipe says, or else as the model was saved, and records that in the model.
-Data load_data(const Config& settings, Model& model, bool with_validation);
+/// Unless it trains, it may read only the part that is scored.
+Data load_data(const Config& settings, Model& model, nn::Mode mode);
 
 void warn_of_raw_pixels(const Dataset& dataset, const Model& model);
 

@@ -4,11 +4,15 @@
 
 #include "core/config_check.h"
 #include "core/fail.h"
+#include "data/load.h"
 #include "nn/compile.h"
 #include "nn/summary.h"
 #include "recipe/events.h"
 #include "recipe/inputs.h"
 #include "recipe/settings.h"
+#include "train/launcher.h"
+#include "train/model_output.h"
+#include "train/plan.h"
 
 // The commands that train nothing.
 
@@ -16,8 +20,10 @@ namespace tahr {
 namespace {
 
 using recipe::given;
+using recipe::inference_options;
 
 Model trained_model(const Config& settings) {
+  train::check_one_process();
   Model model = recipe::build_model(settings);
   if (!settings.at("model").is_string() && given(settings, "weights") == nullptr) {
     reject_at(settings, "the recipe's model is not trained; give the saved model, or --weights");
@@ -26,7 +32,7 @@ Model trained_model(const Config& settings) {
 }
 
 Dataset rows_to_score(const Config& settings, Model& model) {
-  Dataset rows = recipe::load_data(settings, model, false).parts.for_evaluation();
+  Dataset rows = recipe::load_data(settings, model, nn::Mode::Evaluate).parts.for_evaluation();
   recipe::warn_of_raw_pixels(rows, model);
   return rows;
 }
@@ -35,6 +41,12 @@ Dataset rows_to_score(const Config& settings, Model& model) {
 std::string in_brief(const Config& setting) {
   if (setting.is_string()) return setting.as_string();
   if (!setting.is_list() && !setting.is_map()) return to_string(setting);
+  if (const Config* kind = setting.is_map() ? setting.find("class_name") : nullptr;
+      kind != nullptr && kind->is_string() && setting.find("config") != nullptr) {
+    return in_brief(*kind == "function"
+                        ? setting.at("config")
+                        : Config(Config::Map{{kind->as_string(), setting.at("config")}}));
+  }
   std::string text;
   const auto add = [&](const std::string& part) { text += (text.empty() ? "" : ", ") + part; };
   if (setting.is_list()) {
@@ -47,8 +59,24 @@ std::string in_brief(const Config& setting) {
   return "{" + text + "}";
 }
 
-InferenceOptions inference_options(const Config& settings, const RunOptions& options) {
-  return {recipe::fit_options(settings).batch_size, options.threads, options.verbose};
+void check_predictions_output(const Config& settings, const Model& model, const std::string& path) {
+  train::check_predictions_output(model, path);
+  const Config* source = given(recipe::section(settings, "data"), "source");
+  if (source != nullptr && data::is_read_from(source->as_string(), path)) {
+    reject("{}: the predictions would replace the data; give the output another name", path);
+  }
+}
+
+std::string describe_plan(const Config& settings, Model& model, int threads) {
+  Dataset rows;
+  if (train::has_open_axis(model)) {
+    if (given(recipe::section(settings, "data"), "source") == nullptr) {
+      reject("a plan needs the length of every axis, and the model leaves some open; give --data");
+    }
+    const DatasetParts parts = recipe::load_data(settings, model, nn::Mode::Train).parts;
+    rows = parts.train ? parts.train : parts.for_evaluation();
+  }
+  return train::describe_plan(model, rows, recipe::fit_options(settings).batch_size, threads);
 }
 
 }  // namespace
@@ -56,7 +84,7 @@ InferenceOptions inference_options(const Config& settings, const RunOptions& opt
 Logs evaluate(const Recipe& recipe, const RunOptions& options) {
   const Config& settings = recipe.settings();
   Model model = trained_model(settings);
-  recipe::check_has_loss(settings, model);
+  recipe::check_compiled(settings, model, nn::Mode::Evaluate);
   const Dataset rows = rows_to_score(settings, model);
   Logs logs = evaluate(model, rows, inference_options(settings, options));
   recipe::emit(options, recipe::evaluate_event(rows.size(), logs));
@@ -66,7 +94,7 @@ Logs evaluate(const Recipe& recipe, const RunOptions& options) {
 Predictions predict(const Recipe& recipe, const std::string& output, const RunOptions& options) {
   const Config& settings = recipe.settings();
   Model model = trained_model(settings);
-  if (!output.empty()) check_predictions_path(model, output);
+  if (!output.empty()) check_predictions_output(settings, model, output);
   const Dataset rows = rows_to_score(settings, model);
   std::vector<Tensor> outputs = predict(model, rows, inference_options(settings, options));
   if (!output.empty()) {
@@ -78,7 +106,7 @@ Predictions predict(const Recipe& recipe, const std::string& output, const RunOp
 }
 
 std::string summarize(const Recipe& recipe, bool with_plan, const RunOptions& options) {
-  const Model model = recipe::build_model(recipe.settings());
+  Model model = recipe::build_model(recipe.settings());
   std::string text = model.summary();
   if (!text.ends_with('\n')) text += '\n';
   Config event = Config::Map{{"event", "summary"}};
@@ -100,7 +128,7 @@ std::string summarize(const Recipe& recipe, bool with_plan, const RunOptions& op
   for (const std::string& problem : problems) text += fmt::format("unsupported: {}\n", problem);
 
   if (with_plan) {
-    event["plan"] = describe_plan(model, inference_options(recipe.settings(), options));
+    event["plan"] = describe_plan(recipe.settings(), model, options.threads);
     text += "\n" + event["plan"].as_string();
     if (!text.ends_with('\n')) text += '\n';
   }

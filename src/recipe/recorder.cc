@@ -30,7 +30,6 @@ std::string resolve(const Config& settings, const Model& model) {
   const CompileOptions compiled = nn::compile_options(model);
   const FitOptions fit = fit_options(settings);
   resolved["loss"] = compiled.loss;
-  if (given(resolved, "metrics") == nullptr) resolved["metrics"] = compiled.metrics;
   if (!fit.max_steps) resolved["epochs"] = fit.epochs.value_or(fit.initial_epoch + 1);
   if (given(resolved, "batch_size_per_replica") == nullptr) resolved["batch_size"] = fit.batch_size;
   resolved["shuffle"] = fit.shuffle;

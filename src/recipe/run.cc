@@ -12,6 +12,7 @@
 #include "recipe/recorder.h"
 #include "recipe/run_folder.h"
 #include "recipe/settings.h"
+#include "train/launcher.h"
 #include "train/model_output.h"
 #include "train/pass.h"
 
@@ -20,8 +21,9 @@ namespace recipe {
 namespace {
 
 Model trainable_model(const Config& settings) {
+  train::check_one_process();
   Model model = build_model(settings);
-  check_has_loss(settings, model);
+  check_compiled(settings, model, nn::Mode::Train);
   return model;
 }
 
@@ -59,7 +61,7 @@ class Run {
         model_(trainable_model(settings_)),
         folder_(options.run_dir, recipe.name()),
         output_(checked_output(settings_, folder_.path())),
-        data_(load_data(settings_, model_, true)) {
+        data_(load_data(settings_, model_, nn::Mode::Train)) {
     const Dataset& rows = data_.parts.for_training();
     if (!rows.class_names().empty()) {
       Config preprocessing = model_.preprocessing();
@@ -105,8 +107,7 @@ class Run {
 
   std::optional<Logs> test() {
     if (!has_test()) return std::nullopt;
-    Logs logs = evaluate(model_, data_.parts.test,
-                         {fit_options(settings_).batch_size, options_.threads, options_.verbose});
+    Logs logs = evaluate(model_, data_.parts.test, inference_options(settings_, options_));
     recorder_->record_test(evaluate_event(data_.parts.test.size(), logs));
     return logs;
   }

@@ -1,6 +1,7 @@
 #include "recipe/settings.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/config_check.h"
@@ -13,20 +14,63 @@ namespace {
 
 using Names = std::vector<std::string_view>;
 
-// A key of `later` belongs to the format, but would be ignored if it were accepted.
-void check_section(const Config& map, const Names& supported, const Names& later, Checks& checks) {
+struct Section {
+  std::string_view name;
+  Names supported;
+  Names later;  // They belong to the format, but would be ignored if they were accepted.
+};
+
+const std::array<Section, 3>& sections() {
+  static const std::array<Section, 3> all = {{
+      {"",
+       {"version",       "model",
+        "weights",       "data",
+        "optimizer",     "reset_optimizer",
+        "learning_rate", "loss",
+        "loss_weights",  "metrics",
+        "epochs",        "initial_epoch",
+        "max_steps",     "steps_per_epoch",
+        "batch_size",    "batch_size_per_replica",
+        "shuffle",       "seed",
+        "callbacks",     "output",
+        "distribute"},
+       {"augment", "export", "class_weight", "trainable"}},
+      {"data",
+       {"source", "validation", "validation_split", "scale", "offset", "num_words", "maxlen",
+        "padding", "truncating", "reverse"},
+       {"stratify", "normalize", "prefetch", "skip_broken", "resize", "label", "text", "features",
+        "window", "horizon"}},
+      {"distribute",
+       {"strategy", "replicas"},
+       {"devices", "scale_learning_rate", "warmup_epochs", "accumulate", "compression", "reduction",
+        "alpha", "change_step", "monitor"}},
+  }};
+  return all;
+}
+
+// The section that the key belongs in, or else the nearest key of its own section.
+std::string advise(const std::string& key, const Section& own) {
+  for (const Section& other : sections()) {
+    if (std::ranges::count(other.supported, key) == 0) continue;
+    if (other.name.empty()) return fmt::format("; it belongs at the top, not under '{}'", own.name);
+    return fmt::format("; did you mean '{}.{}'?", other.name, key);
+  }
+  Names known = own.supported;
+  known.insert(known.end(), own.later.begin(), own.later.end());
+  return suggest(key, known);
+}
+
+void check_section(const Config& settings, const Section& own, Checks& checks) {
+  const Config& map = own.name.empty() ? settings : section(settings, own.name);
   if (map.is_null()) return;
-  Names known = supported;
-  known.insert(known.end(), later.begin(), later.end());
   for (const auto& entry : map.as_map()) {
     checks.run([&] {
       const auto& [key, value] = entry;
-      if (std::ranges::count(known, key) == 0) {
-        reject_at(value, fmt::format("unknown key '{}'{}", key, suggest(key, known)));
+      if (std::ranges::count(own.supported, key) > 0) return;
+      if (std::ranges::count(own.later, key) == 0) {
+        reject_at(value, fmt::format("unknown key '{}'{}", key, advise(key, own)));
       }
-      if (std::ranges::count(later, key) > 0 && !value.is_null()) {
-        reject_at(value, fmt::format("'{}' is not supported yet", key));
-      }
+      if (!value.is_null()) reject_at(value, fmt::format("'{}' is not supported yet", key));
     });
   }
 }
@@ -37,11 +81,7 @@ void check_not_both(const Config& map, std::string_view one, std::string_view ot
   }
 }
 
-void check_distribute(const Config& distribute, Checks& checks) {
-  check_section(distribute, {"strategy", "replicas"},
-                {"devices", "scale_learning_rate", "warmup_epochs", "accumulate", "compression",
-                 "reduction", "alpha", "change_step", "monitor"},
-                checks);
+void check_distribute(const Config& distribute) {
   if (const Config* replicas = given(distribute, "replicas");
       replicas != nullptr && as_count(*replicas, 1) > 1) {
     reject_at(*replicas, "more than one replica is not supported yet");
@@ -92,6 +132,13 @@ double as_finite(const Config& value) {
   return value.as_number();
 }
 
+double as_rate(const Config& value) {
+  if (as_finite(value) < 0) {
+    reject_at(value, fmt::format("expected at least 0, got {}", to_string(value)));
+  }
+  return value.as_number();
+}
+
 void Checks::run(const std::function<void()>& action) {
   try {
     action();
@@ -113,25 +160,12 @@ void check_settings(const Config& settings) {
                                     kRecipeVersion, to_string(*version)));
   }
   Checks checks;
-  check_section(
-      settings,
-      {"version",       "model",     "weights",         "data",       "optimizer",
-       "learning_rate", "loss",      "loss_weights",    "metrics",    "epochs",
-       "initial_epoch", "max_steps", "steps_per_epoch", "batch_size", "batch_size_per_replica",
-       "shuffle",       "seed",      "callbacks",       "output",     "distribute"},
-      {"augment", "export", "class_weight", "trainable"}, checks);
+  for (const Section& own : sections()) checks.run([&] { check_section(settings, own, checks); });
   checks.run([&] {
-    const Config& data = section(settings, "data");
-    check_section(data,
-                  {"source", "validation", "validation_split", "scale", "offset", "num_words",
-                   "maxlen", "padding", "truncating", "reverse"},
-                  {"stratify", "normalize", "prefetch", "skip_broken", "resize", "label", "text",
-                   "features", "window", "horizon"},
-                  checks);
-    check_not_both(data, "validation", "validation_split");
+    check_not_both(section(settings, "data"), "validation", "validation_split");
     fit_options(settings);
   });
-  checks.run([&] { check_distribute(section(settings, "distribute"), checks); });
+  checks.run([&] { check_distribute(section(settings, "distribute")); });
   checks.run([&] { make_callbacks(settings, {}); });
   checks.throw_if_failed();
 }
@@ -158,6 +192,15 @@ FitOptions fit_options(const Config& settings) {
     }
   }
   return options;
+}
+
+InferenceOptions inference_options(const Config& settings, const RunOptions& options) {
+  InferenceOptions inference{.threads = options.threads, .verbose = options.verbose};
+  if (given(settings, "batch_size") != nullptr ||
+      given(settings, "batch_size_per_replica") != nullptr) {
+    inference.batch_size = fit_options(settings).batch_size;
+  }
+  return inference;
 }
 
 void anchor_inputs(Config& settings, const std::filesystem::path& folder) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tahr/core/config.h>
+#include <tahr/recipe/run.h>
 #include <tahr/train/fit.h>
 
 #include <filesystem>
@@ -25,6 +26,7 @@ Config with_origin(Config value, std::string origin);
 /// A whole number of at least `lowest`.
 int64_t as_count(const Config& value, int64_t lowest);
 double as_finite(const Config& value);
+double as_rate(const Config& value);
 
 /// Gathers the InputErrors of several checks, so that all are reported at once.
 class Checks {
@@ -41,6 +43,8 @@ void check_settings(const Config& settings);
 
 /// Without validation data and callbacks.
 FitOptions fit_options(const Config& settings);
+
+InferenceOptions inference_options(const Config& settings, const RunOptions& options);
 
 /// Puts `folder` before each relative input path: the model's, the weights' and the data's.
 void anchor_inputs(Config& settings, const std::filesystem::path& folder);

@@ -5,6 +5,7 @@
 
 #include "core/fail.h"
 #include "nn/compile.h"
+#include "train/launcher.h"
 #include "train/model_output.h"
 #include "train/pass.h"
 
@@ -187,6 +188,7 @@ void check_options(const FitOptions& options) {
 }  // namespace
 
 History fit(Model& model, const Dataset& data, const FitOptions& options) {
+  train::check_one_process();
   check_options(options);
   if (options.validation_split == 0 || !data) {
     return Loop(model, data, options.validation_data, options).run();

@@ -30,6 +30,17 @@ void check_model_output(const std::string& path) {
          is_legacy ? "writing legacy HDF5 files is not supported yet; " : "", kWeightsSuffix);
 }
 
+void check_predictions_output(const Model& model, const std::string& path) {
+  if (!path.ends_with(".npy") && !path.ends_with(".npz") && !path.ends_with(".csv")) {
+    reject("{}: the name must end in .npy, .npz or .csv", path);
+  }
+  if (path.ends_with(".npy") && model.output_shapes().size() != 1) {
+    reject("{}: a .npy file holds one array, but the model has {} outputs; use .npz", path,
+           model.output_shapes().size());
+  }
+  check_output(path);
+}
+
 void save_model_output(const Model& model, const std::string& path) {
   if (path.ends_with(kWeightsSuffix)) {
     save_weights(model, path);

@@ -14,6 +14,9 @@ void check_output(const std::string& path);
 /// As check_output(), and the name must be one that Keras opens.
 void check_model_output(const std::string& path);
 
+/// As check_output(), and the name must be one that save_predictions() takes.
+void check_predictions_output(const Model& model, const std::string& path);
+
 /// The weights alone to a name that ends in kWeightsSuffix, and else the whole model.
 void save_model_output(const Model& model, const std::string& path);
 

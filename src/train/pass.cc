@@ -12,23 +12,6 @@ std::string_view verb(nn::Mode mode) {
   return mode == nn::Mode::Evaluate ? "evaluate" : "predict";
 }
 
-// The inputs as the model takes them. The targets stay as stored, since what fits is for the loss
-// to say.
-data::Layout lay_out(const Model& model, nn::Mode mode, const Dataset& dataset) {
-  if (!dataset) reject("cannot {}: the data set is empty, as a missing part is", verb(mode));
-  data::Layout layout;
-  for (const Shape& shape : model.input_shapes()) {
-    layout.inputs.push_back({.shape = Shape(shape.begin() + 1, shape.end())});
-  }
-  if (mode != nn::Mode::Predict) {
-    const std::vector<Shape> stored = dataset.target_shapes();
-    for (size_t i = 0; i < model.output_shapes().size(); ++i) {
-      layout.targets.push_back({.shape = i < stored.size() ? stored[i] : Shape{}});
-    }
-  }
-  return data::conform(dataset, std::move(layout));
-}
-
 nn::Step make_step(const Model& model, nn::Mode mode, const Dataset& dataset,
                    const data::Layout& layout, int64_t batch_size) {
   if (batch_size < 1) reject("batch_size must be at least 1, got {}", batch_size);
@@ -48,7 +31,7 @@ void take_types_and_bounds(const nn::Step& step, data::Layout& layout) {
     for (data::Slot& slot : *slots) {
       slot.dtype = step.graph().inputs()[position].type().dtype;
       if (const std::optional<nn::Bounds>& bounds = step.bounds()[position]) {
-        slot.range = {bounds->what, bounds->low, bounds->high, bounds->whole};
+        slot.range = {bounds->what, bounds->low, bounds->high, bounds->whole, bounds->why};
       }
       ++position;
     }
@@ -56,6 +39,21 @@ void take_types_and_bounds(const nn::Step& step, data::Layout& layout) {
 }
 
 }  // namespace
+
+data::Layout lay_out(const Model& model, nn::Mode mode, const Dataset& dataset) {
+  if (!dataset) reject("cannot {}: the data set is empty, as a missing part is", verb(mode));
+  data::Layout layout;
+  for (const Shape& shape : model.input_shapes()) {
+    layout.inputs.push_back({.shape = Shape(shape.begin() + 1, shape.end())});
+  }
+  if (mode != nn::Mode::Predict) {
+    const std::vector<Shape> stored = dataset.target_shapes();
+    for (size_t i = 0; i < model.output_shapes().size(); ++i) {
+      layout.targets.push_back({.shape = i < stored.size() ? stored[i] : Shape{}});
+    }
+  }
+  return data::conform(dataset, std::move(layout));
+}
 
 std::unique_ptr<backend::Backend> make_backend(int threads) {
   if (threads < 0 || threads > kMostThreads) {

@@ -19,6 +19,10 @@ inline constexpr int kMostThreads = 1024;
 
 std::unique_ptr<backend::Backend> make_backend(int threads);
 
+/// The inputs as the model takes them. The targets stay as stored, since what fits is for the loss
+/// to say.
+data::Layout lay_out(const Model& model, nn::Mode mode, const Dataset& dataset);
+
 /// A data set joined to one step of a model: the batches, and the Program that takes them.
 class Pass {
  public:

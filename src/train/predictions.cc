@@ -100,20 +100,9 @@ void write_predictions(const Model& model, const std::vector<Tensor>& outputs,
   write(text);
 }
 
-void check_predictions_path(const Model& model, const std::string& path) {
-  if (!path.ends_with(".npy") && !path.ends_with(".npz") && !path.ends_with(".csv")) {
-    reject("{}: the name must end in .npy, .npz or .csv", path);
-  }
-  if (path.ends_with(".npy") && model.output_shapes().size() != 1) {
-    reject("{}: a .npy file holds one array, but the model has {} outputs; use .npz", path,
-           model.output_shapes().size());
-  }
-  train::check_output(path);
-}
-
 void save_predictions(const Model& model, const std::vector<Tensor>& outputs,
                       const std::string& path) {
-  check_predictions_path(model, path);
+  train::check_predictions_output(model, path);
   if (path.ends_with(".npy")) {
     storage::write_npy(path, outputs.at(0));
   } else if (path.ends_with(".npz")) {

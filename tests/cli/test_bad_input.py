@@ -12,13 +12,13 @@ from cli.files import snapshot
 def refused(tahr, tmp_path):
     """refused(arguments, *words) insists on all of the above, and on those words."""
 
-    def check(arguments, *words):
+    def check(arguments, *words, env=None):
         arguments = arguments.split() if isinstance(arguments, str) else arguments
         (tmp_path / "old.keras").write_text("an earlier result")
         if arguments[0] == "train" and "--output" not in arguments:
             arguments = [*arguments, "--output", "old.keras"]
         before = snapshot(tmp_path)
-        result = tahr(*arguments, status=2)
+        result = tahr(*arguments, status=2, env=env)
         for word in words:
             assert word in result.stderr
         assert result.stdout == ""
@@ -111,7 +111,7 @@ def test_a_token_beyond_the_vocabulary(refused, recipe, tmp_path):
     np.savez(tmp_path / "data.npz", x=tokens, y=np.zeros(9))
     layers = "  layers:\n    - Embedding: {input_dim: 20, output_dim: 2}\n    - Flatten"
     recipe.write_text(recipe.read_text().replace("  layers:", layers))
-    refused("train small.yaml", "data.npz", "row 7", "token")
+    refused("train small.yaml", "data.npz", "row 7", "token", "input_dim is 20")
 
 
 @pytest.mark.parametrize(
@@ -157,6 +157,9 @@ def test_summary_lists_all_that_is_unsupported(refused, recipe):
         ("--threads 100000", ["threads"]),
         ("--set epochs", ["KEY=YAML"]),
         ("--set epoks=1", ["--set epoks", "'epochs'"]),
+        ("--set validation_split=0.2", ["'data.validation_split'"]),
+        ("--set data.epochs=2", ["at the top"]),
+        ("--set reset_optimizer=maybe", ["--set reset_optimizer"]),
         ("--set callbacks=[EarlyStopping]", ["val_loss"]),
         ("--data data.npz:test", ["data.npz", "test"]),
     ],
@@ -183,6 +186,28 @@ def test_a_wrong_flag(refused, recipe, flags, words):
 def test_what_is_not_built_is_refused_by_name(refused, recipe, flags):
     name = flags.removeprefix("--set ").replace("=", " ").split()[0]
     refused(f"train small.yaml {flags}", name, "not supported")
+
+
+@pytest.mark.parametrize("size", ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"])
+def test_a_launcher_gets_no_copies_of_one_run(tahr, refused, model, size):
+    for command in ("train", "bench", "evaluate", "predict"):
+        refused(f"{command} model.keras --data data.npz", size, "not supported", env={size: "4"})
+    tahr("train", "small.yaml", env={size: "1", "SLURM_NTASKS": "4"})
+
+
+def test_predictions_never_replace_their_data(tahr, refused, model, rows, tmp_path):
+    (tmp_path / "folder").mkdir()
+    for name, array in zip("xy", rows, strict=True):
+        np.save(tmp_path / f"folder/{name}.npy", array)
+    (tmp_path / "link.npz").symlink_to("data.npz")
+    for data, output in (
+        ("data.npz", "./data.npz"),
+        ("data.npz:train", "link.npz"),
+        ("folder", "folder/y.npy"),
+    ):
+        refused(f"predict model.keras --data {data} --output {output}", output, "replace the data")
+    for _ in range(2):
+        tahr("predict", model, "--data", "folder", "--output", "folder/scores.npy")
 
 
 def test_a_wrong_command(refused):

@@ -94,11 +94,44 @@ def test_the_plan_follows_the_batch_size_and_the_loss(tahr, recipe):
     assert tahr("summary", recipe, "--plan").stdout.startswith(table)
 
 
+def test_the_plan_takes_open_axes_from_the_data(tahr, recipe, tmp_path):
+    np.savez(tmp_path / "data.npz", x=np.zeros((3, 11, 6)), y=np.zeros((3, 11)))
+    open_axis = ["--plan", "--set", "model.input=[null, 6]"]
+    (fixed,) = tahr.events("summary", recipe, "--plan", "--set", "model.input=[11, 6]")
+    open_axis += ["--set", "data=null"]
+    assert "--data" in tahr("summary", recipe, *open_axis, status=2).stderr
+    (found,) = tahr.events("summary", recipe, *open_axis, "--data", "data.npz")
+    assert found["plan"] == fixed["plan"]
+
+
+def test_only_the_part_that_is_scored_is_read(tahr, model, rows, tmp_path):
+    x, y = rows
+    unreadable = {"x_train": np.array(["text"]), "y_train": y[:1]}
+    np.savez(tmp_path / "parts.npz", **unreadable, x_val=x[:5], y_val=y[:5], x_test=x, y_test=y)
+    assert tahr.events("evaluate", model, "--data", "parts.npz")[0]["samples"] == 70
+    (epoch,) = tahr.events(
+        "train", model, "--data", "data.npz", "--validation-data", "parts.npz", "--learning-rate", 0
+    )
+    (val,) = tahr.events("evaluate", model, "--data", "parts.npz:val")
+    assert epoch["val_loss"] == val["loss"]
+
+
+def test_the_batch_size_changes_no_prediction(tahr, model, tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(1).normal(size=(601, 6)))
+    sizes = ([], ["--batch-size", 1], ["--batch-size", 37], ["--batch-size", 5000])
+    tables = [tahr("predict", model, "--data", "x.npy", *size).stdout for size in sizes]
+    first, *others = (np.loadtxt(io.StringIO(table), delimiter=",", skiprows=1) for table in tables)
+    for other in others:
+        np.testing.assert_allclose(other, first, rtol=1e-5)
+
+
 def test_help_and_version(tahr):
     assert re.fullmatch(r"tahr \d+\.\d+\.\d+\n", tahr("--version").stdout)
     for command in ("train", "evaluate", "predict", "summary", "bench"):
         assert command in tahr("--help").stdout
         assert "--json" in tahr(command, "--help").stdout
+    assert tahr("help").stdout == tahr("--help").stdout
+    assert tahr("help", "train").stdout == tahr("train", "--help").stdout
 
 
 def test_the_manual_names_every_flag(tahr, repository):

@@ -1,6 +1,8 @@
 """tahr train and tahr bench."""
 
 import json
+import os
+import signal
 import subprocess
 
 import numpy as np
@@ -77,6 +79,36 @@ def test_weights_alone_go_back_into_the_recipe(tahr, model, recipe):
     (found,) = tahr.events("evaluate", recipe, "--weights", "w.weights.h5", "--batch-size", 7)
     assert found == pytest.approx(expected)
     assert "not trained" in tahr("evaluate", recipe, status=2).stderr
+
+
+def test_weights_bring_their_optimizers_state(tahr, recipe, tmp_path):
+    def train(*flags, source=recipe):
+        event, *_ = tahr.events(
+            "train", source, "--data", "data.npz", *flags, "--output", "m.keras"
+        )
+        return event["learning_rate"], weights(tmp_path / "m.keras")
+
+    recipe.write_text(recipe.read_text().replace("{SGD: {learning_rate: 0.1}}", "adam"))
+    tahr("train", recipe, "--learning-rate", 0.02, "--output", "half.weights.h5")
+    whole = train("--learning-rate", 0.02, "--epochs", 2)
+    half = ["--weights", "half.weights.h5"]
+    assert train(*half, "--run-dir", "a") == whole
+    assert train(source="a/resolved.yaml") == whole
+    assert train(*half, "--set", "optimizer.Adam.learning_rate=0.3")[0] == 0.3
+
+    fresh = train(*half, "--optimizer", "adam", "--run-dir", "b")
+    assert fresh[0] == 0.001
+    assert train(source="b/resolved.yaml") == fresh
+    assert train(*half, "--set", "reset_optimizer=true") == fresh
+    assert train(*half, "--learning-rate", 0.001) != fresh
+    assert train(*half, "--set", "optimizer=adadelta") == train(*half, "--optimizer", "adadelta")
+
+
+def test_a_model_files_optimizer_can_start_afresh(tahr, recipe, tmp_path):
+    tahr("train", recipe, "--optimizer", "adam", "--output", "half.keras")
+    for name, flags in (("a", ["--optimizer", "adam"]), ("b", ["--set", "reset_optimizer=true"])):
+        tahr("train", "half.keras", "--data", "data.npz", *flags, "--output", f"{name}.keras")
+    assert weights(tmp_path / "a.keras") == weights(tmp_path / "b.keras")
 
 
 def test_paths_are_relative_to_the_recipe_and_the_run_folder(tahr, recipe, tmp_path):
@@ -161,6 +193,19 @@ def test_json_lines_come_as_they_happen_and_the_folder_is_held(tahr, recipe, tmp
             assert "another run" in tahr("train", recipe, "--run-dir", "run", status=2).stderr
         finally:
             process.kill()
+
+
+@pytest.mark.parametrize(("stream", "status"), [("stderr", 0), ("stdout", -signal.SIGPIPE)])
+def test_a_closed_pipe_loses_no_history(tahr, recipe, tmp_path, stream, status):
+    """Only the results' reader ends the run by leaving."""
+    reader, writer = os.pipe()
+    os.close(reader)
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, stream: writer}
+    command = [tahr, "train", recipe, "--json", "--run-dir", "run"]
+    assert subprocess.run(command, cwd=tmp_path, **pipes).returncode == status
+    os.close(writer)
+    assert len(json.loads((tmp_path / "run/history.json").read_text())["epochs"]) == 1
+    assert (tmp_path / "run/model.keras").exists() == (status == 0)
 
 
 def test_bench_starts_each_repeat_from_the_same_weights(tahr, model):

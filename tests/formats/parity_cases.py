@@ -83,6 +83,14 @@ def towers():
     return keras.Model([left, right], [kind, block(block(layers.Dense(5)(joined)))])
 
 
+def fine_tuning():
+    """A base that is trained, but runs as at inference."""
+    base = chain((7,), lambda: [layers.Dense(5), layers.BatchNormalization(), layers.Dropout(0.5)])
+    x = keras.Input((7,))
+    features = base()(layers.BatchNormalization()(x), training=False)
+    return keras.Model(x, layers.Dense(3)(features))
+
+
 def states():
     x = keras.Input((5, 3))
     both = layers.Bidirectional(layers.LSTM(3, return_state=True), merge_mode=None)(x)
@@ -195,6 +203,9 @@ CASES = {
             ],
         ),
         optimizer=optimizers.Adam,
+    ),
+    "fine_tuning": Case(
+        fine_tuning, options={"metrics": ["MAE"], "weighted_metrics": ["MAE", "mse"]}
     ),
     "merges": Case(merges),
     "towers": Case(

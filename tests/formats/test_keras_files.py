@@ -82,6 +82,23 @@ def test_keras_loads_our_weights_file(model, tahr, tmp_path):
     assert int(model.optimizer.iterations) == 1
 
 
+@pytest.mark.parametrize(
+    ("kind", "name", "steps"),
+    [("Adam", "adam_12", 6), ("RMSprop", "rmsprop", 6), ("Adadelta", "adadelta_1", 1)],
+)
+def test_state_comes_only_from_the_same_kind_of_optimizer(kind, name, steps, model, tahr, tmp_path):
+    model.compile("rmsprop" if kind == "RMSprop" else "adam", "mse")
+    model.save(tmp_path / "model.keras")
+    model.compile(getattr(keras.optimizers, kind)(name=name), "mse")
+    model.optimizer.build(model.trainable_variables)
+    model.optimizer.iterations.assign(5)
+    model.save_weights(tmp_path / "model.weights.h5")
+    flags = ["--data", "data.npz", "--weights", "model.weights.h5", "--output", "out.weights.h5"]
+    tahr("train", "model.keras", *flags)
+    with h5py.File(tmp_path / "out.weights.h5") as file:
+        assert file["optimizer/vars/0"][()] == steps
+
+
 def test_dicts_of_inputs_and_outputs_survive(tahr, tmp_path):
     inputs = {name: keras.Input((5,), name=name) for name in "ba"}
     outputs = {"z": layers.Dense(3)(inputs["a"]), "c": layers.Dense(5)(inputs["b"])}
@@ -127,11 +144,27 @@ def test_an_unsupported_optimizer_is_refused_only_for_training(model, tahr, tmp_
     model.compile(keras.optimizers.Adam(schedule), "mse")
     model.save(tmp_path / "model.keras")
     tahr("evaluate", "model.keras", "--data", "data.npz")
-    assert "CosineDecay" in refusal(tahr, "train", "model.keras", "--data", "data.npz")
+    message = refusal(tahr, "train", "model.keras", "--data", "data.npz")
+    assert "CosineDecay" in message
+    assert "--optimizer" in message
     tahr("train", "model.keras", "--data", "data.npz", "--optimizer", "sgd")
 
 
-def test_a_fixed_training_argument_is_refused(tahr, tmp_path):
+def test_training_false_holds_for_its_own_call_alone(model, tahr, tmp_path):
+    x = keras.Input((5,))
+    held, free = layers.BatchNormalization(), layers.BatchNormalization()
+    model = keras.Model(x, layers.Dense(3)(free(held(x, training=False))))
+    model.save(tmp_path / "model.keras")
+    for _ in range(2):  # The second time, from our own file.
+        tahr(
+            "train", "model.keras", "--data", "data.npz", "--loss", "mse", "--output", "model.keras"
+        )
+    model.load_weights(tmp_path / "model.keras")
+    assert not np.any(held.moving_mean.numpy())
+    assert np.any(free.moving_mean.numpy())
+
+
+def test_training_true_is_refused(tahr, tmp_path):
     x = keras.Input((5,))
     keras.Model(x, layers.Dropout(0.5)(x, training=True)).save(tmp_path / "model.keras")
     assert "'training'" in refusal(tahr, "summary", "model.keras")

@@ -7,7 +7,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <vector>
 
 namespace tahr {
@@ -41,7 +40,8 @@ struct FitOptions {
 History fit(Model& model, const Dataset& data, const FitOptions& options = {});
 
 struct InferenceOptions {
-  int64_t batch_size = 32;
+  /// Changes speed and memory, and results only by rounding. By default 32 to 256, by the size of a row.
+  std::optional<int64_t> batch_size;
   int threads = 0;
   bool verbose = true;  ///< Shows a bar if standard error is a terminal.
 };
@@ -52,8 +52,5 @@ Logs evaluate(const Model& model, const Dataset& data, const InferenceOptions& o
 /// One float32 tensor for each of the model's outputs. The data needs no targets.
 std::vector<Tensor> predict(const Model& model, const Dataset& data,
                             const InferenceOptions& options = {});
-
-/// The kernels and memory chosen for a training step, or for prediction if the model has no loss.
-std::string describe_plan(const Model& model, const InferenceOptions& options = {});
 
 }  // namespace tahr

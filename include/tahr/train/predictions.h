@@ -23,7 +23,4 @@ void write_predictions(const Model& model, const std::vector<Tensor>& outputs,
 void save_predictions(const Model& model, const std::vector<Tensor>& outputs,
                       const std::string& path);
 
-/// Throws InputError unless save_predictions() could write there. Leaves nothing behind.
-void check_predictions_path(const Model& model, const std::string& path);
-
 }  // namespace tahr
