@@ -41,6 +41,13 @@ constexpr auto kLayers = std::to_array<LayerRow>({
     {"Reshape", read_reshape},
 });
 
+// Keras's other names for its classes.
+std::string class_named(const std::string& name) {
+  if (name == "Convolution2D") return "Conv2D";
+  if (name == "GlobalAvgPool2D") return "GlobalAveragePooling2D";
+  return name == "MaxPool2D" ? "MaxPooling2D" : name;
+}
+
 const LayerRow& find_layer(const Spec& spec) {
   if (spec.name == "Lambda") reject("a Lambda layer is Python code, which is never run");
   const auto* row = std::ranges::find(kLayers, spec.name, &LayerRow::name);
@@ -55,6 +62,7 @@ LayerPtr read_layer(const Config& config, Problems& problems, const std::string&
   problems.attempt({}, [&] { parsed = Spec::parse(config); });
   if (!parsed) return nullptr;
   Spec& spec = *parsed;
+  spec.name = class_named(spec.name);
   if (spec.options["name"].is_null()) spec.options["name"] = name;
   const Config& given_name = spec.options.at("name");
   const std::string subject =

@@ -13,7 +13,21 @@
 namespace tahr::recipe {
 namespace {
 
-using Folder = std::filesystem::path;
+// What the run writes when it ends would replace what a callback has kept.
+void check_not_reserved(const std::string& path, const RunFiles& run) {
+  const auto resolve = [](const std::filesystem::path& file) {
+    std::error_code error;
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(file, error), error);
+  };
+  for (const std::filesystem::path& reserved : run.reserved) {
+    if (!path.empty() && resolve(path) == resolve(reserved)) {
+      reject(
+          "{}: the run itself writes this file, and would replace the callback's; choose another "
+          "name",
+          path);
+    }
+  }
+}
 
 // Copies a callback's options from its map, and refuses any key that was not asked for.
 class CallbackReader {
@@ -55,7 +69,7 @@ class CallbackReader {
   std::vector<std::string_view> known_;
 };
 
-CallbackPtr early_stopping(CallbackReader& read, const Folder& /*run_dir*/) {
+CallbackPtr early_stopping(CallbackReader& read, const RunFiles& /*run*/) {
   EarlyStoppingOptions options;
   read("monitor", options.monitor)("min_delta", options.min_delta)("patience", options.patience);
   read("verbose", options.verbose)("mode", options.mode)("baseline", options.baseline);
@@ -64,7 +78,7 @@ CallbackPtr early_stopping(CallbackReader& read, const Folder& /*run_dir*/) {
   return read.make(EarlyStopping, options);
 }
 
-CallbackPtr reduce_on_plateau(CallbackReader& read, const Folder& /*run_dir*/) {
+CallbackPtr reduce_on_plateau(CallbackReader& read, const RunFiles& /*run*/) {
   ReduceLROnPlateauOptions options;
   read("monitor", options.monitor)("factor", options.factor)("patience", options.patience);
   read("verbose", options.verbose)("mode", options.mode)("min_delta", options.min_delta);
@@ -72,7 +86,7 @@ CallbackPtr reduce_on_plateau(CallbackReader& read, const Folder& /*run_dir*/) {
   return read.make(ReduceLROnPlateau, options);
 }
 
-CallbackPtr model_checkpoint(CallbackReader& read, const Folder& run_dir) {
+CallbackPtr model_checkpoint(CallbackReader& read, const RunFiles& run) {
   ModelCheckpointOptions options;
   Config save_freq = "epoch";
   read("filepath", options.filepath)("monitor", options.monitor)("verbose", options.verbose);
@@ -83,15 +97,17 @@ CallbackPtr model_checkpoint(CallbackReader& read, const Folder& run_dir) {
 
   // A brace in the folder's name is no placeholder.
   std::string folder;
-  for (const char c : run_dir.string()) folder.append(c == '{' || c == '}' ? 2 : 1, c);
+  for (const char c : run.folder.string()) folder.append(c == '{' || c == '}' ? 2 : 1, c);
+  if (options.save_best_only) check_not_reserved(path_under(options.filepath, run.folder), run);
   if (!options.filepath.empty()) options.filepath = path_under(options.filepath, folder);
   return read.make(ModelCheckpoint, options);
 }
 
-CallbackPtr csv_logger(CallbackReader& read, const Folder& run_dir) {
+CallbackPtr csv_logger(CallbackReader& read, const RunFiles& run) {
   CSVLoggerOptions options;
   read("filename", options.filename)("separator", options.separator)("append", options.append);
-  if (!options.filename.empty()) options.filename = path_under(options.filename, run_dir);
+  if (!options.filename.empty()) options.filename = path_under(options.filename, run.folder);
+  check_not_reserved(options.filename, run);
   return read.make(CSVLogger, options);
 }
 
@@ -112,7 +128,7 @@ std::map<int64_t, double> rates_by_epoch(const Config& schedule) {
   return rates;
 }
 
-CallbackPtr scheduler(CallbackReader& read, const Folder& /*run_dir*/) {
+CallbackPtr scheduler(CallbackReader& read, const RunFiles& /*run*/) {
   LearningRateSchedulerOptions options;
   Config schedule;
   Config factor;
@@ -135,8 +151,8 @@ CallbackPtr scheduler(CallbackReader& read, const Folder& /*run_dir*/) {
   return read.make(LearningRateScheduler, options);
 }
 
-CallbackPtr make_callback(const Config& spec, const Folder& run_dir) {
-  using Maker = CallbackPtr (*)(CallbackReader&, const Folder&);
+CallbackPtr make_callback(const Config& spec, const RunFiles& run) {
+  using Maker = CallbackPtr (*)(CallbackReader&, const RunFiles&);
   static const std::map<std::string_view, Maker> makers = {
       {"CSVLogger", csv_logger},
       {"EarlyStopping", early_stopping},
@@ -160,18 +176,17 @@ CallbackPtr make_callback(const Config& spec, const Folder& run_dir) {
   const Config options =
       with_origin(spec.is_string() ? Config() : spec.as_map()[0].second, spec.origin());
   CallbackReader read(options);
-  return maker->second(read, run_dir);
+  return maker->second(read, run);
 }
 
 }  // namespace
 
-std::vector<CallbackPtr> make_callbacks(const Config& settings,
-                                        const std::filesystem::path& run_dir) {
+std::vector<CallbackPtr> make_callbacks(const Config& settings, const RunFiles& run) {
   std::vector<CallbackPtr> callbacks;
   if (const Config* specs = given(settings, "callbacks")) {
     Checks checks;
     for (const Config& spec : specs->as_list()) {
-      checks.run([&] { callbacks.push_back(make_callback(spec, run_dir)); });
+      checks.run([&] { callbacks.push_back(make_callback(spec, run)); });
     }
     checks.throw_if_failed();
   }

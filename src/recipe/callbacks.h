@@ -8,8 +8,12 @@
 
 namespace tahr::recipe {
 
-/// A recipe's `callbacks`, with their files under `run_dir`.
-std::vector<CallbackPtr> make_callbacks(const Config& settings,
-                                        const std::filesystem::path& run_dir);
+struct RunFiles {
+  std::filesystem::path folder;
+  std::vector<std::filesystem::path> reserved;  ///< Those that the run itself writes.
+};
+
+/// A recipe's `callbacks`, with their files under `run.folder`.
+std::vector<CallbackPtr> make_callbacks(const Config& settings, const RunFiles& run);
 
 }  // namespace tahr::recipe

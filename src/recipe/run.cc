@@ -85,7 +85,9 @@ class Run {
       fitting.validation_data = data_.validation ? data_.validation : data_.parts.val;
     }
     recorder_ = std::make_shared<Recorder>(settings_, folder_.path(), options_, repeat);
-    fitting.callbacks = make_callbacks(settings_, folder_.path());
+    const std::filesystem::path& folder = folder_.path();
+    fitting.callbacks = make_callbacks(
+        settings_, {folder, {output_, folder / kHistoryFile, folder / kResolvedRecipeFile}});
     std::ranges::copy(options_.callbacks, std::back_inserter(fitting.callbacks));
     if (has_test() && !repeat)
       fitting.callbacks.push_back(std::make_shared<TestCheck>(data_.parts.test));
@@ -100,7 +102,11 @@ class Run {
   }
 
   void save() {
-    train::save_model_output(model_, output_);
+    try {
+      train::save_model_output(model_, output_);
+    } catch (const std::exception& error) {
+      fail("{}{}", error.what(), rescue());
+    }
     recorder_->save_history();
     if (options_.verbose) train::print_message("Saved " + output_);
   }
@@ -116,6 +122,19 @@ class Run {
   std::string folder() const { return folder_.path().string(); }
 
  private:
+  // The output's disk may have filled or gone while the run's has not. Returns what to tell.
+  std::string rescue() {
+    const std::filesystem::path spare = folder_.path() / kModelFile;
+    try {
+      recorder_->save_history();
+      if (spare == output_ || std::filesystem::exists(spare)) return {};
+      train::save_model_output(model_, spare);
+      return "; the model is in " + spare.string();
+    } catch (const std::exception&) {
+      return {};
+    }
+  }
+
   bool has_test() const { return data_.parts.test && !data_.parts.test.target_shapes().empty(); }
 
   const Config& settings_;
@@ -152,6 +171,10 @@ RunResult run(const Recipe& recipe, const RunOptions& options) {
 
 std::vector<double> bench(const Recipe& recipe, int64_t repeats, const RunOptions& options) {
   if (repeats < 1) reject("repeats must be at least 1, got {}", repeats);
+  const FitOptions fitting = recipe::fit_options(recipe.settings());
+  if (fitting.max_steps == 0 || fitting.epochs.value_or(INT64_MAX) <= fitting.initial_epoch) {
+    reject("the run takes no step, so there is nothing to time");
+  }
   recipe::Run job(recipe, options);
   std::vector<double> times;
   int64_t all_samples = 0;

@@ -210,10 +210,11 @@ def test_predictions_never_replace_their_data(tahr, refused, model, rows, tmp_pa
         tahr("predict", model, "--data", "folder", "--output", "folder/scores.npy")
 
 
-def test_a_wrong_command(refused):
+def test_a_wrong_command(refused, recipe):
     refused("trian small.yaml", "trian", "train")
     refused("export model.keras", "not supported")
     refused("evaluate", "SOURCE")
+    refused("bench small.yaml --epochs 0", "nothing to time")
 
 
 def test_an_output_that_cannot_be_written(refused, model, tmp_path):
@@ -228,6 +229,13 @@ def test_an_output_that_cannot_be_written(refused, model, tmp_path):
     for callback in ("CSVLogger: {filename: PATH}", "ModelCheckpoint: {filepath: PATH}"):
         setting = f"callbacks=[{log}, {{{callback}}}]".replace("PATH", "../data.npz/a.keras")
         refused(["train", "small.yaml", "--run-dir", "run", "--set", setting], "data.npz/a.keras")
+
+
+def test_the_run_never_replaces_a_callbacks_file(refused, recipe):
+    best = "ModelCheckpoint: {filepath: ../old.keras, save_best_only: true, monitor: loss}"
+    for callback in (best, "CSVLogger: {filename: history.json}"):
+        flags = ["--run-dir", "run", "--set", f"callbacks=[{{{callback}}}]"]
+        refused(["train", "small.yaml", *flags], "the run itself writes")
 
 
 def test_a_folder_that_holds_a_run_or_a_model(tahr, refused, model):

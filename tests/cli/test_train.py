@@ -177,6 +177,14 @@ def test_a_loss_that_is_not_finite_fails_and_keeps_the_old_output(tahr, model, r
     assert len(history["epochs"]) == len(result.stdout.splitlines()) > 0
 
 
+def test_a_model_that_its_output_cannot_take_goes_to_the_run_folder(tahr, model, tmp_path):
+    (tmp_path / "full.keras").symlink_to("/dev/full")
+    result = tahr("train", "small.yaml", "--run-dir", "run", "--output", "full.keras", status=1)
+    assert "full.keras" in result.stderr
+    assert "run/model.keras" in result.stderr
+    assert weights(tmp_path / "run/model.keras") == weights(model)
+
+
 def test_rows_sorted_by_class_draw_a_warning(tahr, recipe, rows, tmp_path):
     assert "warning" not in tahr("train", recipe, "--validation-split", 0.2).stderr
     order = np.argsort(rows[1])

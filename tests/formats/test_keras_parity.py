@@ -184,8 +184,8 @@ RECIPES = {
           - ReLU: {max_value: 6, name: deep}
           - Conv2D: {filters: 5, kernel_size: [1, 3], padding: same, inputs: [stem], name: short}
           - Add: {inputs: [short, deep]}
-          - MaxPooling2D: {name: pooled}
-          - GlobalAveragePooling2D: {name: means}
+          - MaxPool2D: {name: pooled}
+          - GlobalAvgPool2D: {name: means}
           - Flatten: {inputs: [pooled]}
           - Dropout: {rate: 0.3}
           - Concatenate: {inputs: [dropout, means]}
