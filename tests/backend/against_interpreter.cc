@@ -142,6 +142,8 @@ void expect_matches_interpreter(const Case& test_case, const Trial& trial) {
   SCOPED_TRACE(fmt::format("{}, seed {}", test_case.name, trial.seed));
   try {
     Subject subject(test_case, trial, 2);
+    ASSERT_NE(subject.program->describe().find(trial.kernel), std::string::npos)
+        << "no '" << trial.kernel << "' in " << subject.describe();
     for (int run = 0; run < kRuns; ++run) {
       const int64_t rows = subject.prepare(run);
       const Sample sample = subject.builder.sample(rows, 1e-6);

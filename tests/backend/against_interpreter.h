@@ -11,6 +11,7 @@ struct Trial {
   int64_t rows = 5;  ///< The most that the Program is compiled for.
   bool rewrite = true;
   Size size = Size::Large;
+  std::string kernel;  ///< Text that the Program's description must hold.
 };
 
 /// A trial whose other settings follow from the seed. Four seeds in a row cover every Use.

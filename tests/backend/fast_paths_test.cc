@@ -1,0 +1,250 @@
+// Each fast kernel, made sure to be chosen, on every instruction set that this machine can run.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "backend/against_interpreter.h"
+#include "backend/backend.h"
+#include "backend/cpu/kernels/isa.h"
+#include "core/switches.h"
+#include "support/cases/parts.h"
+
+namespace tahr::test {
+namespace {
+
+using namespace graph;
+using Forward = std::function<Values(Builder&)>;
+
+class FastPath : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override { backend::cpu::use_isa(GetParam()); }
+  void TearDown() override { backend::cpu::use_isa(before_); }
+
+  static bool has_vectors() { return GetParam() != "portable"; }
+
+  /// Tries `count` seeds with `others` switched off, alternately for gradients and for updates.
+  static void check(const std::string& kernel, std::string_view others, const Forward& forward,
+                    uint64_t count, const std::vector<int64_t>& row_counts = {1, 2, 3, 7}) {
+    const ScopedDisable disabled(others);
+    const Case test_case = {kernel, forward, Gradient::Conventional};
+    for (const uint64_t seed : seeds(0, count)) {
+      const Trial trial = {.seed = seed,
+                           .use = seed % 2 == 0 ? Use::Momentum : Use::Gradients,
+                           .rows = row_counts[seed / 2 % row_counts.size()],
+                           .kernel = kernel};
+      if (!HasFailure()) expect_matches_interpreter(test_case, trial);
+      if (!HasFailure() && seed % 4 == 0) expect_same_bits_on_any_threads(test_case, trial);
+    }
+  }
+
+ private:
+  std::string before_{backend::cpu::current_isa().name};
+};
+
+int64_t channels(Builder& b) { return b.choose<int64_t>({1, 2, 3, 7, 8, 16, 19, 33}); }
+
+Value images(Builder& b, int64_t least_side, const Distribution& distribution = normal()) {
+  return b.input({kBatch, b.pick(least_side, 14), b.pick(least_side, 14), channels(b)},
+                 distribution);
+}
+
+Window three_by_three(Builder& b) {
+  return {.size = {3, 3}, .padding = b.coin() ? Padding::Same : Padding::Valid};
+}
+
+Value any_conv(Builder& b, Value x, int64_t filters) {
+  return conv_layer(b, x, filters, b.window(x.shape(), /*dilated=*/b.coin()));
+}
+
+Values conv_of_any_window(Builder& b) { return {any_conv(b, images(b, 1), channels(b))}; }
+
+Distribution mostly_zero(double alive) {
+  return [=](RandomStream& random) { return random.uniform() < alive ? random.normal() : 0; };
+}
+
+TEST_P(FastPath, EveryCase) {
+  for (const Case& test_case : all_cases()) {
+    if (!HasFailure()) expect_matches_interpreter(test_case, trial_for(test_case, 1));
+  }
+}
+
+TEST_P(FastPath, DirectConvolution) {
+  check(has_vectors() ? ": direct" : ": oneDNN", "winograd", conv_of_any_window, 24);
+}
+
+TEST_P(FastPath, OneDnnConvolution) { check(": oneDNN", "winograd,direct", conv_of_any_window, 4); }
+
+TEST_P(FastPath, Winograd) {
+  const Forward forward = [](Builder& b) -> Values {
+    const Value y = conv_layer(b, images(b, 3), channels(b), three_by_three(b));
+    return {b.coin() ? relu(y) : y};
+  };
+  check(": Winograd", "direct,sparse", forward, 24);
+}
+
+TEST_P(FastPath, WinogradOnOneGradientOrTinyImages) {
+  const Forward forward = [](Builder& b) -> Values {
+    const Window same = {.padding = Padding::Same};
+    const Shape shape = {kBatch, b.pick(1, 5), b.pick(1, 41), channels(b)};
+    const Shape filter = {3, 3, shape[3], 70};
+    return {conv(b.data(shape), b.weights(filter), same),
+            conv(b.input(shape), b.state(filter), same)};
+  };
+  check(": Winograd", "direct", forward, 4);
+}
+
+TEST_P(FastPath, FilterGradientSplitByChannels) {
+  const Forward forward = [](Builder& b) -> Values {
+    const Value x = b.input({kBatch, 4, b.pick(3, 6), b.pick(60, 140)});
+    const int64_t filters = b.pick(65, 140);
+    return {b.coin() ? conv_layer(b, x, filters, three_by_three(b))
+                     : conv_layer(b, x, filters, {.size = {1, 2}, .strides = {2, 1}})};
+  };
+  check("tasks", "filter-gradient-in-lanes", forward, 4, {2, 5});
+}
+
+TEST_P(FastPath, SparseGradientsBehindAnyPool) {
+  const Forward forward = [](Builder& b) -> Values {
+    const Value y = relu(any_conv(b, images(b, 1), b.coin() ? channels(b) : 70));
+    const Value pooled = max_pool(y, b.window(y.shape(), /*dilated=*/false));
+    return {b.coin() ? dropout(pooled, b.keys(), 0.4, 0) : pooled};
+  };
+  check(": sparse", "dense-gradient,winograd", forward, 24);
+}
+
+TEST_P(FastPath, SparseGradientsInSeveralBands) {
+  const Forward forward = [](Builder& b) -> Values {
+    const Value x = b.input({kBatch, b.pick(40, 50), b.pick(40, 50), b.choose<int64_t>({3, 16})});
+    const Value y = any_conv(b, x, 3);
+    return {b.coin() ? relu(y) : max_pool(y, b.window(y.shape(), /*dilated=*/false))};
+  };
+  check(": sparse", "dense-gradient,winograd", forward, 6, {1, 2});
+}
+
+TEST_P(FastPath, SparseGradientsOfTiesAndOfNothing) {
+  const Forward forward = [](Builder& b) -> Values {
+    const Value x = images(b, 4, integers(0, 1));
+    const Value y = conv(x, b.variable({2, 2, x.shape()[3], channels(b)}, integers(-1, 1)), {});
+    const Value pooled = max_pool(y, {.size = {2, 2}, .strides = {b.pick(1, 2), 2}});
+    return {b.coin() ? pooled : relu(pooled - 1000)};
+  };
+  const ScopedDisable disabled("dense-gradient");
+  for (const uint64_t seed : seeds(0, 8)) {  // No updates: they would break the ties.
+    expect_matches_interpreter({"ties", forward}, {.seed = seed, .rows = 3, .kernel = ": sparse"});
+  }
+}
+
+TEST_P(FastPath, SparseGradientsTurnDense) {
+  // A row's shift leaves nearly all of it alive, or nearly none, so tiles go both ways.
+  const Forward forward = [](Builder& b) -> Values {
+    const Value y = conv_layer(b, b.input({kBatch, 14, 14, 32}), 64, {.size = {2, 2}});
+    const Value shifted = y + b.data({kBatch, 1, 1, 1}, one_of({-2.5, 6, 6}));
+    return {dropout(relu(shifted), b.keys(), 0.01, 0)};
+  };
+  check(has_vectors() ? "when dense" : "", "relu-last", forward, 2, {6});
+}
+
+TEST_P(FastPath, LargeProducts) {
+  const Forward forward = [](Builder& b) -> Values {
+    const bool is_deep = b.coin();
+    const Value x = b.input({kBatch, is_deep ? b.pick(1500, 2000) : b.pick(130, 450)},
+                            mostly_zero(b.choose<double>({0, 0.2, 1})));
+    const Value y = dense(b, x, is_deep ? b.pick(17, 140) : b.pick(130, 300));
+    return {b.coin() ? relu(y - 0.5) : relu(y)};
+  };
+  check("MatMulWeightGrad", "", forward, 10, {5, 1, 37, 150, 9});
+}
+
+TEST_P(FastPath, UpdateInsideTheWeightGradient) {
+  const Forward forward = [](Builder& b) -> Values {
+    return {dense(b, b.data({kBatch, b.pick(400, 500)}, mostly_zero(b.coin() ? 0.3 : 1)),
+                  b.pick(100, 200))};
+  };
+  for (const uint64_t seed : seeds(0, 3)) {
+    expect_matches_interpreter(
+        {"update", forward}, {.seed = seed, .use = Use::Momentum, .rows = 21, .kernel = ", then"});
+  }
+}
+
+TEST_P(FastPath, SharedPrefix) {
+  const Forward forward = [](Builder& b) -> Values {
+    const Recurrence recurrence = random_recurrence(b);
+    const Value padded = b.padded_tokens(b.pick(2, 40), 9);
+    const Value tokens = recurrence.reverse && b.coin() ? reverse(padded, 1) : padded;
+    const RecurrentOutputs y = lstm(b, gather(b.variable({9, 5}), tokens), channels(b), recurrence);
+    return b.choose<Values>(
+        {{y.states[0]}, {y.sequence}, {y.states[1]}, {y.sequence, y.states[1]}});
+  };
+  check("after the shared prefix", "", forward, 12, {8, 13, 53});
+}
+
+TEST_P(FastPath, RecurrentGradientThatVanishes) {
+  const Forward forward = [](Builder& b) -> Values {
+    const int64_t units = channels(b);
+    const Value forgetful = b.input({kBatch, 90, 4 * units}, normal(0.5, -3));
+    const Value kernel = b.variable({units, 4 * units}, normal(0.01));
+    return {recurrent(forgetful, kernel, {.reverse = b.coin()}).states[0]};
+  };
+  check("RecurrentGrad", "", forward, 4);
+}
+
+TEST_P(FastPath, WideRecurrence) {
+  const Forward forward = [](Builder& b) -> Values {
+    return {lstm(b, b.input({kBatch, 4, 3}), b.pick(100, 140)).sequence};
+  };
+  check("RecurrentGrad", "", forward, 2, {15});
+}
+
+// A weight that is not finite spoils the result even where all that it meets is zero.
+TEST_P(FastPath, SkipsNoNanOrInfinity) {
+  const std::vector<Forward> models = {
+      [](Builder& b) { return Values{dense(b, b.data({kBatch, 300}, mostly_zero(0)), 300)}; },
+      [](Builder& b) {
+        const Value y =
+            conv_layer(b, b.data({kBatch, 12, 12, 32}, mostly_zero(0)), 32, {.size = {3, 3}});
+        return Values{max_pool(relu(y), {.size = {2, 2}, .strides = {2, 2}})};
+      },
+      [](Builder& b) {
+        const Value table = b.variable({1, 4});
+        return Values{lstm(b, gather(table, b.padded_tokens(9, 2)), 5).states[0]};
+      },
+  };
+  for (const Forward& model : models) {
+    for (const float poison : {NAN, INFINITY}) {
+      Builder b(0);
+      build(b, {"poisoned", model}, Use::Sgd, 16);
+      const auto program = backend::make_cpu_backend()->compile(b.graph(), 16);
+      const std::span<float> weights = b.variables()[0]->edit();
+      weights[weights.size() / 2] = poison;
+      weights[weights.size() / 2 + 1] = -poison;
+      weights[weights.size() / 2 - 1] = poison;
+      weights[weights.size() / 2 - 2] = poison;
+      const float loss = program->run(b.draw_inputs(16))[0].values<float>()[0];
+      EXPECT_FALSE(std::isfinite(loss)) << program->describe();
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Isa, FastPath, testing::ValuesIn(backend::cpu::supported_isas()),
+                         [](const auto& entry) { return entry.param; });
+
+TEST(CpuPlan, FoldsNormalizationAtInference) {
+  Builder b(0);
+  const Case model = {
+      "inference", [](Builder& builder) -> Values {
+        const Value y = conv_layer(builder, builder.data({kBatch, 9, 9, 4}), 8, {.size = {2, 2}});
+        const Value scale = builder.variable({8}) / sqrt(builder.state({8}, uniform(1, 2)));
+        return {relu((y - builder.state({8})) * scale + builder.variable({8}))};
+      }};
+  build(b, model, Use::Forward, 4);
+  const std::string plan = backend::make_cpu_backend()->compile(b.graph(), 4)->describe();
+  const std::string each_run = plan.substr(plan.find("tiles of"));
+  EXPECT_THAT(each_run, testing::HasSubstr("+ bias + ReLU"));
+  EXPECT_THAT(each_run, testing::Not(testing::HasSubstr("elementwise")));
+}
+
+}  // namespace
+}  // namespace tahr::test
