@@ -37,12 +37,11 @@ struct Frame {
   }
 };
 
-// The inputs along one axis that the same taps reach: those whose index leaves `remainder`.
+// The inputs along one axis that the same taps reach: `first`, and each a stride further.
 struct AxisPhase {
-  AxisPhase(const SlidingAxis& axis, int64_t remainder) {
-    for (int64_t input = 0; input < axis.input; ++input) {
-      if ((input + axis.before) % axis.stride == remainder) inputs.push_back(input);
-    }
+  AxisPhase(const SlidingAxis& axis, int64_t first) {
+    for (int64_t input = first; input < axis.input; input += axis.stride) inputs.push_back(input);
+    const int64_t remainder = (first + axis.before) % axis.stride;
     for (int64_t tap = 0; tap < axis.taps; ++tap) {
       if (tap * axis.dilation % axis.stride == remainder) taps.push_back(tap);
     }
@@ -148,14 +147,13 @@ class DirectConv : public ConvKernel {
     };
     dy_frame_ = {y.output, x.output, filters, lead(y), lead(x), length(y), length(x)};
     reserve(dy_frame_);
-    for (int64_t py = 0; py < y.stride; ++py) {
-      for (int64_t px = 0; px < x.stride; ++px) add_phase({y, py}, {x, px});
+    for (int64_t i = 0; i < std::min(y.stride, y.input); ++i) {
+      for (int64_t j = 0; j < std::min(x.stride, x.input); ++j) add_phase({y, i}, {x, j});
     }
     needs_.pack_tasks = std::ssize(phases_);
   }
 
   void add_phase(const AxisPhase& rows, const AxisPhase& columns) {
-    if (rows.inputs.empty() || columns.inputs.empty()) return;
     const auto& [y, x, channels, filters] = conv_;
     InputPhase& phase = phases_.emplace_back();
     for (int64_t image = 0; image < pass_images_; ++image) {

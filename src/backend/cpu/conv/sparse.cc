@@ -16,14 +16,32 @@ namespace {
 constexpr int64_t kPlaneFloats = 6 << 10;  // Three quarters of the smallest L1.
 constexpr int64_t kMostFilterFloats = 320 << 10;
 
+// A patch as a row of vectors, which go through the non-zeros a pass at a time.
+struct Patch {
+  // Some adjacent elements, numbered as the filter's rows are.
+  struct Vector {
+    int64_t element;
+    int64_t length;
+  };
+
+  int64_t size() const { return std::ssize(vectors); }
+  int64_t passes() const { return ceil_div(size(), pass); }
+  int64_t pass_from(int64_t first) const { return std::min(pass, size() - first); }
+
+  std::vector<Vector> vectors;
+  std::vector<int32_t> offsets;  // From the patch's start.
+  int64_t pass = 0;
+};
+
 // Windows of a single pixel, which stand in where there is no pool.
 Sliding no_pool(const Sliding& conv) {
   return {
       {conv.y.output, conv.y.output}, {conv.x.output, conv.x.output}, conv.filters, conv.filters};
 }
 
-// The filter's gradient takes one vector of a band's channels at a time, and its sums are laid out
-// to match: [vector of channels][pass][filter][tap of the pass][lane].
+// The filter's gradient copies a band to a plane, one slice of its channels at a time, and its sums
+// are laid out to match: [slice][pass][filter][vector of the pass]. A slice is one vector wide, so
+// that each tap is a vector; with fewer channels than that, a vector spans several taps.
 class SparseConv : public ConvKernel {
  public:
   SparseConv(const ConvJob& job, const std::optional<Sliding>& pool)
@@ -33,18 +51,19 @@ class SparseConv : public ConvKernel {
         pool_(pool.value_or(no_pool(conv_))),
         lanes_(current_isa().lanes),
         slices_(ceil_div(conv_.channels, lanes_)),
-        bands_(conv_, pool_, job.images, kPlaneFloats / lanes_),
+        plane_channels_(std::min(lanes_, conv_.channels)),
+        bands_(conv_, pool_, job.images, kPlaneFloats / std::max<int64_t>(4, plane_channels_)),
         // An odd number of cache lines, so that the lists' ends do not share cache sets.
         capacity_(round_up(bands_.most_cells, 16) + 8),
-        pass_taps_(even_share(conv_.taps(), kMostGatheredTaps)) {
-    cut_patch();
+        scattered_(cut_patch(conv_.channels, kMostScatteredVectors)),
+        gathered_(cut_patch(plane_channels_, kMostGatheredVectors)) {
     needs_ = {
         .name = "sparse",
         .best_images = bands_.images,
         .scratch = std::max(plane_size() + conv_.filters * (2 * capacity_ + 1),
                             bands_.most_pixels * conv_.channels + kMostLanes),
         .packed = job.input_gradient ? packed_size() : 0,
-        .pack_tasks = ceil_div(std::ssize(vectors_), pass_vectors_),
+        .pack_tasks = scattered_.passes(),
         .sums = job.filter_gradient ? sums_size() : 0,
     };
   }
@@ -57,17 +76,17 @@ class SparseConv : public ConvKernel {
     for (const Band& band : bands_.bands) pixels += static_cast<double>(band.rows * bands_.width);
     double cycles = 0;
     if (job_.filter_gradient) {
-      const auto passes = static_cast<double>(slices_ * ceil_div(conv_.taps(), pass_taps_));
+      const auto passes = static_cast<double>(slices_ * gathered_.passes());
       const double lists = static_cast<double>(conv_.filters * bands_.bands.size()) / bands_.images;
-      cycles +=
-          passes * (hits * std::max(4.0, 0.6 * pass_taps_ + 1) + lists * (20 + 2 * pass_taps_)) +
-          5 * hits + 30 * blocks + 3 * pixels * slices_;
+      cycles += passes * (hits * std::max(4.0, 0.6 * gathered_.pass + 1) +
+                          lists * (20 + 2 * gathered_.pass)) +
+                5 * hits + 30 * blocks + 3 * pixels * conv_.channels / lanes_;
     }
     if (job_.input_gradient) {
-      const auto passes = static_cast<double>(ceil_div(std::ssize(vectors_), pass_vectors_));
+      const auto passes = static_cast<double>(scattered_.passes());
       const double sources = blocks * pool_.taps();
-      cycles += passes * (hits * std::max(4.0, 0.6 * pass_vectors_ + 1) +
-                          sources * (4 + 1.5 * pass_vectors_)) +
+      cycles += passes * (hits * std::max(4.0, 0.6 * scattered_.pass + 1) +
+                          sources * (4 + 1.5 * scattered_.pass)) +
                 12 * sources + 40 * blocks + 3 * pixels * slices_;
     }
     return cycles;
@@ -89,16 +108,15 @@ class SparseConv : public ConvKernel {
   }
 
   void pack(const float* filter, int64_t task, float* packed, float* scratch) const override {
-    const int64_t count = std::ssize(vectors_);
-    if (const int64_t other = task - ceil_div(count, pass_vectors_); other >= 0) {
+    if (const int64_t other = task - scattered_.passes(); other >= 0) {
       return dense_->pack(filter, other, packed + packed_size(), scratch);
     }
-    const int64_t first = task * pass_vectors_;
-    const int64_t vectors = std::min(pass_vectors_, count - first);
+    const int64_t first = task * scattered_.pass;
+    const int64_t vectors = scattered_.pass_from(first);
     float* weights = packed + first * lanes_ * conv_.filters;
     std::fill_n(weights, vectors * lanes_ * conv_.filters, 0.F);
     for (int64_t v = 0; v < vectors; ++v) {
-      const auto [element, length] = vectors_[first + v];
+      const auto [element, length] = scattered_.vectors[first + v];
       transpose(filter + element * conv_.filters, conv_.filters, length, conv_.filters,
                 weights + v * lanes_, vectors * lanes_);
     }
@@ -129,15 +147,15 @@ class SparseConv : public ConvKernel {
   void finish(const float* sums, float* gradient, float* scratch) const override {
     const float* next = sums;
     for (int64_t channel = 0; channel < conv_.channels; channel += lanes_) {
-      for (int64_t first = 0; first < conv_.taps(); first += pass_taps_) {
-        const int64_t taps = std::min(pass_taps_, conv_.taps() - first);
-        for (int64_t t = 0; t < taps; ++t) {
-          transpose(next + t * lanes_, taps * lanes_, conv_.filters,
-                    std::min(lanes_, conv_.channels - channel),
-                    gradient + ((first + t) * conv_.channels + channel) * conv_.filters,
-                    conv_.filters);
+      for (int64_t first = 0; first < gathered_.size(); first += gathered_.pass) {
+        const int64_t vectors = gathered_.pass_from(first);
+        for (int64_t v = 0; v < vectors; ++v) {
+          const auto [element, length] = gathered_.vectors[first + v];
+          transpose(next + v * lanes_, vectors * lanes_, conv_.filters,
+                    slices_ > 1 ? std::min(length, conv_.channels - channel) : length,
+                    gradient + (element + channel) * conv_.filters, conv_.filters);
         }
-        next += conv_.filters * taps * lanes_;
+        next += conv_.filters * vectors * lanes_;
       }
     }
     if (!dense_) return;
@@ -147,31 +165,30 @@ class SparseConv : public ConvKernel {
   }
 
  private:
-  // Some adjacent elements of a patch, numbered as the filter's rows are.
-  struct PatchVector {
-    int64_t element;
-    int64_t length;
-  };
-
-  // Without dilation, the taps of one row of the filter lie side by side in the image too.
-  void cut_patch() {
-    const int64_t run_taps = conv_.x.dilation == 1 ? conv_.x.taps : 1;
-    const int64_t run = run_taps * conv_.channels;
+  // For an image that holds `channels` of each pixel. If that is all, and there is no dilation, the
+  // taps of one row of the filter lie side by side in both.
+  Patch cut_patch(int64_t channels, int64_t most_vectors) const {
+    const int64_t run_taps = channels == conv_.channels && conv_.x.dilation == 1 ? conv_.x.taps : 1;
+    const int64_t run = run_taps * channels;
+    Patch patch;
     for (int64_t tap = 0; tap < conv_.taps(); tap += run_taps) {
       for (int64_t i = 0; i < run; i += lanes_) {
-        vectors_.push_back({tap * conv_.channels + i, std::min(lanes_, run - i)});
-        vector_offsets_.push_back(bands_.tap_offsets[tap] * conv_.channels + i);
+        patch.vectors.push_back({tap * conv_.channels + i, std::min(lanes_, run - i)});
+        patch.offsets.push_back(bands_.tap_offsets[tap] * channels + i);
       }
     }
-    pass_vectors_ = even_share(std::ssize(vectors_), kMostScatteredVectors);
+    patch.pass = even_share(patch.size(), most_vectors);
+    return patch;
   }
 
-  int64_t plane_size() const { return round_up(bands_.most_pixels * lanes_, kMostLanes); }
+  int64_t plane_size() const {
+    return round_up(bands_.most_pixels * plane_channels_ + lanes_, kMostLanes);
+  }
   int64_t packed_size() const {
-    return round_up(std::ssize(vectors_) * lanes_ * conv_.filters, kMostLanes);
+    return round_up(scattered_.size() * lanes_ * conv_.filters, kMostLanes);
   }
   int64_t sums_size() const {
-    return round_up(slices_ * lanes_ * conv_.taps() * conv_.filters, kMostLanes);
+    return round_up(slices_ * lanes_ * gathered_.size() * conv_.filters, kMostLanes);
   }
 
   // Also leaves room for the dense kernel's finished gradient.
@@ -186,18 +203,17 @@ class SparseConv : public ConvKernel {
     float* hits = plane + plane_size();
     const HitLists lists = {conv_.filters, capacity_, reinterpret_cast<Hit*>(hits),
                             as_ints(hits + 2 * capacity_ * conv_.filters)};
-    list_hits(cells, lists);
-    std::fill_n(plane, images * band.rows * bands_.width * lanes_, 0.F);
+    list_hits(cells, plane_channels_, lists);
+    std::fill_n(plane, images * band.rows * bands_.width * plane_channels_, 0.F);
     float* sums = work.sums;
     for (int64_t channel = 0; channel < conv_.channels; channel += lanes_) {
       bands_.for_each_row(band, image, images, [&](int64_t in_band, int64_t in_images) {
         copy_to_plane(work.x + in_images * conv_.channels + channel, conv_.x.input, conv_.channels,
-                      plane + in_band * lanes_);
+                      plane + in_band * plane_channels_);
       });
-      for (int64_t first = 0; first < conv_.taps(); first += pass_taps_) {
-        const int64_t taps = std::min(pass_taps_, conv_.taps() - first);
-        gather_patches(lists, plane, &bands_.tap_offsets[first], taps, sums);
-        sums += conv_.filters * taps * lanes_;
+      for (int64_t first = 0; first < gathered_.size(); first += gathered_.pass) {
+        gather_patches(lists, plane, &gathered_.offsets[first], gathered_.pass_from(first), sums);
+        sums += conv_.filters * gathered_.pass_from(first) * lanes_;
       }
     }
   }
@@ -205,7 +221,7 @@ class SparseConv : public ConvKernel {
   void input_gradient(const ConvWork& work, const Cells& cells, const Band& band, int64_t image,
                       int64_t images) const {
     const int64_t channels = conv_.channels;
-    const PatchVectors patch = {vector_offsets_.data(), std::ssize(vectors_), pass_vectors_,
+    const PatchVectors patch = {scattered_.offsets.data(), scattered_.size(), scattered_.pass,
                                 work.packed};
     // With no padding, and no vector that overhangs a patch, dx itself can take the sums.
     if (bands_.width == conv_.x.input && conv_.y.padded() == conv_.y.input &&
@@ -250,12 +266,11 @@ class SparseConv : public ConvKernel {
   Sliding pool_;
   int64_t lanes_;
   int64_t slices_;  // Vectors of channels.
+  int64_t plane_channels_;
   Bands bands_;
   int64_t capacity_;
-  int64_t pass_taps_;
-  int64_t pass_vectors_ = 0;
-  std::vector<PatchVector> vectors_;
-  std::vector<int32_t> vector_offsets_;
+  Patch scattered_;  // In the input.
+  Patch gathered_;   // In a plane.
   ConvKernelPtr dense_;
   double most_alive_ = 1;
 };

@@ -32,27 +32,28 @@ HWY_INLINE uint64_t nonzero_bits(const float* values, int64_t count) {
   return bits_where(values, count, [](Vec v) HWY_ATTR { return is_nonzero(v); });
 }
 
-template <int kTaps>
+template <int kVectors>
 void gather(const HitLists& lists, const float* plane, const int32_t* offsets, float* sums) {
-  const float* at[kTaps];
+  const float* at[kVectors];
   TAHR_UNROLL
-  for (int t = 0; t < kTaps; ++t) at[t] = plane + offsets[t] * kLanes;
-  for (int64_t f = 0; f < lists.filters; ++f, sums += kTaps * kLanes) {
+  for (int t = 0; t < kVectors; ++t) at[t] = plane + offsets[t];
+  for (int64_t f = 0; f < lists.filters; ++f, sums += kVectors * kLanes) {
     const Hit* hit = lists.hits + f * lists.capacity;
     const Hit* end = hit + lists.counts[f];
     if (hit == end) continue;
-    Vec totals[kTaps];
+    Vec totals[kVectors];
     TAHR_UNROLL
-    for (int t = 0; t < kTaps; ++t) totals[t] = zero();
+    for (int t = 0; t < kVectors; ++t) totals[t] = zero();
     for (; hit != end; ++hit) {
       const Vec value = splat(hit->value);
       const int64_t offset = hit->offset;
       TAHR_UNROLL
-      for (int t = 0; t < kTaps; ++t)
+      for (int t = 0; t < kVectors; ++t)
         totals[t] = hn::MulAdd(value, load(at[t] + offset), totals[t]);
     }
     TAHR_UNROLL
-    for (int t = 0; t < kTaps; ++t) store(totals[t] + load(sums + t * kLanes), sums + t * kLanes);
+    for (int t = 0; t < kVectors; ++t)
+      store(totals[t] + load(sums + t * kLanes), sums + t * kLanes);
   }
 }
 
@@ -152,7 +153,7 @@ int64_t count_nonzeros(const float* values, int64_t count) {
   return total;
 }
 
-void list_hits(const Cells& given_cells, const HitLists& given_lists) {
+void list_hits(const Cells& given_cells, int64_t plane_channels, const HitLists& given_lists) {
   const Cells cells = given_cells;  // Copies that the stores cannot alias.
   const HitLists lists = given_lists;
   std::fill_n(lists.counts, lists.filters, 0);
@@ -166,20 +167,22 @@ void list_hits(const Cells& given_cells, const HitLists& given_lists) {
            bits &= bits - 1) {
         const int64_t f = first + std::countr_zero(bits);
         const int32_t pixel = origin + (winners != nullptr ? cells.pool_offsets[winners[f]] : 0);
-        lists.hits[f * lists.capacity + lists.counts[f]++] = {pixel * int32_t{kLanes}, values[f]};
+        lists.hits[f * lists.capacity + lists.counts[f]++] = {
+            pixel * static_cast<int32_t>(plane_channels), values[f]};
       }
     }
   }
 }
 
 void copy_to_plane(const float* image, int64_t pixels, int64_t channels, float* plane) {
+  if (channels <= kLanes) return copy(image, pixels * channels, plane);
   for (int64_t p = 0; p < pixels; ++p) store(load(image + p * channels), plane + p * kLanes);
 }
 
-void gather_patches(const HitLists& lists, const float* plane, const int32_t* offsets, int64_t taps,
-                    float* sums) {
-  static constexpr auto kKernels = gather_kernels(std::make_index_sequence<kMostGatheredTaps>());
-  kKernels[taps - 1](lists, plane, offsets, sums);
+void gather_patches(const HitLists& lists, const float* plane, const int32_t* offsets,
+                    int64_t count, float* sums) {
+  static constexpr auto kKernels = gather_kernels(std::make_index_sequence<kMostGatheredVectors>());
+  kKernels[count - 1](lists, plane, offsets, sums);
 }
 
 void scatter_patches(const Cells& cells, const PatchVectors& patch, int64_t channels, float* dx) {
@@ -227,17 +230,17 @@ int64_t count_nonzeros(const float* values, int64_t count) {
   return HWY_DYNAMIC_DISPATCH(count_nonzeros)(values, count);
 }
 
-void list_hits(const Cells& cells, const HitLists& lists) {
-  HWY_DYNAMIC_DISPATCH(list_hits)(cells, lists);
+void list_hits(const Cells& cells, int64_t plane_channels, const HitLists& lists) {
+  HWY_DYNAMIC_DISPATCH(list_hits)(cells, plane_channels, lists);
 }
 
 void copy_to_plane(const float* image, int64_t pixels, int64_t channels, float* plane) {
   HWY_DYNAMIC_DISPATCH(copy_to_plane)(image, pixels, channels, plane);
 }
 
-void gather_patches(const HitLists& lists, const float* plane, const int32_t* offsets, int64_t taps,
-                    float* sums) {
-  HWY_DYNAMIC_DISPATCH(gather_patches)(lists, plane, offsets, taps, sums);
+void gather_patches(const HitLists& lists, const float* plane, const int32_t* offsets,
+                    int64_t count, float* sums) {
+  HWY_DYNAMIC_DISPATCH(gather_patches)(lists, plane, offsets, count, sums);
 }
 
 void scatter_patches(const Cells& cells, const PatchVectors& patch, int64_t channels, float* dx) {

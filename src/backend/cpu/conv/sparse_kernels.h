@@ -35,16 +35,16 @@ struct HitLists {
   int32_t* counts = nullptr;
 };
 
-void list_hits(const Cells& cells, const HitLists& lists);
+void list_hits(const Cells& cells, int64_t plane_channels, const HitLists& lists);
 
-/// A plane holds one vector of channels for each pixel, so that it fits in L1.
+/// A plane holds at most one vector of channels for each pixel, so that it fits in L1.
 void copy_to_plane(const float* image, int64_t pixels, int64_t channels, float* plane);
 
-/// Adds each hit's value times its patch to its filter's `sums`, which are [filters, taps] vectors.
-/// `offsets` has each tap's pixel in a patch.
-inline constexpr int64_t kMostGatheredTaps = 9;
-void gather_patches(const HitLists& lists, const float* plane, const int32_t* offsets, int64_t taps,
-                    float* sums);
+/// Adds each hit's value times its patch to its filter's `sums`, which are [filters, count]
+/// vectors. `offsets` has each vector's place in a patch.
+inline constexpr int64_t kMostGatheredVectors = 9;
+void gather_patches(const HitLists& lists, const float* plane, const int32_t* offsets,
+                    int64_t count, float* sums);
 
 /// A patch as a row of vectors, cut into passes of `pass_vectors`; the last may be shorter.
 struct PatchVectors {

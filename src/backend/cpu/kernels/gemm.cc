@@ -20,6 +20,29 @@ bool suits_sparse(const Product& product) {
   return product.may_skip_zeros && is_sparse_enough(product);
 }
 
+struct BlockOfB {
+  int64_t p, depth, j, width;
+};
+
+// Asks for what the block after `now` will read.
+Prefetcher prefetcher_after(const Product& product, MatrixView b, BlockOfB now) {
+  const bool goes_deeper = now.p + now.depth < product.k;
+  const int64_t p = goes_deeper ? now.p + now.depth : 0;
+  const int64_t j = goes_deeper ? now.j : now.j + now.width;
+  const int64_t depth = std::min(now.depth, product.k - p);
+  Prefetcher next;
+  if (j < product.n) {
+    b.from(p, j).prefetch(depth, std::min(now.width, product.n - j), next);
+    if (product.k > now.depth && product.a_columns == nullptr) {
+      product.a.from(0, p).prefetch(product.m, depth, next);
+    }
+  } else if (product.next_b != nullptr) {
+    b.data = product.next_b;
+    b.prefetch(depth, std::min(now.width, product.n), next);
+  }
+  return next;
+}
+
 void multiply_packed(const Product& product, float* scratch) {
   // The columns of a transposed A may all fall in the same few cache sets.
   if (product.a.row != 1 || product.a.column <= kCopiedStride || product.k == 0) {
@@ -59,19 +82,9 @@ void gemm(const Product& product, MatrixView b, float* scratch) {
       pack(b.from(p, j), block.k, block.n, block.b.step, scratch);
       block.c += j;
       if (block.bias != nullptr) block.bias += j;
-      Prefetcher next;
-      if (product.a_columns == nullptr) {
-        const bool goes_deeper = p + depth < product.k;
-        const int64_t next_p = goes_deeper ? p + depth : 0;
-        const int64_t next_j = goes_deeper ? j : j + width;
-        const int64_t next_depth = std::min(depth, product.k - next_p);
-        if (next_j < product.n) {
-          b.from(next_p, next_j).prefetch(next_depth, std::min(width, product.n - next_j), next);
-          if (product.k > depth) product.a.from(0, next_p).prefetch(product.m, next_depth, next);
-          next.spread_over(block.m * block.n * block.k);
-          block.prefetcher = &next;
-        }
-      }
+      Prefetcher next = prefetcher_after(product, b, {p, depth, j, width});
+      next.spread_over(block.m * block.n * block.k);
+      block.prefetcher = &next;
       multiply_packed(block, scratch + kPackedFloats);
     }
   }

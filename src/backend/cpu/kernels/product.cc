@@ -94,7 +94,7 @@ void multiply_strips(const Product& given, const Block& range) {
 
       for (int64_t j = block.j0; j < block.j1; j += kPanel, panel += p.b.panel) {
         if (p.prefetcher != nullptr) p.prefetcher->advance(kRows * kVectors * kLanes * depth);
-        Sums<kRows, kVectors> sums;
+        Sums<kRows, kVectors> sums = {};
         sums.for_each([](Vec& sum, int, int64_t) HWY_ATTR { sum = zero(); });
         const float* b = panel;
         if (p.a_columns != nullptr) {

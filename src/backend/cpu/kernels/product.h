@@ -68,6 +68,7 @@ struct Product {
   bool relu = false;                 ///< Applied last.
   bool may_skip_zeros = false;       ///< Lets gemm() turn to multiply_sparse().
   Prefetcher* prefetcher = nullptr;  ///< Advanced by m * n * k in all.
+  const float* next_b = nullptr;     ///< Tells gemm() where the next product's unpacked B starts.
 
   /// So many products of this shape, each with its operands that much further on.
   struct Series {

@@ -163,6 +163,8 @@ void multiply_block(const Product& block, MatrixView b, int64_t more_depth, floa
       } else if (more_depth > 0) {
         b.from(block.k, 0).prefetch(std::min(block.k, more_depth), kWidth, next);
         block.a.from(0, block.k).prefetch(block.m, std::min(block.k, more_depth), next);
+      } else if (block.next_b != nullptr) {
+        MatrixView{block.next_b, b.row, b.column}.prefetch(block.k, kWidth, next);
       }
       next.spread_over(part.m * part.n * part.k);
       part.prefetcher = &next;

@@ -42,14 +42,14 @@ struct Split {
   bool sparse = enabled("sparse-product");
 
   // Halving the longest side adds the least memory traffic. A cut across k costs extra, for its
-  // partial results.
+  // partial results, unless they have few rows.
   void cut(int64_t rows) {
     constexpr double kLeastTaskCycles = 100e3;
     const double cycles = multiply_cycles(static_cast<double>(m.at(rows)) * n * k.at(rows));
     n_block = n;
     for (int64_t count = 1; count < 64 && cycles / count > 2 * kLeastTaskCycles; count *= 2) {
       const int64_t height = m.at(rows) / m_parts;
-      const int64_t depth = k.at(rows) / k_parts / 4;
+      const int64_t depth = k.at(rows) / k_parts * 32 / std::clamp<int64_t>(height, 32, 128);
       const int64_t longest = std::max({height, n_block, depth});
       if (longest < (count < 8 ? 64 : 128) + 1) break;
       if (longest == n_block) {
@@ -62,16 +62,27 @@ struct Split {
 
   int64_t tasks() const { return m_parts * ceil_div(n, n_block) * k_parts; }
 
+  // Neighbouring tasks share rows of the weights, as they do in the weights' update.
+  int64_t k_part_of(int64_t task) const {
+    return b.column == 1 ? task / m_parts / ceil_div(n, n_block) : task / m_parts % k_parts;
+  }
+
+  int64_t first_column_of(int64_t task) const {
+    return n_block *
+           (b.column == 1 ? task / m_parts % ceil_div(n, n_block) : task / m_parts / k_parts);
+  }
+
   void run(const Call& call, bool relu) const {
     const int64_t height = m.at(call.rows);
     const int64_t depth = k.at(call.rows);
-    // Neighbouring tasks share rows of the weights, as they do in the weights' update.
+    const auto right_factor = [&](int64_t task) {
+      return MatrixView{call.in(1), b.row, b.column}.from(depth * k_part_of(task) / k_parts,
+                                                          first_column_of(task));
+    };
     const int64_t m_part = call.task % m_parts;
-    const int64_t block = call.task / m_parts;
-    const int64_t n_parts = ceil_div(n, n_block);
-    const int64_t k_part = b.column == 1 ? block / n_parts : block % k_parts;
+    const int64_t k_part = k_part_of(call.task);
     const int64_t i = height * m_part / m_parts;
-    const int64_t j = (b.column == 1 ? block % n_parts : block / k_parts) * n_block;
+    const int64_t j = first_column_of(call.task);
     const int64_t p = depth * k_part / k_parts;
     const Product product = {
         .m = height * (m_part + 1) / m_parts - i,
@@ -83,8 +94,9 @@ struct Split {
         .bias = call.in(2) != nullptr && k_part == 0 ? call.in(2) + j : nullptr,
         .relu = relu && k_parts == 1,
         .may_skip_zeros = sparse,
+        .next_b = call.task + 1 < tasks() ? right_factor(call.task + 1).data : nullptr,
     };
-    gemm(product, MatrixView{call.in(1), b.row, b.column}.from(p, j), call.scratch);
+    gemm(product, right_factor(call.task), call.scratch);
   }
 };
 
