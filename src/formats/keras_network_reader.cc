@@ -68,6 +68,7 @@ class Wirer {
     if (!wired.results[index].empty()) return wired.results[index];
     std::vector<Symbol> inputs;
     const Arguments& arguments = wired.arguments[index];
+    inputs.reserve(arguments.tensors.size());
     for (const Config* tensor : arguments.tensors)
       inputs.push_back(find(*tensor, false, depth + 1));
     calls_ += wired.layer->call_count();

@@ -53,7 +53,7 @@ bool RunFolder::create(const fs::path& folder) {
   create(folder.parent_path());
   const bool is_new = fs::create_directory(folder, error);
   if (error) {
-    reject("{}: cannot make the run folder: {}", path_.string(),
+    reject("{}: cannot make the run folder: {}; --run-dir names another", path_.string(),
            error == std::errc::file_exists ? folder.string() + " is a file" : error.message());
   }
   if (is_new) created_.push_back(folder);
