@@ -67,11 +67,6 @@ HWY_INLINE void find_rows(Float* matrix, int64_t i, int64_t stride, const int32_
   }
 }
 
-HWY_NOINLINE void store_edge(const float* edge, int64_t rows, float* const* to, int64_t j,
-                             int64_t count) {
-  for (int64_t r = 0; r < rows; ++r) store(load(edge + r * kLanes), to[r] + j, count);
-}
-
 // The block's rows are a multiple of kRows.
 template <int kRows, int kVectors>
 void multiply_strips(const Product& given, const Block& range) {
@@ -121,11 +116,9 @@ void multiply_strips(const Product& given, const Block& range) {
           sums.for_each([&](Vec& sum, int r, int64_t v) HWY_ATTR { store(sum, c[r] + j + v); });
           continue;
         }
-        float edge[kRows * kLanes];
         sums.for_each([&](Vec& sum, int r, int64_t v) HWY_ATTR {
-          store(sum, v + kLanes < kVectors * kLanes ? c[r] + j + v : edge + r * kLanes);
+          store(sum, c[r] + j + v, v + kLanes < kVectors * kLanes ? kLanes : last - j);
         });
-        store_edge(edge, kRows, c, j + (kVectors - 1) * kLanes, last - j);
       }
     }
   }
