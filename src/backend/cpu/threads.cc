@@ -60,7 +60,8 @@ double cgroup_quota() {
 }  // namespace
 
 int available_cores() {
-  return static_cast<int>(std::min<double>(omp_get_num_procs(), std::ceil(cgroup_quota())));
+  const int allowed = std::min(omp_get_num_procs(), omp_get_max_threads());
+  return static_cast<int>(std::min<double>(allowed, std::ceil(cgroup_quota())));
 }
 
 FlushDenormals::FlushDenormals() : before_(float_mode()) { set_float_mode(before_ | kFlushBits); }

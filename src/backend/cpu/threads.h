@@ -4,7 +4,8 @@
 
 namespace tahr::backend::cpu {
 
-/// The cores that the affinity mask and the control group's quota leave this process.
+/// The cores that the affinity mask, the control group's quota and OMP_NUM_THREADS leave this
+/// process.
 int available_cores();
 
 /// Makes this thread flush denormals to zero while it lives. They cost a hundred cycles each, and

@@ -10,6 +10,8 @@ namespace {
 
 constexpr int64_t kPassPixels = 192;  // Enough rows of a product to pay for streaming the filter.
 
+constexpr int64_t kPassFloats = 1 << 20;  // But no more images than it takes to fill this.
+
 using Offsets = std::vector<int32_t>;
 
 // Images inside a border of zeros.
@@ -72,7 +74,9 @@ class DirectConv : public ConvKernel {
   explicit DirectConv(const ConvJob& job)
       : job_(job),
         conv_(job.conv),
-        pass_images_(std::min(job.images, ceil_div(kPassPixels, conv_.pixels()))) {
+        pass_images_(std::min(
+            {job.images, ceil_div(kPassPixels, conv_.pixels()),
+             ceil_div(kPassFloats, conv_.y.padded() * conv_.x.padded() * conv_.channels)})) {
     needs_ = {
         .name = "direct", .min_images = ceil_div(12, conv_.pixels()), .best_images = pass_images_};
     const int64_t patch = conv_.taps() * conv_.channels;

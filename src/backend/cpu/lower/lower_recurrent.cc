@@ -82,7 +82,7 @@ class RecurrentLowering {
     const int64_t weights = layout_.sums_size();
     const int64_t min_rows = weights > (64 << 10) ? 12 : 6;
     // Sharing a prefix leaves only some of a tile's rows at work.
-    const int64_t best_rows = prefix_ != kNone || weights > (64 << 10) ? 24 : 12;
+    const int64_t best_rows = prefix_ != kNone ? 32 : weights > (64 << 10) ? 24 : 12;
     return {
         .name = fmt::format("{} [{} steps of {} units]{}{}", op, layout_.steps, layout_.units,
                             tokens_ != kNone ? ", from a table" : "",

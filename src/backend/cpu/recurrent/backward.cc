@@ -34,7 +34,8 @@ class BackwardPass {
                        .k = layout_.gates(),
                        .b = packed_panels(layout_.gates(), layout_.units, work_.packed),
                        .c = d_states_,
-                       .c_row = layout_.states()};
+                       .c_row = layout_.states(),
+                       .accumulate = Cell::kReadsOutput};
     for (int64_t turn = roster_.turns() - 1; turn >= 0; --turn) {
       while (product.m > 0 && roster_[product.m - 1].start > turn) hand_over(--product.m);
       if (product.m == 0 || has_vanished(product.m, turn)) break;
@@ -126,31 +127,35 @@ class BackwardPass {
         work_.d_projected != nullptr ? work_.d_projected + step * layout_.projected() : nullptr;
 
     for (int64_t u = 0; u < padded; u += kLanes) {
-      constexpr int kRecord = Cell::kGates + Cell::kStates;
+      constexpr int kRecord = Cell::kRecord;
       Vec record[kRecord];
       Vec before[Cell::kStates];
       Vec d_states[Cell::kStates];
-      Vec d_sums[Cell::kGates];
+      Vec d_inputs[Cell::kGates];
+      Vec d_products[Cell::kGates];
       TAHR_UNROLL
       for (int i = 0; i < kRecord; ++i) record[i] = load(kept + i * padded + u);
-      for (int64_t i = u * kRecord; i < (u + kLanes) * kRecord; i += 16)
+      for (int64_t i = u * kRecord; i < (u + kLanes) * kRecord; i += 16) {
         prefetch(kept, i - 2 * behind);
+      }
       TAHR_UNROLL
       for (int s = 0; s < Cell::kStates; ++s) {
         before[s] = Cell::state(s, kept_before + u, padded);
         d_states[s] = load(own_states + s * padded + u);
       }
       if (d_output != nullptr) d_states[0] = d_states[0] + load(d_output + u, units - u);
-      cell_.backward(record, before, d_states, d_sums);
+      cell_.backward(record, before, d_states, d_inputs, d_products);
       store(before[0], output_before + u);
       TAHR_UNROLL
-      for (int s = 1; s < Cell::kStates; ++s) store(d_states[s], own_states + s * padded + u);
+      for (int s = Cell::kReadsOutput ? 0 : 1; s < Cell::kStates; ++s) {
+        store(d_states[s], own_states + s * padded + u);
+      }
       TAHR_UNROLL
       for (int g = 0; g < Cell::kGates; ++g) {
         const int64_t at = g * units + u;
-        store(d_sums[g], own_sums + g * padded + u);
-        if (total != nullptr) store(d_sums[g] + load(total + at), total + at, units - u);
-        if (d_projected != nullptr) store(d_sums[g], d_projected + at, units - u);
+        store(d_products[g], own_sums + g * padded + u);
+        if (total != nullptr) store(d_inputs[g] + load(total + at), total + at, units - u);
+        if (d_projected != nullptr) store(d_inputs[g], d_projected + at, units - u);
       }
     }
   }

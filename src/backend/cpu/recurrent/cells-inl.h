@@ -1,9 +1,9 @@
 // The recurrent cells, each on one vector of units. Compiled once for each instruction set.
 //
-// A cell has kGates gates and kStates states, the first of which is its output. open() and
-// forward() turn the gates' sums into new states and a record, of kGates + kStates vectors, from
-// which state() and backward() can work. The loops over rows and turns, and the products, are
-// common to all cells.
+// A cell has kGates gates and kStates states, the first of which is its output. Each turn leaves a
+// record of kRecord vectors, from which state() and backward() can work: open() gives the first
+// kOpened, and forward() the rest and the new states. The projected input and the product with the
+// recurrent kernel come apart, as a GRU needs. The loops and products are common to all cells.
 
 #if defined(TAHR_CELLS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TAHR_CELLS_INL_H
@@ -13,7 +13,7 @@
 #endif
 
 #include "backend/cpu/kernels/math-inl.h"
-#include "graph/attributes.h"
+#include "backend/cpu/recurrent/recurrent.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tahr::backend::cpu::HWY_NAMESPACE {
@@ -61,12 +61,16 @@ template <typename Activations>
 struct LstmCell {
   static constexpr int kGates = 4;
   static constexpr int kStates = 2;
+  static constexpr int kOpened = 4;
+  static constexpr int kRecord = record_vectors(graph::Cell::Lstm);
+  static constexpr bool kReadsOutput = false;  ///< The last one, other than through the kernel.
   enum { kInput, kForget, kCandidate, kOutput, kMemory, kShownMemory };
 
   Activations activations;
 
-  /// Turns the gates' sums into their values.
-  HWY_INLINE void open(Vec* gates) const {
+  HWY_INLINE void open(const Vec* projected, const Vec* recurrent, Vec* gates) const {
+    TAHR_UNROLL
+    for (int g = 0; g < kGates; ++g) gates[g] = projected[g] + recurrent[g];
     if constexpr (std::is_same_v<Activations, UsualActivations>) {
       const Vec half = splat(0.5F);
       TAHR_UNROLL
@@ -83,7 +87,6 @@ struct LstmCell {
     }
   }
 
-  /// `record` comes with the opened gates, and gets the rest.
   HWY_INLINE void forward(Vec* record, Vec* states) const {
     states[1] = hn::MulAdd(record[kForget], states[1], record[kInput] * record[kCandidate]);
     record[kMemory] = states[1];
@@ -97,17 +100,22 @@ struct LstmCell {
                       : load(record + kMemory * stride);
   }
 
-  /// Gives the gradients of the gates' sums, and takes the states' gradients back one turn, but
+  /// Gives the gradients of what open() took, and takes the states' gradients back one turn, but
   /// for what flows through the recurrent kernel.
-  HWY_INLINE void backward(const Vec* record, const Vec* before, Vec* d_states, Vec* d_sums) const {
+  HWY_INLINE void backward(const Vec* record, const Vec* before, Vec* d_states, Vec* d_projected,
+                           Vec* d_recurrent) const {
     const Vec d_memory = d_states[1] + pull_back(activations.main, record[kShownMemory],
                                                  d_states[0] * record[kOutput]);
-    d_sums[kInput] = pull_back(activations.gate, record[kInput], d_memory * record[kCandidate]);
-    d_sums[kForget] = pull_back(activations.gate, record[kForget], d_memory * before[1]);
-    d_sums[kCandidate] = pull_back(activations.main, record[kCandidate], d_memory * record[kInput]);
-    d_sums[kOutput] =
+    d_projected[kInput] =
+        pull_back(activations.gate, record[kInput], d_memory * record[kCandidate]);
+    d_projected[kForget] = pull_back(activations.gate, record[kForget], d_memory * before[1]);
+    d_projected[kCandidate] =
+        pull_back(activations.main, record[kCandidate], d_memory * record[kInput]);
+    d_projected[kOutput] =
         pull_back(activations.gate, record[kOutput], d_states[0] * record[kShownMemory]);
     d_states[1] = d_memory * record[kForget];
+    TAHR_UNROLL
+    for (int g = 0; g < kGates; ++g) d_recurrent[g] = d_projected[g];
   }
 };
 

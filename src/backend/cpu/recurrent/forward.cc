@@ -81,19 +81,22 @@ class ForwardPass {
     float* record = record_at(place, turn);
     const int64_t ahead = layout_.record;
     for (int64_t u = 0; u < padded; u += kLanes) {
-      Vec gates[Cell::kGates];
+      Vec inputs[Cell::kGates];
+      Vec products[Cell::kGates];
+      Vec opened[Cell::kOpened];
       TAHR_UNROLL
       for (int g = 0; g < Cell::kGates; ++g) {
-        gates[g] = load(projected + g * units + u, units - u) + load(sums + g * padded + u);
+        inputs[g] = load(projected + g * units + u, units - u);
+        products[g] = load(sums + g * padded + u);
       }
       // Each pass asks for its share of the next turn's lines.
       for (int64_t i = u * Cell::kGates; i < (u + kLanes) * Cell::kGates; i += 16) {
         prefetch(next, i);
         prefetch(record, ahead + i);
       }
-      cell_.open(gates);
+      cell_.open(inputs, products, opened);
       TAHR_UNROLL
-      for (int g = 0; g < Cell::kGates; ++g) store(gates[g], record + g * padded + u);
+      for (int g = 0; g < Cell::kOpened; ++g) store(opened[g], record + g * padded + u);
     }
   }
 
@@ -106,20 +109,20 @@ class ForwardPass {
     float* output =
         work_.sequence != nullptr ? work_.sequence + roster_.step_of(place, turn) * units : nullptr;
     for (int64_t u = 0; u < padded; u += kLanes) {
-      Vec record[Cell::kGates + Cell::kStates];
+      Vec record[Cell::kRecord];
       Vec states[Cell::kStates];
       TAHR_UNROLL
-      for (int g = 0; g < Cell::kGates; ++g) record[g] = load(kept + g * padded + u);
+      for (int g = 0; g < Cell::kOpened; ++g) record[g] = load(kept + g * padded + u);
       TAHR_UNROLL
       for (int s = 0; s < Cell::kStates; ++s) states[s] = load(own_states + s * padded + u);
       cell_.forward(record, states);
       TAHR_UNROLL
-      for (int s = 0; s < Cell::kStates; ++s) {
-        float* to = kept + (Cell::kGates + s) * padded + u;
-        prefetch(to + ahead);
-        store(record[Cell::kGates + s], to);
-        store(states[s], own_states + s * padded + u);
+      for (int i = Cell::kOpened; i < Cell::kRecord; ++i) {
+        prefetch(kept, ahead + i * padded + u);
+        store(record[i], kept + i * padded + u);
       }
+      TAHR_UNROLL
+      for (int s = 0; s < Cell::kStates; ++s) store(states[s], own_states + s * padded + u);
       if (output != nullptr) store(states[0], output + u, units - u);
     }
   }

@@ -11,7 +11,7 @@ RecurrentLayout::RecurrentLayout(const graph::Recurrence& given, int64_t step_co
       steps(step_count),
       units(unit_count),
       padded(round_up(units, current_isa().lanes)),
-      record(gates() + states()),
+      record(record_vectors(recurrence.cell) * padded),
       depth(std::clamp<int64_t>(units, 48, 256)) {}
 
 int64_t RecurrentLayout::packed_size(bool transposed) const {

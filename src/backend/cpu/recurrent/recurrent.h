@@ -9,6 +9,14 @@ namespace tahr::backend::cpu {
 
 inline constexpr int kMostStates = 2;
 
+/// How many values a cell keeps of each unit at each turn.
+constexpr int record_vectors(graph::Cell cell) {
+  switch (cell) {
+    case graph::Cell::Lstm: return 6;
+  }
+  return 0;
+}
+
 /// The sizes of a recurrent layer, and of its kernels' buffers. A "turn" counts steps in the order
 /// that they are visited. Inside the kernels, every gate and state is padded to whole vectors.
 struct RecurrentLayout {
