@@ -190,3 +190,6 @@ TEST_F(KerasFile, SurvivesAnyValueInItsConfig) {
 
 }  // namespace
 }  // namespace tahr
+
+// HDF5 loses an object header when it gives up on a damaged one.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libhdf5"; }

@@ -87,6 +87,7 @@ class Placer {
 void place_updates(Plan& plan) {
   Placer placer(plan);
   std::vector<BufferId> occupants;
+  occupants.reserve(plan.updates.size());
   for (const Plan::Update& update : plan.updates) {
     occupants.push_back(enabled("update-in-place") ? placer.place(update) : update.variable);
   }
