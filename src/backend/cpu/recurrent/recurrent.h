@@ -20,7 +20,7 @@ constexpr int record_vectors(graph::Cell cell) {
 /// The sizes of a recurrent layer, and of its kernels' buffers. A "turn" counts steps in the order
 /// that they are visited. Inside the kernels, every gate and state is padded to whole vectors.
 struct RecurrentLayout {
-  RecurrentLayout(const graph::Recurrence& recurrence, int64_t steps, int64_t units);
+  RecurrentLayout(const graph::Recurrence& given, int64_t step_count, int64_t unit_count);
 
   graph::Recurrence recurrence;
   int64_t steps;
