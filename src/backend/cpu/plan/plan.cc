@@ -36,7 +36,7 @@ Step copy_step(const Plan& plan, BufferId from, BufferId to) {
           [=](const Call& call) {
             std::memmove(call.out(0), call.in(0), (batched ? call.rows : 1) * size * sizeof(float));
           },
-      .cycles = static_cast<double>(size) / 4,
+      .cycles = static_cast<double>(size),  // An input comes from another core or from memory.
   };
 }
 
