@@ -40,7 +40,8 @@ struct FitOptions {
 History fit(Model& model, const Dataset& data, const FitOptions& options = {});
 
 struct InferenceOptions {
-  /// Changes speed and memory, and results only by rounding. By default 32 to 256, by the size of a row.
+  /// Changes speed and memory, and results only by rounding. By default 32 to 256, by the size of a
+  /// row.
   std::optional<int64_t> batch_size;
   int threads = 0;
   bool verbose = true;  ///< Shows a bar if standard error is a terminal.

@@ -170,7 +170,8 @@ class Machine {
       cursors_[s] = {.base = own, .own = own};
       if (slot.kind == Kind::Constant) fill(own, slot.constant);
       if (slot.kind == Kind::Periodic) write_seam(slot, own);
-      if (slot.kind == Kind::Input && chain.is_far) streams_[streams_count_++] = static_cast<int>(s);
+      if (slot.kind == Kind::Input && chain.is_far)
+        streams_[streams_count_++] = static_cast<int>(s);
       if (slot.kind == Kind::Keys) row_ = slot.period;
       const bool repeats = slot.kind == Kind::Periodic || slot.kind == Kind::Sum;
       if (repeats) cursors_[s].turn = kBlock % slot.period;

@@ -98,7 +98,8 @@ void sum_parts(const float* x, int64_t parts, int64_t stride, int64_t count, flo
 void accumulate(const float* x, int64_t count, float* y) { add_to(x, count, y); }
 
 void rectify(float* x, int64_t count) {
-  for (int64_t i = 0; i < count; i += kLanes) store(at_least(load(x + i), zero()), x + i, count - i);
+  for (int64_t i = 0; i < count; i += kLanes)
+    store(at_least(load(x + i), zero()), x + i, count - i);
 }
 
 void softmax(const float* x, int64_t rows, int64_t length, bool logarithm, float* y) {
