@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from formats.outputs import arrays, assert_close, keras_outputs, tahr_outputs
 
-GRAPHS = ["convolutions", "old_gates", "nested", "encoder_and_decoder", "functions", "graph_nodes"]
+FOR_KERAS_2 = ["convolutions", "old_gates", "nested"]  # What an export to HDF5 is written for.
+GRAPHS = [*FOR_KERAS_2, "characters", "encoder_and_decoder", "functions", "graph_nodes"]
 OPTIMIZERS = ["old_adagrad", "old_adamax", "old_nadam", "old_rmsprop", "new_nadam", "new_sgd"]
 
 
@@ -92,7 +93,7 @@ def test_tf_keras_opens_what_we_export(case, written):
     assert_close(arrays(folder / "from_tahr_weights.npz"), arrays(folder / "saved.npz"))
     with h5py.File(folder / "tahr_h5.h5") as file:
         is_for_keras_2 = file.attrs["keras_version"].startswith("2.")
-    assert is_for_keras_2 == (case not in ("encoder_and_decoder", "functions", "graph_nodes"))
+    assert is_for_keras_2 == (case in FOR_KERAS_2 + OPTIMIZERS)
     if is_for_keras_2:
         assert_close(arrays(folder / "from_tahr_h5.npz"), arrays(folder / "saved.npz"))
         assert np.load(folder / "from_tahr_h5_steps.npy") == 2

@@ -79,6 +79,21 @@ def encoder_and_decoder():
     return model
 
 
+def characters():
+    """The mask of the letters comes from inside a wrapper, and that of the words from theirs."""
+    model = keras.Sequential(
+        [
+            keras.Input((5, 2), dtype="int32"),
+            layers.TimeDistributed(layers.Embedding(5, 3, mask_zero=True)),
+            layers.TimeDistributed(layers.SimpleRNN(3, return_sequences=True)),
+            layers.TimeDistributed(layers.SimpleRNN(3)),
+            layers.SimpleRNN(2),
+        ]
+    )
+    model.compile(legacy.SGD(0.2), "mse")
+    return model
+
+
 def functions():
     x = keras.Input((4, 3))
     y = tf.nn.bias_add(x[:, 1:, ::-1] / 2.0, [1.0, 2.0, 3.0]) * tf.expand_dims(x[:, :3, 0], -1)
@@ -133,7 +148,7 @@ def perceptron(optimizer):
 
 CASES = {
     **{f.__name__: f for f in (convolutions, old_gates, nested, encoder_and_decoder)},
-    **{f.__name__: f for f in (functions, graph_nodes)},
+    **{f.__name__: f for f in (characters, functions, graph_nodes)},
     "old_adagrad": perceptron(legacy.Adagrad(0.1, initial_accumulator_value=0, epsilon=0.1)),
     "old_adamax": perceptron(legacy.Adamax(0.02)),
     "old_nadam": perceptron(legacy.Nadam(0.02)),
@@ -186,7 +201,7 @@ def run_case(model, folder, tahr):
             return
     model.load_weights(folder / "tahr_weights.h5")
     save_outputs(folder / "from_tahr_weights.npz", model, x)
-    if model.name != "nodes" and folder.name not in ("functions", "encoder_and_decoder"):
+    if folder.name not in ("characters", "encoder_and_decoder", "functions", "graph_nodes"):
         model = keras.models.load_model(folder / "tahr_h5.h5")
         save_outputs(folder / "from_tahr_h5.npz", model, x)
         np.save(folder / "from_tahr_h5_steps.npy", model.optimizer.iterations.numpy())

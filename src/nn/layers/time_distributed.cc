@@ -17,7 +17,17 @@ bool takes_any_rank(const LayerImpl& layer) {
   const std::string& kind = layer.class_name();
   if (kind == "Dropout") return layer.options().at("noise_shape").is_null();
   return kind == "Dense" || kind == "Embedding" || kind == "Activation" || kind == "ReLU" ||
-         kind == "LeakyReLU" || kind == "ELU" || kind == "Rescaling";
+         kind == "LeakyReLU" || kind == "ELU" || kind == "Rescaling" || kind == "Masking";
+}
+
+/// Keras 2 asks the wrapped layer for its mask, and Keras 3 never does. The same releases heed a
+/// mask beside an initial state, so that rule tells them apart.
+bool asks_its_layer(const MaskRules& rules) { return !rules.states_hide_mask; }
+
+/// A step counts if anything in it does.
+Value mask_of_steps(Value mask) {
+  while (mask && mask.rank() > 2) mask = max(mask, {mask.rank() - 1});
+  return mask;
 }
 
 /// Without the axis of the steps.
@@ -77,13 +87,16 @@ class TimeDistributedLayer : public LayerImpl {
       reject("expected an input of shape (batch, steps, ...), got {}",
              to_string(public_shape(x.shape())));
     }
-    const Value y =
-        takes_any_rank(*inner_) ? inner_->call(pass, {x})[0] : unroll(pass, x, arguments.mask());
-    return {{y}, {mask_rules().recurrence_passes_on ? arguments.mask() : Value()}};
+    const Value mask = arguments.mask();
+    const Results own = takes_any_rank(*inner_) ? call_inner(pass, x, mask) : unroll(pass, x, mask);
+    if (!mask_rules().recurrence_passes_on) return {own.values};
+    if (!asks_its_layer(mask_rules())) return {own.values, {mask}};
+    return {own.values, {own.masks[0] ? own.masks[0] : mask_of_steps(mask)}};
   }
 
   // The graph never merges the steps into the batch, so each has its own call, as in Keras 3.
-  Value unroll(Pass& pass, Value x, Value mask) const {
+  Results unroll(Pass& pass, Value x, Value mask) const {
+    if (mask && mask.rank() < 3) mask = {};  // It says nothing about the inside of a step.
     const int64_t steps = x.shape()[1];
     if (steps == kUnknown) return on_merged_steps(pass, x, mask);
     if (steps > kMostCalls / inner_->call_count()) {
@@ -91,28 +104,36 @@ class TimeDistributedLayer : public LayerImpl {
              inner_->call_count(), steps, kMostCalls);
     }
     Values outputs;
+    Values masks;
+    bool keeps_given = true;
     for (int64_t step = 0; step < steps; ++step) {
-      Arguments one = {.inputs = {step_of(x, step)}};
-      if (mask && mask.rank() > 2) one.masks = {step_of(mask, step)};
-      outputs.push_back(expand_dims(call_inner(pass, std::move(one)), 1));
+      const Value given = mask ? step_of(mask, step) : Value();
+      const Results one = call_inner(pass, step_of(x, step), given);
+      outputs.push_back(expand_dims(one.values[0], 1));
+      if (one.masks[0]) masks.push_back(expand_dims(one.masks[0], 1));
+      keeps_given = keeps_given && one.masks[0] == given;
     }
-    return concat(outputs, 1);
+    if (!keeps_given) mask = masks.empty() ? Value() : concat(masks, 1);
+    return {{concat(outputs, 1)}, {mask}};
   }
 
   // No graph with an unknown number of steps is compiled, so here they may be merged.
-  Value on_merged_steps(Pass& pass, Value x, Value mask) const {
+  Results on_merged_steps(Pass& pass, Value x, Value mask) const {
     const Value rows = merge_axes(x, 0, 2);
-    Arguments all = {.inputs = {rows}};
-    if (mask && mask.rank() > 2) all.masks = {merge_axes(mask, 0, 2)};
-    const Value results = call_inner(pass, std::move(all));
-    const Value y = split_axis(results, x, 0, 2);
-    return counts_rows(results, rows) ? stand_in(graph::Intent::Unstated, {y}, y.shape()) : y;
+    const Value given = mask ? merge_axes(mask, 0, 2) : Value();
+    const Results all = call_inner(pass, rows, given);
+    Value y = split_axis(all.values[0], x, 0, 2);
+    if (counts_rows(all.values[0], rows)) y = stand_in(graph::Intent::Unstated, {y}, y.shape());
+    if (all.masks[0] != given) mask = all.masks[0] ? split_axis(all.masks[0], x, 0, 2) : Value();
+    return {{y}, {mask}};
   }
 
-  Value call_inner(Pass& pass, Arguments arguments) const {
-    const Values results = inner_->invoke(pass, std::move(arguments)).values;
-    if (results.size() > 1) reject("its layer must have one output, not {}", results.size());
-    return results[0];
+  Results call_inner(Pass& pass, Value x, Value mask) const {
+    Results results = inner_->invoke(pass, {.inputs = {x}, .masks = {mask}});
+    if (results.values.size() > 1) {
+      reject("its layer must have one output, not {}", results.values.size());
+    }
+    return results;
   }
 
   LayerPtr inner_;
