@@ -73,6 +73,25 @@ TEST(Calls, TakeOnlyTheArgumentsOfTheirLayer) {
   EXPECT_EQ(functional({x}, results).count_params(), 3 * (4 * 10 + 10) + 10 * 4 + 4);
 }
 
+TEST(MultiHeadAttention, StartsWithTheSpreadOfMatrices) {
+  const auto variance = [](const char* initializer, size_t weight) {
+    const Symbol x = Input({3, 96});
+    const Layer layer =
+        MultiHeadAttention({.num_heads = 4, .key_dim = 16, .kernel_initializer = initializer});
+    const Tensor kernel = functional({x}, {layer({x, x})}).get_weights()[weight];
+    double squares = 0;
+    for (const float value : kernel.values<float>()) squares += value * value;
+    return squares / kernel.size();
+  };
+  constexpr size_t kQuery = 0;
+  constexpr size_t kOutput = 6;
+  EXPECT_NEAR(variance("glorot_uniform", kQuery) * (96 + 64), 2, 0.15);
+  EXPECT_NEAR(variance("glorot_uniform", kOutput) * (64 + 96), 2, 0.15);
+  EXPECT_NEAR(variance("he_normal", kQuery) * 96, 2, 0.15);
+  EXPECT_NEAR(variance("he_normal", kOutput) * 64, 2, 0.15);
+  EXPECT_NEAR(variance("random_normal", kQuery) / (0.05 * 0.05), 1, 0.08);
+}
+
 TEST(TimeDistributed, TakesAModelAndLimitsItsCalls) {
   const Model frame = sequential(Input({2, 3}), Flatten(), Dense({.units = 4}));
   const Layer each = TimeDistributed({.layer = frame.as_layer()});

@@ -11,6 +11,23 @@ namespace tahr {
 namespace nn {
 namespace {
 
+/// Initializers take an array of three axes for a convolution's kernel. This is the factor that
+/// gives their draws the spread of a matrix with so many rows, as Keras's EinsumDense has it.
+double gain_as_matrix(const Config& initializer, const Shape& shape, int64_t rows) {
+  const Spec spec = Spec::parse(initializer);
+  std::string mode;
+  if (spec.name.starts_with("Glorot")) mode = "fan_avg";
+  if (spec.name.starts_with("He") || spec.name.starts_with("Lecun")) mode = "fan_in";
+  if (spec.is("VarianceScaling")) mode = spec.options.at("mode").as_string();
+  if (mode.empty()) return 1;
+  const auto size = static_cast<double>(element_count(shape));
+  const auto fan = [&](double in, double out) {
+    return (mode == "fan_out" ? 0 : in) + (mode == "fan_in" ? 0 : out);
+  };
+  return std::sqrt(fan(size / shape.back(), size / shape[shape.size() - 2]) /
+                   fan(rows, size / rows));
+}
+
 /// A Dense layer from the last `taken` axes to the axes `made`, as Keras's EinsumDense stores it.
 class Projection : public LayerImpl {
  public:
@@ -24,8 +41,15 @@ class Projection : public LayerImpl {
   void build(const Shape& input) override {
     Shape shape;
     for (int axis = -taken_; axis < 0; ++axis) shape.push_back(known_length(input, axis));
+    const int64_t rows = element_count(shape);
     shape.insert(shape.end(), made_.begin(), made_.end());
-    kernel_ = &add_weight(kernel_of(options_, shape));
+    Weight kernel = kernel_of(options_, shape);
+    kernel.after_initializer = [initializer = kernel.initializer, shape,
+                                rows](std::span<float> values) {
+      const auto gain = static_cast<float>(gain_as_matrix(initializer, shape, rows));
+      for (float& value : values) value *= gain;
+    };
+    kernel_ = &add_weight(std::move(kernel));
     Weight bias = bias_of(options_, 1);
     bias.shape = made_;
     if (options_.use_bias) bias_ = &add_weight(std::move(bias));
