@@ -44,6 +44,7 @@ def old_gates():
         [
             keras.Input((4, 3)),
             layers.Bidirectional(layers.LSTM(3, **old)),
+            layers.Bidirectional(layers.SimpleRNN(2, return_sequences=True, go_backwards=True)),
             layers.GRU(3, reset_after=False, **old),
             layers.GRU(3, **old),
             layers.TimeDistributed(layers.Dense(4, activation="hard_sigmoid")),

@@ -44,7 +44,7 @@ class BidirectionalLayer : public LayerImpl {
     const LayerPtr backward = read_pattern(reader, "backward_layer", options.backward_layer);
     if (!forward) return;
     const bool flipped = has_flag(*forward, "go_backwards");
-    if (backward ? has_flag(*backward, "go_backwards") == flipped : flipped) {
+    if (backward && has_flag(*backward, "go_backwards") == flipped) {
       reader.refuse("layer", "exactly one of the two layers must have go_backwards");
     }
     for (const char* key : {"return_sequences", "return_state"}) {
