@@ -96,6 +96,11 @@ TEST(RandomImageLayers, SpreadOverTheirFactors) {
   }
 }
 
+TEST(RandomRotation, TakesManyTurnsFromAKerasFile) {
+  const Layer layer(keras_spec("keras.layers", "RandomRotation", Config::Map{{"factor", 20}}));
+  EXPECT_EQ(layer.impl()->options().at("factor"), Config(Config::List{-20.0, 20.0}));
+}
+
 TEST(Patches, HoldEachWindowInOrder) {
   const auto patches = [](const Slide& slide) {
     test::Builder b(0);

@@ -25,16 +25,19 @@ Span as_span(const Config& given, Interval interval) {
           interval.check(given.as_list()[1].as_number())};
 }
 
+constexpr Interval kFactors = {.low = -1, .high = 1};
+
 // [lowest, highest], or a number f for [-f, f].
-Span read_factor(OptionReader& reader, std::string_view key, Config factor) {
-  constexpr Interval kFactors = {.low = -1, .high = 1};
+Span read_factor(OptionReader& reader, std::string_view key, Config factor,
+                 Interval allowed = kFactors) {
   Span span;
   reader.any(key, factor, [&](const Config& given) {
     if (given.is_null()) reject("it is required");
-    const double single = given.is_list() ? 0 : kFactors.check(given.as_number());
-    span = given.is_list() ? as_span(given, kFactors) : Span{-single, single};
+    const double single = given.is_list() ? 0 : allowed.check(given.as_number());
+    span = given.is_list() ? as_span(given, allowed) : Span{-single, single};
     if (span.low > span.high) std::swap(span.low, span.high);
-    return given;
+    // Keras 3 takes a larger factor only as two numbers.
+    return span.high > kFactors.high ? Config(Config::List{span.low, span.high}) : given;
   });
   return span;
 }
@@ -121,7 +124,9 @@ class RandomWarpLayer : public AugmentationLayer {
  public:
   RandomWarpLayer(OptionReader& reader, const RandomRotationOptions& options)
       : AugmentationLayer(reader, options), warping_(read_warping(reader, options)) {
-    const Span turns = read_factor(reader, "factor", options.factor);
+    // Keras 2 sets no limit, so its files hold numbers that were meant as degrees.
+    const Interval allowed = reader.spec().from_keras ? Interval{-360, 360} : kFactors;
+    const Span turns = read_factor(reader, "factor", options.factor, allowed);
     motion_[kTurn] = {2 * std::numbers::pi * turns.low, 2 * std::numbers::pi * turns.high};
     reader.ignore("value_range");  // Early versions of Keras 3 write it, and do not use it.
   }
