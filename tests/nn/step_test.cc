@@ -214,6 +214,7 @@ TEST(Step, DropoutSharesItsMaskAsAsked) {
   EXPECT_NEAR(loss({.rate = 0.5}, Mode::Train), 1, 0.2);
   EXPECT_EQ(loss({.rate = 0.5}, Mode::Evaluate), 0);
   EXPECT_EQ(loss({.rate = 0.5, .noise_shape = Shape{kUnknown, 1, kUnknown}}, Mode::Train), 0);
+  EXPECT_EQ(loss({.rate = 0.5, .noise_shape = Shape{32, 1, kUnknown}}, Mode::Train), 0);
 }
 
 }  // namespace
