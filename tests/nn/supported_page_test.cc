@@ -76,9 +76,22 @@ Config options_of(std::string_view layer) {
   }
 }
 
+/// Those that a layer records only when they are set.
+std::vector<const char*> rare_options(std::string_view layer) {
+  if (layer.ends_with("Transpose")) return {"output_padding"};
+  if (layer == "MultiHeadAttention") return {"use_gate", "sliding_window"};
+  if (layer == "RandomZoom") return {"width_factor"};
+  if (layer == "Resizing") return {"antialias"};
+  return {};
+}
+
 std::string page() {
   std::string text = std::string(kIntroduction) + "| Layer | Other options |\n|---|---|\n";
-  for (const std::string_view layer : layer_classes()) text += row(layer, options_of(layer));
+  for (const std::string_view layer : layer_classes()) {
+    Config options = options_of(layer);
+    for (const char* key : rare_options(layer)) options[key] = true;
+    text += row(layer, options);
+  }
   text +=
       section("Functions of `keras.ops`", op_names()) + section("Activations", activation_names());
   text += "\n## Optimizers\n\n| Optimizer | Options |\n|---|---|\n";
