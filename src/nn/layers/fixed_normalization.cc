@@ -6,18 +6,11 @@
 
 #include "nn/initializers.h"
 #include "nn/layers/support.h"
+#include "nn/ops/constant.h"
 
 namespace tahr {
 namespace nn {
 namespace {
-
-void append_numbers(const Config& item, std::span<const int64_t> shape, Interval interval,
-                    std::vector<float>& values) {
-  if (shape.empty()) return values.push_back(static_cast<float>(interval.check(item.as_number())));
-  if (std::ssize(item.as_list()) != shape[0]) reject("its lists differ in length");
-  for (const Config& inner : item.as_list())
-    append_numbers(inner, shape.subspan(1), interval, values);
-}
 
 // A number, or lists of them.
 std::optional<Tensor> read_array(OptionReader& reader, std::string_view key, Config value,
@@ -25,14 +18,9 @@ std::optional<Tensor> read_array(OptionReader& reader, std::string_view key, Con
   std::optional<Tensor> array;
   reader.any(key, value, [&](const Config& given) {
     if (given.is_null()) return given;
-    Shape shape;
-    for (const Config* item = &given; item->is_list(); item = item->as_list().data()) {
-      if (item->as_list().empty()) reject("the list is empty");
-      shape.push_back(std::ssize(item->as_list()));
-    }
-    std::vector<float> values;
-    append_numbers(given, shape, interval, values);
-    array = Tensor::of<float>(shape, values);
+    Tensor numbers = read_constant(given);
+    for (const float number : numbers.values<float>()) interval.check(number);
+    array = std::move(numbers);
     return given;
   });
   return array;

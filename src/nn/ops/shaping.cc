@@ -251,10 +251,7 @@ Values encode_one_hot(const Given& given) {
   const int64_t depth = given.required("num_classes").as_int();
   if (depth < 1) reject("num_classes: it must be positive, got {}", depth);
   const Value codes = one_hot(cast(given.operand("x"), DType::Int32), depth);
-  Axes order(codes.rank() - 1);
-  std::iota(order.begin(), order.end(), 0);
-  order.insert(order.begin() + given.axis(codes.rank(), -1), codes.rank() - 1);
-  return {graph::transpose(codes, order)};
+  return {move_axis(codes, codes.rank() - 1, given.axis(codes.rank(), -1))};
 }
 
 Values patches(const Given& given) {
