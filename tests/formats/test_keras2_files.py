@@ -37,7 +37,7 @@ def whole_models(folder):
     return [path for path in (folder / "model.h5", folder / "model.keras") if path.exists()]
 
 
-@pytest.mark.parametrize("case", [*GRAPHS, "cudnn", "adapted"])
+@pytest.mark.parametrize("case", [*GRAPHS, "cudnn", "adapted", "augmented"])
 def test_every_format_gives_the_outputs(case, written, tahr):
     folder = written / case
     sources = [[path] for path in whole_models(folder)]

@@ -237,8 +237,28 @@ def save_adapted(folder):
     save_outputs(folder / "saved.npz", model, x)
 
 
+def save_augmented(folder):
+    """Its draws cannot be compared, so it is not trained."""
+    model = keras.Sequential(
+        [
+            keras.Input((4, 4, 3)),
+            layers.RandomFlip(),
+            layers.RandomRotation(20),
+            layers.RandomTranslation(0.1, 0.1),
+            layers.RandomZoom(0.1),
+            layers.RandomContrast(0.1),
+            layers.Dense(2),
+        ]
+    )
+    model.save(folder / "model.h5")
+    model.save(str(folder / "model.keras"))
+    x = draw(np.random.default_rng(0), model.inputs)
+    save_data(folder, x, [])
+    np.savez(folder / "saved.npz", model(x[0], training=False))
+
+
 def main(tahr, root):
-    only_saved = {"cudnn": save_cudnn, "adapted": save_adapted}
+    only_saved = {"cudnn": save_cudnn, "adapted": save_adapted, "augmented": save_augmented}
     for name in (*only_saved, *CASES):
         folder = Path(root, name)
         folder.mkdir()
