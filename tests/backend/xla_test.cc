@@ -89,6 +89,25 @@ TEST_F(Xla, MatchesTheInterpreterOnRandomGraphs) {
   }
 }
 
+// The gradient takes 35 steps in five spans, and 37 one by one.
+TEST_F(Xla, GoesBackThroughLongSequencesInSpans) {
+  for (const Cell cell : {Cell::Lstm, Cell::Gru, Cell::GruResetFirst}) {
+    const auto network = [cell](Builder& b) {
+      const Recurrence recurrence = {.cell = cell, .reverse = cell == Cell::Gru};
+      const int64_t columns = 3 * recurrence.gates();
+      const Value tokens = b.padded_tokens(cell == Cell::GruResetFirst ? 37 : 35, 9);
+      const RecurrentExtras extras = {
+          .initial_states = Values(recurrence.states(), b.input({kBatch, 3}, normal(0.5))),
+          .mask = 1 - equal(cast(tokens, DType::Float32), 0),
+          .dropout = b.data({kBatch, columns}, one_of({0, 1.25, 1.25}))};
+      const Value first =
+          run_cell(b, gather(b.variable({9, columns}), tokens), recurrence, extras).sequence;
+      return lstm(b, first, 2).states;
+    };
+    expect_matches_interpreter({"spans", network}, on_device({}));
+  }
+}
+
 TEST_F(Xla, DrawsTheBitsOfTheCpu) {
   Builder b(0);
   b.graph().add_output(random_uniform(b.keys(), {kBatch, 3, 331}, 7));

@@ -17,6 +17,9 @@ namespace {
 // Each has its own copy of the code.
 constexpr int64_t kMostSlots = 64;
 
+// An accelerator gains from fewer launches, but a processor from staying in its cache.
+constexpr int64_t kSpanFloatsOnCpu = int64_t{1} << 17;
+
 Target target_for(int64_t max_rows, const Replicas& replicas, const Products& products,
                   int64_t devices) {
   Target target = {.max_rows = max_rows,
@@ -272,7 +275,8 @@ class XlaProgram final : public Program {
 std::unique_ptr<Program> make_program(const graph::Graph& graph, int64_t max_rows,
                                       const Replicas& replicas, const Products& products,
                                       const Compiler& compiler, std::shared_ptr<Fleet> fleet) {
-  const Target target = target_for(max_rows, replicas, products, std::ssize(fleet->devices()));
+  Target target = target_for(max_rows, replicas, products, std::ssize(fleet->devices()));
+  if (fleet->client().platform() == "cpu") target.span_floats = kSpanFloatsOnCpu;
   return std::make_unique<XlaProgram>(graph, target, replicas, compiler, std::move(fleet));
 }
 

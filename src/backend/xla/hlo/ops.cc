@@ -207,22 +207,28 @@ Array reverse(Array x, const Axes& axes) {
   return emit("reverse", {x}, x.type(), "dimensions = " + array_attribute(axes));
 }
 
-Array read_step(Array sequences, Array place) {
+Array read_steps(Array sequences, Array first, int64_t count) {
   Type type = sequences.type();
-  type.shape[1] = 1;
-  Arrays operands = step_origin(sequences, place);
+  type.shape[1] = count;
+  Arrays operands = step_origin(sequences, first);
   operands.insert(operands.begin(), sequences);
-  return reshape(
-      emit("dynamic_slice", operands, type, "slice_sizes = " + array_attribute(type.shape)),
-      without(type.shape, {1}));
+  return emit("dynamic_slice", operands, type, "slice_sizes = " + array_attribute(type.shape));
+}
+
+Array write_steps(Array sequences, Array first, Array steps) {
+  Arrays operands = step_origin(sequences, first);
+  operands.insert(operands.begin(), {sequences, steps});
+  return emit("dynamic_update_slice", operands, sequences.type());
+}
+
+Array read_step(Array sequences, Array place) {
+  return reshape(read_steps(sequences, place, 1), without(sequences.shape(), {1}));
 }
 
 Array write_step(Array sequences, Array place, Array step) {
   Shape shape = sequences.shape();
   shape[1] = 1;
-  Arrays operands = step_origin(sequences, place);
-  operands.insert(operands.begin(), {sequences, reshape(step, shape)});
-  return emit("dynamic_update_slice", operands, sequences.type());
+  return write_steps(sequences, place, reshape(step, shape));
 }
 
 Array gather(Array x, int axis, Array indices) {
@@ -239,8 +245,12 @@ Array gather(Array x, int axis, Array indices) {
 }
 
 Array scatter_add(Array rows, Array indices, int64_t count) {
-  const Type type = {rows.element(), {count, rows.shape().back()}};
-  return emit("scatter", {filled(rows.code(), type, 0), indices, rows}, type,
+  return scatter_add(filled(rows.code(), {rows.element(), {count, rows.shape().back()}}, 0), rows,
+                     indices);
+}
+
+Array scatter_add(Array sums, Array rows, Array indices) {
+  return emit("scatter", {sums, indices, rows}, sums.type(),
               fmt::format("scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = "
                           "[{0}], inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], "
                           "index_vector_dim = {0}>",

@@ -54,7 +54,11 @@ Array pad(Array x, int axis, int64_t before, int64_t after,
           double value = 0);  ///< Less than 0 cuts.
 Array reverse(Array x, const Axes& axes);
 
-/// Along axis 1, which the result lacks, at the Int32 scalar `place`.
+/// Along axis 1, from the Int32 scalar `first` on.
+Array read_steps(Array sequences, Array first, int64_t count);
+Array write_steps(Array sequences, Array first, Array steps);
+
+/// One of them, without that axis.
 Array read_step(Array sequences, Array place);
 Array write_step(Array sequences, Array place, Array step);
 
@@ -63,6 +67,9 @@ Array gather(Array x, int axis, Array indices);
 
 /// The adjoint of gather() along axis 0 of a matrix with `count` rows. Indices must be in range.
 Array scatter_add(Array rows, Array indices, int64_t count);
+
+/// The same, added to the matrix `sums`.
+Array scatter_add(Array sums, Array rows, Array indices);
 
 /// A reduction's op, on two scalars.
 Region combiner(std::string_view op, Element element);

@@ -77,7 +77,7 @@ Array Cell::dropped(Array h, int which) const {
 }
 
 Array Cell::feed(Array h, int first, int count) const {
-  const Contraction inner = {{1}, {0}};
+  const Contraction inner = {{h.rank() - 1}, {0}};
   if (!weights_.dropout) return dot(h, block(weights_.kernel, first, count), inner, arithmetic_);
   Arrays blocks;
   for (int which = first; which < first + count; ++which) {
@@ -109,12 +109,6 @@ Array Cell::kernel_gradient(Array h, Array slopes, int first, int count) const {
     blocks.push_back(dot(dropped(h, which), block(slopes, which - first), all_steps, arithmetic_));
   }
   return join(blocks);
-}
-
-std::vector<int64_t> Cell::memory_widths() const {
-  std::vector<int64_t> widths(1 + recurrence_.states() + (weights_.bias ? 1 : 0), units_);
-  widths[0] *= recurrence_.gates();
-  return widths;
 }
 
 Cell::Turn Cell::forward(Array projected, const Arrays& states) const {

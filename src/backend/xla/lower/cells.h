@@ -25,9 +25,7 @@ class Cell {
     hlo::Arrays memory;
   };
 
-  /// The widths of Turn::memory.
-  std::vector<int64_t> memory_widths() const;
-
+  /// Also takes many turns at once, from [rows, steps, width], if their states are known.
   Turn forward(hlo::Array projected, const hlo::Arrays& states) const;
 
   struct Slopes {
@@ -39,7 +37,7 @@ class Cell {
   Slopes backward(const hlo::Arrays& memory, const hlo::Arrays& slopes) const;
 
   /// The gradients of the kernel and of any bias, from the memory and the gradient of `projected`
-  /// at all the steps, each [rows, steps, width].
+  /// at some steps, each [rows, steps, width].
   hlo::Arrays weight_gradients(const hlo::Arrays& memory, hlo::Array projected) const;
 
  private:

@@ -174,7 +174,7 @@ class Walk {
       case Op::Constant: return {hlo::constant(code(), node.get<graph::ConstantData>().tensor)};
       case Op::RowCount: return {replicas_[slot].rows()};
       case Op::AllReduce: return {all_reduce(local_sum(node.inputs[0]), target_.devices)};
-      default: return lower_op({node, replicas_[slot], arithmetic_of(node)});
+      default: return lower_op({node, replicas_[slot], arithmetic_of(node), target_.span_floats});
     }
   }
 

@@ -27,6 +27,9 @@ struct Target {
   bool exchanges = false;                   ///< Whether an AllReduce must leave the devices.
   bool compresses = false;
   Products products;
+
+  /// The most gates that a recurrent layer's gradient holds at once, unless one step has more.
+  int64_t span_floats = int64_t{1} << 22;
 };
 
 /// The `rows` of a slot that has no replica, where they do not divide evenly among the devices.

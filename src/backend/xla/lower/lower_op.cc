@@ -90,6 +90,7 @@ Array one_hot(Array indices, const Shape& shape) {
 }
 
 Array scatter_rows(const Site& site) {
+  if (const Array summed = site.replica[site.node.output()]) return summed;
   const int64_t count = site.shape()[0];
   return scatter_add(site.replica.real_rows(site.input(0)),
                      clamp(site.input(1), 0, static_cast<double>(count - 1)), count);

@@ -25,7 +25,7 @@ class Replica {
   /// `batch` with zeros in its spare rows.
   hlo::Array real_rows(hlo::Array batch) const;
 
-  /// What a Recurrent node has kept for its gradient.
+  /// The states that a Recurrent node has kept for its gradient.
   hlo::Arrays& history(const graph::Node& node) { return histories_[node.id]; }
 
  private:
@@ -40,6 +40,7 @@ struct Site {
   const graph::Node& node;
   Replica& replica;
   hlo::Arithmetic arithmetic;
+  int64_t span_floats;  ///< As in Target.
 
   hlo::Array input(int position) const { return replica[node.inputs[position]]; }
   Shape shape() const { return replica.shape_of(node.output()); }
@@ -59,6 +60,8 @@ hlo::Array lower_resize(const Site& site);
 hlo::Array lower_warp(const Site& site);
 
 hlo::Arrays lower_recurrent(const Site& site);
+
+/// Behind a look-up, this also gives the ScatterAdd of the table's gradient its array.
 hlo::Arrays lower_recurrent_grad(const Site& site);
 
 }  // namespace tahr::backend::xla
