@@ -269,6 +269,21 @@ TEST_P(FastPath, SkipsNoNanOrInfinity) {
 INSTANTIATE_TEST_SUITE_P(Isa, FastPath, testing::ValuesIn(backend::cpu::supported_isas()),
                          [](const auto& entry) { return entry.param; });
 
+TEST(CpuPlan, TrainsOnFewPixelsWithoutWinogradGoingForward) {
+  const auto has_winograd = [](Use use, int64_t rows) {
+    Builder b(0);
+    const Forward forward = [](Builder& builder) -> Values {
+      return {relu(conv_layer(builder, builder.data({kBatch, 10, 10, 64}), 32, {.size = {3, 3}}))};
+    };
+    build(b, {"convolution", forward}, use, rows);
+    const std::string plan = backend::make_cpu_backend()->compile(b.graph(), rows)->describe();
+    return plan.find("+ bias + ReLU: Winograd") != std::string::npos;
+  };
+  if (!has_winograd(Use::Forward, 8)) GTEST_SKIP() << "Winograd does not pay on this processor";
+  EXPECT_FALSE(has_winograd(Use::Momentum, 8));
+  EXPECT_TRUE(has_winograd(Use::Momentum, 16));
+}
+
 TEST(CpuPlan, FoldsNormalizationAtInference) {
   Builder b(0);
   const Case model = {

@@ -3,6 +3,18 @@
 #include "core/switches.h"
 
 namespace tahr::backend::cpu {
+namespace {
+
+// Winograd rounds more coarsely, so it flips more ReLUs that are near zero. In a batch of few
+// pixels each flip is a large share of the gradient, and the filter's transform eats much of the
+// gain.
+bool needs_fine_rounding(const ConvJob& job) {
+  constexpr int64_t kFewPixels = 1024;
+  return job.is_training && job.is_forward() &&
+         job.images * job.conv.y.output * job.conv.x.output < kFewPixels;
+}
+
+}  // namespace
 
 ConvKernelPtr choose_dense_conv(const ConvJob& job) {
   if (job.groups > 1) {
@@ -21,7 +33,8 @@ ConvKernelPtr choose_dense_conv(const ConvJob& job) {
     return kernel->needs().cycles * static_cast<double>(job.images) + kernel->needs().batch_cycles;
   };
   const ConvKernelPtr direct = make_direct_conv(job);
-  return winograd && cost(winograd) < cost(direct) ? winograd : direct;
+  if (!winograd || needs_fine_rounding(job)) return direct;
+  return cost(winograd) < cost(direct) ? winograd : direct;
 }
 
 }  // namespace tahr::backend::cpu

@@ -15,6 +15,7 @@ struct ConvJob {
   bool filter_gradient = false;
   int64_t images = 1;  ///< In a whole batch.
   int64_t groups = 1;  ///< Of the channels, and of the filters. Each filter sees its own group.
+  bool is_training = false;
 
   bool is_forward() const { return !input_gradient && !filter_gradient; }
 };

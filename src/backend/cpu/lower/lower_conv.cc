@@ -257,7 +257,8 @@ void lower_conv(Lowering& lowering, const Affine& affine) {
   const int64_t frames = frames_of(input);
   const ConvJob job = {.conv = conv,
                        .images = lowering.max_rows() * frames,
-                       .groups = groups_of(input, node.inputs[1].shape())};
+                       .groups = groups_of(input, node.inputs[1].shape()),
+                       .is_training = lowering.trains()};
   const ConvKernelPtr kernel = choose_dense_conv(job);
   if (prefers_taps(job, cycles_in_tiles(job, *kernel)))
     return add_tap_products(lowering, job, affine);

@@ -28,7 +28,8 @@ double multiply_cycles(double count) { return pass_cycles(count) / 2; }
 
 double pass_cycles(double count) { return count / static_cast<double>(current_isa().lanes); }
 
-Lowering::Lowering(const graph::Graph& graph, int64_t max_rows) {
+Lowering::Lowering(const graph::Graph& graph, int64_t max_rows)
+    : trains_(!graph.updates().empty()) {
   plan_.max_rows = max_rows;
   const std::vector<bool> live = graph.live_nodes();
   for (const Node& node : graph.nodes()) {

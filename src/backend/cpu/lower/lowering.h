@@ -23,6 +23,7 @@ class Lowering {
   Lowering(const graph::Graph& graph, int64_t max_rows);
 
   int64_t max_rows() const { return plan_.max_rows; }
+  bool trains() const { return trains_; }
 
   /// The buffer to read `value` from; kNone for an empty one.
   BufferId read(Value value);
@@ -67,6 +68,7 @@ class Lowering {
   void drop_unread_steps();
 
   Plan plan_;
+  bool trains_;
   int position_ = 0;
   std::map<Value, BufferId> buffers_;
   std::map<const graph::Variable*, BufferId> variables_;
