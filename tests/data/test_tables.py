@@ -136,6 +136,22 @@ def test_the_decimal_mark_can_be_named(probe, tmp_path):
     assert probe.load(name, decimal="comma")["train_x0"] == np.float32(1.234)
 
 
+@pytest.mark.parametrize(
+    ("units", "unused", "expected"),
+    [
+        ("1.234", ("2,5", ""), 1234),
+        ("1,234", ("2.5", "3"), 1234),
+        ("1.234", ("2,5", "see above"), 1.234),
+    ],
+)
+def test_an_unused_column_of_numbers_tells_the_decimal_mark(
+    probe, tmp_path, units, unused, expected
+):
+    rows = "".join(f"{units}\t{cell}\t0\n" for cell in unused)
+    name = save(tmp_path / "t.tsv", "units\tprice\tlabel\n" + rows)
+    assert_allclose(probe.load(name, features=["units"])["train_x0"], expected, rtol=1e-6)
+
+
 def test_limits(probe, tmp_path):
     assert "limit of 100000 columns" in probe.refuse_load(save(tmp_path / "t.csv", "a," * 150_000))
     long_cell = save(tmp_path / "t.csv", f"text,label\n{'a' * 5_000_000},1\n")

@@ -79,6 +79,29 @@ struct Evidence {
   bool takes_comma = false;
 };
 
+// The decimal marks of the numbers that have only one reading.
+struct Marks {
+  bool point = false;
+  bool comma = false;
+};
+
+// Those of every column that holds only numbers, whether it is used or not.
+Marks marks_in_file(const Table& table) {
+  std::vector<Marks> columns(table.columns().size());
+  std::vector<bool> has_words(columns.size());
+  table.visit([&](const Table::Row& row) {
+    for (size_t i = 0; i < columns.size(); ++i) {
+      const std::string_view cell = storage::trimmed(row.cells[i]);
+      if (has_words[i] || cell.empty()) continue;
+      const Readings readings = readings_of(cell);
+      has_words[i] = !readings.is_number();
+      columns[i].point = !has_words[i] && (columns[i].point || !readings.with_comma);
+      columns[i].comma = !has_words[i] && (columns[i].comma || !readings.with_point);
+    }
+  });
+  return {std::ranges::any_of(columns, &Marks::point), std::ranges::any_of(columns, &Marks::comma)};
+}
+
 class NumberReader {
  public:
   NumberReader(const Table& table, std::string_view decimal)
@@ -111,8 +134,7 @@ class NumberReader {
   // Call when all has been read once. Returns whether it must be read again.
   bool settle_doubts() {
     if (!decimal_.empty()) return false;
-    const bool any_point = std::ranges::any_of(evidence_, [](auto& seen) { return !!seen.point; });
-    const bool any_comma = std::ranges::any_of(evidence_, [](auto& seen) { return !!seen.comma; });
+    const auto [any_point, any_comma] = deciding_marks();
     bool again = false;
     for (size_t column = 0; column < evidence_.size(); ++column) {
       Evidence& seen = evidence_[column];
@@ -128,6 +150,16 @@ class NumberReader {
   }
 
  private:
+  // The columns that were not read count too if nothing else decides: a prediction leaves out the
+  // label, and must still read the features as training did.
+  Marks deciding_marks() const {
+    const auto any = [&](Sighting Evidence::* kind) {
+      return std::ranges::any_of(evidence_, [&](const Evidence& seen) { return !!(seen.*kind); });
+    };
+    const Marks marks{any(&Evidence::point), any(&Evidence::comma)};
+    return marks.point || marks.comma || !any(&Evidence::doubt) ? marks : marks_in_file(table_);
+  }
+
   float read_word(const Table::Row& row, size_t column, std::string_view cell) const {
     const std::string word = storage::lower_case(cell);
     if (word == "true" || word == "false") return word == "true" ? 1 : 0;
