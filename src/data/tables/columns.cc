@@ -269,7 +269,7 @@ class Chooser {
   void choose_inputs(Columns& chosen) const {
     const std::vector<size_t> others = other_columns(chosen.label);
     chosen.text = text_column(others);
-    if (chosen.text) return;
+    if (chosen.text) return check_text_header();
     chosen.features = default_features(others, chosen.label);
     if (chosen.features.empty()) {
       reject("{}: has no column for the model's input; it has {}", table_.name(),
@@ -283,6 +283,14 @@ class Chooser {
           (content.is_words() ? content.word + " is not a number" : "the cell is empty") +
               "; to leave the column out, list the others with --set 'data.features=[...]'");
     }
+  }
+
+  // Nothing tells the name of a lone column from the first text of a file that has no header.
+  void check_text_header() const {
+    const std::string& name = table_.columns()[0];
+    if (all_.size() > 1 || name.find(' ') == std::string::npos) return;
+    warn(options_, fmt::format("{}: {} is taken for the column's name, and not for a text",
+                               table_.name(), excerpt(name)));
   }
 
   void check_count(const std::vector<size_t>& features) const {
