@@ -45,6 +45,7 @@ bool CsvParser::next() {
   had_quotes_ = false;
   cells_.clear();
   unescaped_.clear();
+  if (separator_ == ' ' && position_.row == 1 && rest_.starts_with("# ")) rest_.remove_prefix(2);
   for (bool more = true; more;) {
     if (cells_.size() == kMostColumns) {
       reject("{}: {} has more than the limit of {} columns", name_, to_string(position_),

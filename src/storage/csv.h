@@ -26,7 +26,8 @@ std::string to_string(CsvPosition position);
 /// quotes. A copy, made before next() is called, reads the same rows again.
 class CsvParser {
  public:
-  /// With '\n' for a separator a row is one cell, and with ' ' any run of spaces is one.
+  /// With '\n' for a separator a row is one cell, and with ' ' any run of spaces is one,
+  /// and the "# " that numpy.savetxt puts before its header is no cell.
   /// `text` and `name` must outlive the parser.
   CsvParser(std::string_view text, char separator, std::string_view name)
       : rest_(text), separator_(separator), name_(name) {}

@@ -49,6 +49,7 @@ WAYS = {
     "tabs": lambda f: plain(f, sep="\t"),
     "bars": lambda f: plain(f, sep="|"),
     "spaces": lambda f: plain(f, sep=" "),
+    "spaces, with NumPy's header": lambda f: "# " + plain(f, sep=" "),
     "decimal commas": lambda f: plain(f, sep=";", decimal=","),
     "quoted decimal commas": lambda f: plain(f, decimal=","),
     "thousands commas": lambda f: grouped(f, ",."),
