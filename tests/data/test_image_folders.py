@@ -57,6 +57,12 @@ def test_other_files_that_are_left_out_are_told(images, tmp_path):
         assert word in warning
 
 
+def test_a_part_without_any_image_is_told(images, tmp_path):
+    folder = photos(tmp_path, "train/a/1.jpg", "train/b/1.jpg", **{"val/a/1.dcm": b"a scan"})
+    (warning,) = images.load(folder, SHAPE)["warnings"]
+    assert "val: left out for not being images: a/1.dcm" in warning
+
+
 def test_all_broken_files_are_listed_and_can_be_skipped(images, tmp_path):
     broken = {
         "train/a/cut.jpg": (JPEG[:-100], "is a cut-off JPEG file"),

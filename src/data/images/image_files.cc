@@ -148,11 +148,11 @@ class PartLoader {
       files.push_back({list.files[i], i});
       if (!list.labels.empty()) labels.push_back(list.labels[i]);
     }
-    if (files.empty()) return {};
     tell_left_out(list, others, "not being images");
     others.clear();
     std::ranges::copy_if(list.loose, std::back_inserter(others), is_named_as_image);
     tell_left_out(list, others, "being in no class's folder");
+    if (files.empty()) return {};
 
     Labelling labelling{(list.folder.empty() ? list.files[0] : list.folder.string()), {"image"}};
     std::vector<RowStorePtr> stores = {
