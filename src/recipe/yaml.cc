@@ -108,9 +108,10 @@ class ConfigBuilder : public YAML::EventHandler {
     if (expects_key() || tag == "tag:yaml.org,2002:str") return text;
     const Config value = tag == "!" ? quoted_scalar(text) : plain_scalar(text);
     const bool is_item = !open_.empty() && !open_.back().is_map;
-    // The keys under class_weight are the user's own words.
-    const bool is_name = is_item ? holds_texts(key_above(1))
-                                 : holds_text(key_above(0)) && key_above(1) != "class_weight";
+    // Classes and outputs are named by the user, perhaps "text" or "output".
+    const bool is_weight = key_above(1) == "class_weight" || key_above(1) == "loss_weights";
+    const bool is_name =
+        is_item ? holds_texts(key_above(1)) : holds_text(key_above(0)) && !is_weight;
     return is_name && !value.is_null() ? text : value;
   }
 

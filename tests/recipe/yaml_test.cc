@@ -45,6 +45,13 @@ TEST(Yaml, KeepsTextThatOnlyLooksLikeAValue) {
   EXPECT_EQ(parse("on: 1\n3: 2"), Config(Map{{"on", 1}, {"3", 2}}));
 }
 
+TEST(Yaml, WeightsAreNumbersWhateverTheyAreTheWeightsOf) {
+  const Config weights = Map{{"output", 0.5}, {"label", 2}};
+  for (const std::string key : {"class_weight", "loss_weights"}) {
+    EXPECT_EQ(parse(key + ": {output: 0.5, label: 2}").at(key), weights);
+  }
+}
+
 TEST(Yaml, ReadsTruthAndNull) {
   EXPECT_EQ(value_of("[True, yes, off, None, ~, null]"),
             Config(List{true, true, false, Config(), Config(), Config()}));
