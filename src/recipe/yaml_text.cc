@@ -51,6 +51,9 @@ std::string look_up(std::string_view reference, const std::string& origin) {
   if (name.empty() || !std::ranges::all_of(name, is_name_letter)) {
     reject("{}: expected ${{NAME}} or ${{NAME:-default}}, got ${{{}}}", origin, reference);
   }
+  if (reference.find('{') != std::string_view::npos) {
+    reject("{}: the default of {} holds a brace, so its end is in doubt", origin, name);
+  }
   const char* value = std::getenv(name.c_str());
   if (separator != std::string_view::npos && (value == nullptr || *value == '\0')) {
     return std::string(reference.substr(separator + 2));

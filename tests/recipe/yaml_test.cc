@@ -104,6 +104,7 @@ TEST(Yaml, FillsInTheEnvironment) {
   EXPECT_REJECTED(value_of("${TAHR_TEST_UNSET}"),
                   "r.yaml:1: key: the environment variable TAHR_TEST_UNSET");
   EXPECT_REJECTED(value_of("${A:?b}"), "expected ${NAME}");
+  EXPECT_REJECTED(value_of("${TAHR_TEST_NUMBER:-${HOME}/x}"), "holds a brace");
 }
 
 TEST(Yaml, ExpandsAliasesAndMerges) {
