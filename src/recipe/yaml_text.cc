@@ -86,8 +86,8 @@ std::optional<Config> parse_number(std::string text) {
 
   const size_t slash = digits.find('/');
   if (slash == std::string_view::npos) return std::nullopt;
-  const auto above = parse_all<double>(digits.substr(0, slash));
-  const auto below = parse_all<double>(digits.substr(slash + 1));
+  const auto above = parse_all<double>(storage::trimmed(digits.substr(0, slash)));
+  const auto below = parse_all<double>(storage::trimmed(digits.substr(slash + 1)));
   if (!above || !below || *below == 0) return std::nullopt;
   return *above / *below;
 }

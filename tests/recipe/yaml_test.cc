@@ -32,6 +32,7 @@ TEST(Yaml, ReadsNumbersAsPeopleTypeThem) {
   EXPECT_EQ(value_of("010"), 10);
   EXPECT_EQ(value_of("0x10"), 16);
   EXPECT_EQ(value_of("1./255"), 1.0 / 255);
+  EXPECT_EQ(value_of("1.0 / 255"), 1.0 / 255);
   EXPECT_TRUE(value_of("-7").is_int());
 }
 
