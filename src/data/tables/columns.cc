@@ -147,7 +147,6 @@ class Chooser {
       const bool is_number = readings_of(name).is_number();
       if (!is_number && !name.empty() && content_[i].numbers > 0) return true;
       if (is_number) counts = counts && name == std::to_string(numbers++);
-      if (!counts) numbers = 1;
     }
     return numbers == 0 || (counts && numbers > 1);
   }

@@ -15,8 +15,8 @@ namespace tahr::data {
 
 // Entries of a vocabulary that no word can equal, as brackets part words.
 inline constexpr std::string_view kUnknownEntry = "[UNK]";
-inline constexpr std::string_view kStartEntry =
-    "[START]";  ///< If it is there, it starts each text.
+/// If it is there, it starts each text.
+inline constexpr std::string_view kStartEntry = "[START]";
 
 inline constexpr int64_t kLargestVocabulary = 1'000'000;
 
