@@ -121,6 +121,7 @@ def test_every_way_to_save_a_table(probe, tmp_path, way):
         ("a,,label\n1,2,0\n", "column 2 has values but no name"),
         ("text,label\nhi,x\ntext,label\nho,y\n", "row 3 repeats the header"),
         (",a,label\n0,1,0\n1,2,1\nTotal,3,1\n", "row 4, column 1: 'Total' starts a row of totals"),
+        (",a,label\n0,1,0\n1,2,1\nmean,1.5,0.5\n", "row 4, column 1: 'mean' starts a row of"),
         ('text,label\n"a\nb",0\n"c,1\n', "row 3 (line 4), column 1: the cell opens a quote"),
         ("a,label\n1,\0\n", "line 2 has a zero byte"),
     ],

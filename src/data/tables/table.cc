@@ -22,7 +22,8 @@ std::string without_end_marks(std::string text) {
 }
 
 bool names_a_total(std::string_view cell) {
-  constexpr std::array<std::string_view, 4> kWords = {"total", "totals", "grandtotal", "sum"};
+  constexpr std::array<std::string_view, 6> kWords = {"total", "totals", "grandtotal",
+                                                      "sum",   "mean",   "average"};
   return cell.size() < 20 && std::ranges::count(kWords, column_key(cell)) > 0;
 }
 
