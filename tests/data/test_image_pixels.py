@@ -82,6 +82,7 @@ def every_kind():
         "alpha.webp": encoded(rgba, "WEBP", lossless=True),
         "animated.webp": encoded(rgb, "WEBP", **frames),
         "plain.bmp": encoded(rgb, "BMP"),
+        "32-bit.bmp": encoded(rgba, "BMP"),
         "palette.bmp": encoded(palette, "BMP"),
         "grey.bmp": encoded(grey, "BMP"),
         "one-bit.bmp": encoded(rgb.convert("1"), "BMP"),

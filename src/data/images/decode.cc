@@ -102,10 +102,16 @@ DecodedImage decode_with_stb(std::string_view bytes, std::string_view format) {
                             &channels) != 0) {
     check_pixel_count({std::abs(int64_t{height}), width});  // Negative for rows from the top.
   }
+  // In a BMP with no channel masks a pixel's fourth byte is padding, which stb takes for alpha.
+  constexpr size_t kBmpCompression = 30;
+  const bool is_opaque =
+      format == "BMP" && bytes.size() > kBmpCompression && bytes[kBmpCompression] == 0;
+  const int wanted = is_opaque ? 3 : 4;
   const stbi_io_callbacks callbacks{StbInput::read, StbInput::skip, StbInput::at_end};
   StbInput input{bytes};
   const std::unique_ptr<uint8_t, void (*)(void*)> pixels(
-      stbi_load_from_callbacks(&callbacks, &input, &width, &height, &channels, 4), stbi_image_free);
+      stbi_load_from_callbacks(&callbacks, &input, &width, &height, &channels, wanted),
+      stbi_image_free);
   if (input.ran_out) reject("is a cut-off {} file", format);
   if (!pixels) {
     const char* why = stbi_failure_reason();
@@ -113,7 +119,7 @@ DecodedImage decode_with_stb(std::string_view bytes, std::string_view format) {
            why != nullptr ? why : "no reason given");
   }
   check_pixel_count({height, width});
-  return copy_of(pixels.get(), {height, width}, 4);
+  return copy_of(pixels.get(), {height, width}, wanted);
 }
 
 }  // namespace
