@@ -146,7 +146,7 @@ FileList list_part(const fs::path& folder, std::vector<std::string>& class_names
 bool ClassFolders::holds_text() const {
   int64_t balance = 0;
   for (const auto& [part, list] : parts) {
-    for (const std::string& file : list.files) balance += suffix_of(file) == ".txt" ? 1 : -1;
+    for (const std::string& file : list.files) balance += suffix_of(file) == ".txt" ? 1 : -2;
   }
   return balance > 0;
 }

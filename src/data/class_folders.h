@@ -25,7 +25,7 @@ struct ClassFolders {
   std::vector<std::string> class_names;
   std::map<Part, FileList> parts;  ///< Only those that hold files. Without parts, all is `Train`.
 
-  /// Whether most of the files are .txt files.
+  /// Whether over two thirds of the files are .txt files. Photographs may have one each.
   bool holds_text() const;
 };
 

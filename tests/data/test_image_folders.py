@@ -57,6 +57,12 @@ def test_other_files_that_are_left_out_are_told(images, tmp_path):
         assert word in warning
 
 
+def test_photographs_with_a_note_each_are_not_taken_for_text(images, tmp_path):
+    notes = dict.fromkeys(["a/1.txt", "b/1.txt", "a/classes.txt"], b"0 0.5 0.5 1 1")
+    loaded = images.load(photos(tmp_path, "a/1.jpg", "b/1.jpg", **notes), SHAPE)
+    assert loaded["train"] == ["a/1.jpg", "b/1.jpg"]
+
+
 def test_a_part_without_any_image_is_told(images, tmp_path):
     folder = photos(tmp_path, "train/a/1.jpg", "train/b/1.jpg", **{"val/a/1.dcm": b"a scan"})
     (warning,) = images.load(folder, SHAPE)["warnings"]
