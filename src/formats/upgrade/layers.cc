@@ -120,8 +120,9 @@ class OldLayer {
 
   /// Those that Keras 3 dropped and that never changed the maths. The layer refuses any other.
   void drop_idle_options() {
-    for (const char* key : {"batch_input_shape", "input_length", "implementation", "rank", "fused",
-                            "autocast", "dynamic", "query_shape", "key_shape", "value_shape"}) {
+    for (const char* key :
+         {"batch_input_shape", "input_length", "implementation", "rank", "fused", "autocast",
+          "dynamic", "query_shape", "key_shape", "value_shape", "rng_type"}) {
       options_.erase(key);
     }
     if (option("num_constants") == 0) options_.erase("num_constants");

@@ -51,7 +51,6 @@ class AugmentationLayer : public LayerImpl {
         seed_(options.seed) {
     reader.integer("seed", seed_);
     reader.ignore("bounding_box_format");
-    reader.ignore("rng_type");  // Which of TensorFlow's generators tf-keras draws from.
   }
 
   /// A number from `span` for each image, as an array of that rank.
