@@ -5,6 +5,7 @@
 
 #include "formats/config_edits.h"
 #include "formats/old_hard_sigmoid.h"
+#include "formats/upgrade/upgrade.h"
 
 namespace tahr::formats {
 namespace {
@@ -59,6 +60,11 @@ bool changes_mask(const Config& layer, const Config& options) {
   return entry(options, "return_sequences") == true ||
          is_one_of(class_of(layer), {"Add", "Average", "Concatenate", "Maximum", "Minimum",
                                      "Multiply", "Subtract", "TimeDistributed"});
+}
+
+/// Keras 3 rounds such a layer's output if its input is of integers, and Keras 2 does not.
+bool interpolates(const Config& layer, const Config& options) {
+  return class_of(layer) == "Resizing" && entry(options, "interpolation") != "nearest";
 }
 
 /// Those that Keras 2 lacks, if they ask for nothing new. It refuses them otherwise.
@@ -168,6 +174,7 @@ std::optional<Config> downgrade_optimizer(const Config& optimizer) {
 std::optional<Config> downgrade_model(const Config& model) {
   if (any_layer(model, needs_keras3)) return std::nullopt;
   if (any_layer(model, makes_mask) && any_layer(model, changes_mask)) return std::nullopt;
+  if (takes_integer_images(model) && any_layer(model, interpolates)) return std::nullopt;
   return without_old_hard_sigmoid(old_layer(model), Gates::ClippedRelu);
 }
 

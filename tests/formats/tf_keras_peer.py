@@ -95,6 +95,13 @@ def characters():
     return model
 
 
+def pixels():
+    x = keras.Input((3, 4, 1), dtype="uint8")
+    model = keras.Sequential([x, layers.Resizing(2, 5), layers.Flatten(), layers.Dense(2)])
+    model.compile(legacy.SGD(0.01), "mse")
+    return model
+
+
 def functions():
     x = keras.Input((4, 3))
     y = tf.nn.bias_add(x[:, 1:, ::-1] / 2.0, [1.0, 2.0, 3.0]) * tf.expand_dims(x[:, :3, 0], -1)
@@ -149,7 +156,7 @@ def perceptron(optimizer):
 
 CASES = {
     **{f.__name__: f for f in (convolutions, old_gates, nested, encoder_and_decoder)},
-    **{f.__name__: f for f in (characters, functions, graph_nodes)},
+    **{f.__name__: f for f in (characters, pixels, functions, graph_nodes)},
     "old_adagrad": perceptron(legacy.Adagrad(0.1, initial_accumulator_value=0, epsilon=0.1)),
     "old_adamax": perceptron(legacy.Adamax(0.02)),
     "old_nadam": perceptron(legacy.Nadam(0.02)),
@@ -162,7 +169,7 @@ CASES = {
 def draw(random, tensors):
     shapes = [(ROWS, *tensor.shape[1:]) for tensor in tensors]
     return [
-        random.integers(0, 5, shape, "int32")
+        random.integers(0, 5, shape, "int32").astype(tensor.dtype.name)
         if tensor.dtype.is_integer
         else random.normal(size=shape).astype("float32")
         for tensor, shape in zip(tensors, shapes, strict=True)
@@ -202,7 +209,13 @@ def run_case(model, folder, tahr):
             return
     model.load_weights(folder / "tahr_weights.h5")
     save_outputs(folder / "from_tahr_weights.npz", model, x)
-    if folder.name not in ("characters", "encoder_and_decoder", "functions", "graph_nodes"):
+    if folder.name not in (
+        "characters",
+        "encoder_and_decoder",
+        "pixels",
+        "functions",
+        "graph_nodes",
+    ):
         model = keras.models.load_model(folder / "tahr_h5.h5")
         save_outputs(folder / "from_tahr_h5.npz", model, x)
         np.save(folder / "from_tahr_h5_steps.npy", model.optimizer.iterations.numpy())

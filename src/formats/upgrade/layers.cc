@@ -37,6 +37,7 @@ class OldLayer {
       drop_idle_options();
       upgrade_initializers();
       if (is_recurrent()) keep_recurrent_meanings();
+      if (type_ == "Resizing" && upgrade_.may_take_integer_images) resize_as_floats();
       if (upgrade_.version.is_standalone()) keep_standalone_meanings();
     }
     if (!is_recurrent()) split_off_activation();
@@ -174,6 +175,15 @@ class OldLayer {
     if (type_ != "GRU") return;
     if (option("reset_after").is_null()) options_["reset_after"] = false;
     if (option("reset_after") == false) remark("reset_after is false");
+  }
+
+  /// Keras 3 rounds the integers that it resizes. A Rescaling makes floats of them first.
+  void resize_as_floats() {
+    if (option("interpolation") == "nearest") return;
+    remark("integers are resized without rounding");
+    followers_.push_back(layer_config(type_, options_.as_map()));
+    type_ = "Rescaling";
+    options_ = Config::Map{{"name", name_}, {"trainable", option("trainable")}, {"scale", 1.0}};
   }
 
   void keep_standalone_meanings() {

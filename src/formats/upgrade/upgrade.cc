@@ -1,6 +1,7 @@
 #include "formats/upgrade/upgrade.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/fail.h"
 #include "formats/config_edits.h"
@@ -53,6 +54,18 @@ void to_flags(Config& options, std::initializer_list<std::string_view> keys) {
   }
 }
 
+bool takes_integer_images(const Config& model) {
+  const Config& options = entry(model, "config");
+  const Config& layers = options.is_list() ? options : entry(options, "layers");
+  if (layers.is_list()) return std::ranges::any_of(layers.as_list(), takes_integer_images);
+  const Config& dtype = entry(options, "dtype");
+  if (!dtype.is_string() || dtype.as_string().find("int") == std::string::npos) return false;
+  return std::ranges::any_of(std::array{"batch_shape", "batch_input_shape"}, [&](const char* key) {
+    const Config& shape = entry(options, key);
+    return shape.is_list() && shape.as_list().size() > 2;
+  });
+}
+
 std::string upgrade_name(std::string name) {
   std::ranges::replace(name, '/', '_');
   return name;
@@ -83,6 +96,7 @@ std::vector<std::string> Upgrade::notes() const {
 Config upgrade_model(const Config& model, Upgrade& upgrade) {
   const Config plain = upgrade.version.is_keras2() ? plain_config(model) : model;
   upgrade.outputs = output_names(plain);
+  upgrade.may_take_integer_images = !upgrade.is_ours && takes_integer_images(plain);
   return upgrade_layer(plain, upgrade)[0];
 }
 

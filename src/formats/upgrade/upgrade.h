@@ -22,6 +22,9 @@ struct Upgrade {
   /// Tahr wrote it: its optimizer keeps today's rules, whatever its form.
   bool is_ours = false;
 
+  /// See takes_integer_images(). A layer that is upgraded without its model may be given any.
+  bool may_take_integer_images = true;
+
   /// How settings were understood, and the layers that each remark is about.
   std::map<std::string, std::vector<std::string>> remarks;
 
@@ -43,6 +46,9 @@ const Config& saved_optimizer(const Config& compiled);
 
 /// Whether it is one of those of Keras 2 up to 2.10, which later releases kept as "legacy".
 bool is_old_optimizer(const Config& saved, const KerasVersion& version);
+
+/// Whether the model, or one inside it, has an input of integers with rows of several axes.
+bool takes_integer_images(const Config& model);
 
 /// Keras 2 let a layer's name hold '/'.
 std::string upgrade_name(std::string name);
