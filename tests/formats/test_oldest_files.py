@@ -268,3 +268,11 @@ def test_export_says_what_it_cannot_write(tahr, tmp_path):
     assert "'hdf'" in refusal(tahr, "export", "old.h5", "--format", "hdf", "--to", "out")
     assert "--format" in refusal(tahr, "export", "old.h5", "--to", "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("trainable", [True, False])
+def test_statistics_for_each_step_are_noted(trainable, tahr, tmp_path):
+    norm = layer("BatchNormalization", "norm", trainable=trainable)
+    model = sequential([4, 3], layer("TimeDistributed", "steps", layer=norm))
+    (tmp_path / "old.json").write_text(json.dumps({**model, "keras_version": "2.2.4"}))
+    assert ("each step's own statistics" in tahr("summary", "old.json").stderr) == trainable

@@ -14,6 +14,15 @@ Config layer_config(std::string_view type, Config::Map options) {
   return nn::keras_spec("keras.layers", type, std::move(options));
 }
 
+/// Whether it is, or holds, a BatchNormalization that takes statistics in training.
+bool takes_statistics(const Config& layer) {
+  const Config& options = entry(layer, "config");
+  if (entry(options, "trainable") == false) return false;
+  const Config& layers = entry(options, "layers");
+  return class_of(layer) == "BatchNormalization" ||
+         (layers.is_list() && std::ranges::any_of(layers.as_list(), takes_statistics));
+}
+
 /// One layer, which each method brings a step nearer to today's.
 class OldLayer {
  public:
@@ -233,6 +242,10 @@ class OldLayer {
       for (size_t i = 1; i < wrapped.size(); ++i) {
         followers_.push_back(layer_config("TimeDistributed", {{"layer", wrapped[i]}}));
       }
+    }
+    if (upgrade_.version.is_keras2() && option("trainable") == true &&
+        takes_statistics(option("layer"))) {
+      remark("a BatchNormalization in TimeDistributed now trains on each step's own statistics");
     }
   }
 
