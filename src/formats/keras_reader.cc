@@ -1,5 +1,7 @@
 #include <tahr/formats/keras.h>
 
+#include <algorithm>
+
 #include "core/fail.h"
 #include "formats/config_edits.h"
 #include "formats/keras_compile.h"
@@ -14,9 +16,8 @@ namespace formats {
 namespace {
 
 /// Whether the file's optimizer is of the class of the model's.
-bool has_same_optimizer(const ModelTexts& texts, const Hdf5Reader& weights,
+bool has_same_optimizer(const Config& saved, const Hdf5Reader& weights,
                         const nn::Optimizer& optimizer) {
-  const Config& saved = saved_optimizer(texts.compiled);
   if (saved.is_null()) return names_optimizer(weights, optimizer);
   const std::string& name = saved.is_string() ? saved.as_string() : class_of(saved);
   return nn::Spec{.name = name.substr(name.find('>') + 1)}.is(optimizer.class_name());
@@ -32,11 +33,16 @@ void read_weights(ModelFile& file, nn::ModelImpl& model, bool own_file) {
   const std::vector<StoredWeight> found =
       is_legacy ? find_legacy_weights(weights, model, own_file)
                 : find_weights(weights, model, own_file ? texts.model : unlisted, is_keras3);
-  StoredState state{
-      .slot_by_slot = is_old_optimizer(saved_optimizer(texts.compiled), texts.version),
-      .must_fit = own_file && is_keras3};
-  if (model.optimizer && (own_file || has_same_optimizer(texts, weights, *model.optimizer))) {
+  const Config saved = saved_optimizer(without_loss_scaling(texts.compiled));
+  StoredState state{.slot_by_slot = is_old_optimizer(saved, texts.version),
+                    .must_fit = own_file && is_keras3};
+  if (model.optimizer && (own_file || has_same_optimizer(saved, weights, *model.optimizer))) {
     state.paths = is_legacy ? find_legacy_state(weights) : find_state(weights);
+  }
+  if (is_keras3 && class_of(saved) != class_of(saved_optimizer(texts.compiled))) {
+    // A LossScaleOptimizer's own count, rate, steps since it grew and scale come first.
+    const auto own = std::min<int64_t>(4, std::ssize(state.paths));
+    state.paths.erase(state.paths.begin(), state.paths.begin() + own);
   }
   take_stored(weights, found, state, model);
 }
@@ -52,8 +58,9 @@ Model read_model(const ModelTexts& texts) {
   nn::Problems problems;
   Upgrade upgrade{texts.version, problems, /*is_ours=*/!extras.is_null()};
   const Config config = upgrade_model(texts.model, upgrade);
-  const CompileConfig compiled{upgrade_compile_config(texts.compiled, upgrade),
-                               entry(extras, "optimizer")};
+  const CompileConfig compiled{
+      upgrade_compile_config(without_loss_scaling(texts.compiled), upgrade),
+      entry(extras, "optimizer")};
   std::shared_ptr<nn::Network> network =
       read_network(config, texts.version.is_keras2() ? -1 : texts.version.minor, problems);
   if (!problems.empty()) check_compile_config(compiled.keras, problems);

@@ -15,9 +15,10 @@ namespace {
 /// Keras writes a policy as its name, or as an object that holds its name.
 Config resolve_dtype_policy(const Config& policy) {
   const Config& name = policy.is_map() ? policy.at("config").at("name") : policy;
-  if (name == "mixed_bfloat16") return "mixed_bfloat16";
+  if (name == "mixed_bfloat16" || name == "mixed_float16") return name;
   if (!name.is_null() && name != "float32") {
-    reject("{} is not supported, only 'float32' and 'mixed_bfloat16'", to_string(name));
+    reject("{} is not supported, only 'float32', 'mixed_bfloat16' and 'mixed_float16'",
+           to_string(name));
   }
   return "float32";
 }

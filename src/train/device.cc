@@ -12,6 +12,7 @@ namespace {
 
 struct Policies {
   bool has_mixed = false;
+  bool has_float16 = false;
   std::vector<const nn::Weight*> unmixed;
 };
 
@@ -21,6 +22,7 @@ void read_policies(nn::LayerImpl& layer, bool is_inside_mixed, Policies& policie
   const bool is_mixed = dynamic_cast<nn::Network*>(&layer) == nullptr &&
                         (is_inside_mixed || (policy != nullptr && *policy == "mixed_bfloat16"));
   policies.has_mixed |= is_mixed;
+  policies.has_float16 |= policy != nullptr && *policy == "mixed_float16";
   for (const nn::Weight& weight : layer.own_weights()) {
     if (!is_mixed) policies.unmixed.push_back(&weight);
   }
@@ -34,6 +36,11 @@ std::unique_ptr<backend::Backend> open(const Model& model, backend::DeviceReques
   backend::check_precision(request.precision);
   Policies policies;
   read_policies(*model.impl().network, false, policies);
+  if (trains && policies.has_float16 && request.precision.empty()) {
+    reject(
+        "the model's layers have the policy mixed_float16, which no device computes in. Give "
+        "--precision float32, or on an accelerator mixed_bfloat16");
+  }
   request.is_mixed = policies.has_mixed;
   collective::Group& group = collective::world();
   const bool is_cpu = request.device == "cpu";

@@ -7,6 +7,7 @@ import h5py
 import keras
 import numpy as np
 import pytest
+from formats.outputs import assert_close, tahr_outputs
 from keras import layers
 
 KERNEL = "layers/dense/vars/0"
@@ -127,7 +128,7 @@ def test_lists_everything_unsupported_at_once(tahr, tmp_path):
             layers.RNN([layers.GRUCell(3), layers.GRUCell(3)], name="gated"),
             keras.Sequential([layers.Lambda(lambda x: x, name="inner")]),
             Dense(name="impostor"),
-            layers.Dense(2, dtype="mixed_float16", name="half"),
+            layers.Dense(2, dtype="float64", name="double"),
         ]
     )
     model.compile("adafactor", "ctc", metrics=["pearson_correlation"])
@@ -135,8 +136,26 @@ def test_lists_everything_unsupported_at_once(tahr, tmp_path):
     message = refusal(tahr, "summary", "model.keras", lines=11)
     for word in ("'words'", "gelu", "RNN", "'inner'", "'impostor'"):
         assert word in message
-    for word in ("model.keras", "mixed_float16", "Adafactor", "ctc", "pearson_correlation"):
+    for word in ("model.keras", "float64", "Adafactor", "ctc", "pearson_correlation"):
         assert word in message
+
+
+@pytest.mark.parametrize("name", ["half.keras", "half.h5"])
+def test_mixed_float16_goes_on_in_float32(name, model, tahr, tmp_path):
+    """A step of Adam depends on its state, which lies behind that of the loss scaling."""
+    half = keras.Sequential(
+        [keras.Input((5,)), layers.Dense(7, dtype="mixed_float16"), layers.Dense(3)]
+    )
+    half.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.Adam(0.1), 1.0), "mse")
+    half.train_on_batch(X, -X[:, :3])
+    half.save(tmp_path / name)
+    assert_close(tahr_outputs(tahr, name, data="data.npz"), [half(X)], atol=0.01)
+    assert "--precision float32" in tahr("train", name, "--data", "data.npz", status=2).stderr
+    tahr("train", name, "--data", "data.npz", "--precision", "float32", "--output", "out.keras")
+    half.train_on_batch(X, X[:, :3])
+    trained = keras.saving.load_model(tmp_path / "out.keras")
+    assert trained.layers[0].compute_dtype == "float16"
+    assert_close(trained.get_weights(), half.get_weights(), atol=0.005)
 
 
 def test_an_unsupported_optimizer_is_refused_only_for_training(model, tahr, tmp_path):

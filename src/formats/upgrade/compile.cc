@@ -149,6 +149,18 @@ const Config& saved_optimizer(const Config& compiled) {
   return in_hdf5.is_null() ? entry(compiled, "optimizer") : in_hdf5;
 }
 
+Config without_loss_scaling(const Config& compiled) {
+  const Config& saved = saved_optimizer(compiled);
+  if (!class_of(saved).starts_with("LossScaleOptimizer")) return compiled;
+  Config options = entry(saved, "config");
+  if (!options.is_map()) return compiled;
+  rename_entry(options, "optimizer", "inner_optimizer");  // Up to TensorFlow 2.3.
+  Config plain = compiled;
+  plain.erase("optimizer_config");
+  plain["optimizer"] = entry(options, "inner_optimizer");
+  return plain;
+}
+
 bool is_old_optimizer(const Config& saved, const KerasVersion& version) {
   return version.is_keras2() && saved.is_map() &&
          entry(entry(saved, "config"), "use_ema").is_null();

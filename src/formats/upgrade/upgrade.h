@@ -44,6 +44,9 @@ Config upgrade_compile_config(const Config& compiled, Upgrade& upgrade);
 /// The optimizer in either, as it is.
 const Config& saved_optimizer(const Config& compiled);
 
+/// Either with the inner optimizer in the place of a LossScaleOptimizer, which only float16 needs.
+Config without_loss_scaling(const Config& compiled);
+
 /// Whether it is one of those of Keras 2 up to 2.10, which later releases kept as "legacy".
 bool is_old_optimizer(const Config& saved, const KerasVersion& version);
 
