@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import tensorflow as tf
 import tf_keras as keras
@@ -114,6 +115,23 @@ def functions():
     return model
 
 
+def more_functions():
+    x = keras.Input((3, 4))
+    y = layers.Dense(4)(x)
+    left, right = tf.split(y, [1, 3], axis=-1)
+    parts = [
+        *(left, tf.reverse(right, [1]), tf.split(y, 2, -1)[1], tf.unstack(y, axis=1)[2]),
+        *(tf.pad(y, [[0, 0], [1, 0], [0, 2]]), tf.tile(left, [1, 2, 1]), tf.repeat(left, 2, 1)),
+        *(tf.math.l2_normalize(y, 1), tf.norm(y, axis=2), tf.math.reduce_std(y, 1)),
+        *(tf.math.reduce_variance(y, 2), tf.reduce_prod(y, 1), tf.matmul(y, x, transpose_b=True)),
+        tf.math.rsqrt(tf.math.log1p(y * y) + tf.ones_like(y)) * tf.sign(x) + tf.zeros_like(y),
+        tf.cast(tf.argmax(x, 1), tf.float32) * tf.stop_gradient(y[:, 0]),
+    ]
+    model = keras.Model(x, layers.Dense(2)(tf.concat([layers.Flatten()(p) for p in parts], 1)))
+    model.compile(legacy.SGD(0.005), "mse")
+    return model
+
+
 def graph_nodes():
     """As TensorFlow 2.0 to 2.3 recorded functions."""
     listed = json.loads(keras.Sequential([layers.Dense(4, input_shape=(3, 2))]).to_json())
@@ -156,7 +174,7 @@ def perceptron(optimizer):
 
 CASES = {
     **{f.__name__: f for f in (convolutions, old_gates, nested, encoder_and_decoder)},
-    **{f.__name__: f for f in (characters, pixels, functions, graph_nodes)},
+    **{f.__name__: f for f in (characters, pixels, functions, more_functions, graph_nodes)},
     "old_adagrad": perceptron(legacy.Adagrad(0.1, initial_accumulator_value=0, epsilon=0.1)),
     "old_adamax": perceptron(legacy.Adamax(0.02)),
     "old_nadam": perceptron(legacy.Nadam(0.02)),
@@ -209,13 +227,9 @@ def run_case(model, folder, tahr):
             return
     model.load_weights(folder / "tahr_weights.h5")
     save_outputs(folder / "from_tahr_weights.npz", model, x)
-    if folder.name not in (
-        "characters",
-        "encoder_and_decoder",
-        "pixels",
-        "functions",
-        "graph_nodes",
-    ):
+    with h5py.File(folder / "tahr_h5.h5") as file:
+        is_for_keras_2 = file.attrs["keras_version"].startswith("2.")
+    if is_for_keras_2:
         model = keras.models.load_model(folder / "tahr_h5.h5")
         save_outputs(folder / "from_tahr_h5.npz", model, x)
         np.save(folder / "from_tahr_h5_steps.npy", model.optimizer.iterations.numpy())

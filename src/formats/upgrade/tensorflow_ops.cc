@@ -59,11 +59,29 @@ constexpr auto kOps = std::to_array<OpRow>({
     {" sqrt Sqrt ", "Sqrt"},
     {" square Square ", "Square"},
     {" tanh Tanh ", "Tanh"},
+    {" rsqrt Rsqrt ", "Rsqrt", {}, {}, "math"},
+    {" log1p Log1p ", "Log1p"},
+    {" sign Sign ", "Sign"},
+    {" zeros_like ", "ZerosLike"},
+    {" ones_like ", "OnesLike"},
+    {" stop_gradient StopGradient ", "StopGradient", {}, {}, "core"},
     {" clip_by_value ", "Clip", {}, {{{"clip_value_min", "x_min"}, {"clip_value_max", "x_max"}}}},
     {" reduce_mean Mean ", "Mean", {}, kReduction},
     {" reduce_sum Sum ", "Sum", {}, kReduction},
     {" reduce_max Max ", "Max", {}, kReduction},
     {" reduce_min Min ", "Min", {}, kReduction},
+    {" reduce_prod Prod ", "Prod", {}, kReduction},
+    {" reduce_std ", "Std", {}, kReduction},
+    {" reduce_variance ", "Var", {}, kReduction},
+    {" norm ", "Norm", {}, kReduction, "linalg"},
+    {" l2_normalize ", "Normalize", {}, kAxis, "nn"},
+    {" argmax ", "Argmax", {}, kAxis},
+    {" split ", "Split", {}, {{{"num_or_size_splits", "indices_or_sections"}, {"axis", "axis"}}}},
+    {" unstack ", "Unstack", {}, {{{"num", "num"}, {"axis", "axis"}}}, "core"},
+    {" pad ", "Pad", {}, {{{"paddings", "pad_width"}}}},
+    {" tile ", "Tile", {}, {{{"multiples", "repeats"}}}},
+    {" repeat ", "Repeat", {}, {{{"repeats", "repeats"}, {"axis", "axis"}}}},
+    {" reverse ", "Flip", {}, kAxis},
     {" reshape Reshape ", "Reshape", {}, {{{"shape", "newshape"}}}},
     {" transpose Transpose ", "Transpose", {}, {{{"perm", "axes"}}}},
     {" expand_dims ExpandDims ", "ExpandDims", {}, kAxis},
@@ -221,6 +239,35 @@ void fill_defaults(const OpRow& row, Config& options) {
     options["axis"] = 0;
   }
   if (row.type == "Gelu" && options.find("approximate") == nullptr) options["approximate"] = false;
+  if (row.type == "Normalize") {
+    if (options.find("axis") == nullptr) options["axis"] = 0;  // All axes, so refused for this one.
+    options["epsilon"] = 1e-6;
+  }
+}
+
+/// TensorFlow lists the lengths of the parts, and Keras the places between them.
+Config cuts_between(const Config::List& lengths) {
+  Config::List cuts;
+  int64_t place = 0;
+  for (size_t i = 0; i + 1 < lengths.size(); ++i) {
+    const int64_t length = lengths[i].as_int();
+    if (length < 1 || length > nn::kLargestCount)
+      reject("a part of length {} is not supported", length);
+    cuts.emplace_back(place += length);
+  }
+  return cuts;
+}
+
+/// Of the einsum for a matrix product that transposes a factor; else empty. Takes those flags.
+std::string transposing_subscripts(Config& keywords) {
+  const auto is_transposed = [&](const std::string& side) {
+    const bool is_adjoint = take_entry(keywords, "adjoint_" + side) == true;
+    return take_entry(keywords, "transpose_" + side) == true || is_adjoint;
+  };
+  const bool left = is_transposed("a");
+  const bool right = is_transposed("b");
+  if (!left && !right) return {};
+  return fmt::format("...{},...{}->...ik", left ? "ji" : "ij", right ? "kj" : "jk");
 }
 
 /// Moves the op's options from the call to `options`.
@@ -236,11 +283,15 @@ Config todays_call(const OpRow& row, OpCall call, Config& options) {
     if (!value.is_null()) options[option] = value;
   }
   fill_defaults(row, options);
+  if (const Config& parts = entry(options, "indices_or_sections"); parts.is_list()) {
+    options["indices_or_sections"] = cuts_between(parts.as_list());
+  }
   for (const auto& [key, value] : call.keywords.as_map()) {
     // A node has the name of a layout in Base64.
     const bool is_channels_last = value == "NHWC" || value == "N...C" || value == "TkhXQw==";
-    if (key == "name" || value.is_null() || value == false || value == 0 || is_channels_last)
-      continue;
+    const bool is_default = value.is_null() || value == false || value == 0 ||
+                            value == "CONSTANT" || value == "euclidean";
+    if (key == "name" || is_default || is_channels_last) continue;
     reject("{}: {} is not supported", to_string(Config(key)), to_string(value));
   }
   return Config::Map{{"args", std::move(operands)}, {"kwargs", Config::Map()}};
@@ -255,11 +306,14 @@ Config translate(const Config& layer) {
   if (calls.size() != 1) reject("expected one call, got {}", calls.size());
   const Config& first = calls[0].at("args").as_list()[0];
   Config options = Config::Map{{"name", listed_name(layer)}};
-  const Config call = todays_call(
-      row, is_node ? call_of_node(row, old, first) : OpCall{first, calls[0].at("kwargs")}, options);
+  OpCall old_call = is_node ? call_of_node(row, old, first) : OpCall{first, calls[0].at("kwargs")};
+  const std::string subscripts =
+      row.type == "Matmul" ? transposing_subscripts(old_call.keywords) : "";
+  if (!subscripts.empty()) options["subscripts"] = subscripts;
+  const Config call = todays_call(row, std::move(old_call), options);
   const std::string module =
       row.module.empty() ? "keras.layers" : fmt::format("keras.src.ops.{}", row.module);
-  Config op = nn::keras_spec(module, row.type, std::move(options));
+  Config op = nn::keras_spec(module, subscripts.empty() ? row.type : "Einsum", std::move(options));
   op["inbound_nodes"] = Config::List(1, call);
   return op;
 }
