@@ -17,10 +17,11 @@ LayerReader read_activation_layer, read_batch_normalization, read_bidirectional,
     read_gaussian_dropout, read_gaussian_noise, read_global_pooling, read_group_normalization,
     read_gru, read_identity, read_layer_normalization, read_leaky_relu, read_lstm, read_masking,
     read_merge, read_multi_head_attention, read_normalization, read_permute, read_pooling,
-    read_prelu, read_random_contrast, read_random_flip, read_random_rotation,
-    read_random_translation_or_zoom, read_relu, read_repeat_vector, read_rescaling, read_reshape,
-    read_resizing, read_separable_conv, read_simple_rnn, read_softmax, read_spatial_dropout,
-    read_time_distributed, read_up_sampling, read_zero_padding;
+    read_prelu, read_random_brightness, read_random_contrast, read_random_flip,
+    read_random_rotation, read_random_translation_or_zoom, read_relu, read_repeat_vector,
+    read_rescaling, read_reshape, read_resizing, read_separable_conv, read_simple_rnn, read_softmax,
+    read_spatial_dropout, read_time_distributed, read_unit_normalization, read_up_sampling,
+    read_zero_padding;
 
 namespace {
 
@@ -82,6 +83,7 @@ constexpr auto kLayers = std::to_array<LayerRow>({
     {"Normalization", read_normalization},
     {"PReLU", read_prelu},
     {"Permute", read_permute},
+    {"RandomBrightness", read_random_brightness},
     {"RandomContrast", read_random_contrast},
     {"RandomFlip", read_random_flip},
     {"RandomRotation", read_random_rotation},
@@ -101,6 +103,7 @@ constexpr auto kLayers = std::to_array<LayerRow>({
     {"SpatialDropout3D", read_spatial_dropout},
     {"Subtract", read_merge},
     {"TimeDistributed", read_time_distributed},
+    {"UnitNormalization", read_unit_normalization},
     {"UpSampling1D", read_up_sampling},
     {"UpSampling2D", read_up_sampling},
     {"UpSampling3D", read_up_sampling},

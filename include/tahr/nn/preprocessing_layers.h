@@ -85,6 +85,15 @@ struct RandomContrastOptions {
 };
 Layer RandomContrast(const RandomContrastOptions& options);
 
+struct RandomBrightnessOptions {
+  Config factor;  ///< Of the width of value_range.
+  Config value_range = Config::List{0, 255};
+  std::optional<int64_t> seed;
+  std::string data_format = "channels_last";
+  std::string name;
+};
+Layer RandomBrightness(const RandomBrightnessOptions& options);
+
 struct SpatialDropoutOptions {
   double rate = 0;
   std::string data_format = "channels_last";

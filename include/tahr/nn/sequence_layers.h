@@ -143,4 +143,10 @@ struct GroupNormalizationOptions {
 };
 Layer GroupNormalization(const GroupNormalizationOptions& options = {});
 
+struct UnitNormalizationOptions {
+  std::vector<int64_t> axis = {-1};
+  std::string name;
+};
+Layer UnitNormalization(const UnitNormalizationOptions& options = {});
+
 }  // namespace tahr

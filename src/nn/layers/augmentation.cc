@@ -42,6 +42,15 @@ Span read_factor(OptionReader& reader, std::string_view key, Config factor,
   return span;
 }
 
+Span read_value_range(OptionReader& reader, Config range) {
+  Span span;
+  reader.any("value_range", range, [&](const Config& given) {
+    span = as_span(given, {});
+    return given;
+  });
+  return span;
+}
+
 class AugmentationLayer : public LayerImpl {
  protected:
   template <typename Options>
@@ -103,10 +112,7 @@ class RandomContrastLayer : public AugmentationLayer {
       scale_ = {1 - kFraction.check(change.low), 1 + change.high};
       return both;
     });
-    reader.any("value_range", options.value_range, [&](const Config& given) {
-      values_ = as_span(given, {});
-      return given;
-    });
+    values_ = read_value_range(reader, options.value_range);
   }
 
  private:
@@ -116,6 +122,23 @@ class RandomContrastLayer : public AugmentationLayer {
   }
 
   Span scale_;
+  Span values_;
+};
+
+class RandomBrightnessLayer : public AugmentationLayer {
+ public:
+  explicit RandomBrightnessLayer(OptionReader& reader, const RandomBrightnessOptions& options = {})
+      : AugmentationLayer(reader, options),
+        change_(read_factor(reader, "factor", options.factor)),
+        values_(read_value_range(reader, options.value_range)) {}
+
+ private:
+  Value vary(Pass& pass, Value images) const override {
+    const Value shift = draw(pass, change_, 4) * (values_.high - values_.low);
+    return clip(images + shift, values_.low, values_.high);
+  }
+
+  Span change_;
   Span values_;
 };
 
@@ -188,6 +211,10 @@ LayerPtr read_random_contrast(OptionReader& reader) {
   return std::make_shared<RandomContrastLayer>(reader);
 }
 
+LayerPtr read_random_brightness(OptionReader& reader) {
+  return std::make_shared<RandomBrightnessLayer>(reader);
+}
+
 LayerPtr read_random_rotation(OptionReader& reader) {
   return std::make_shared<RandomWarpLayer>(reader, RandomRotationOptions());
 }
@@ -204,6 +231,10 @@ Layer RandomFlip(const RandomFlipOptions& options) {
 
 Layer RandomContrast(const RandomContrastOptions& options) {
   return nn::make_layer<nn::RandomContrastLayer>("RandomContrast", options);
+}
+
+Layer RandomBrightness(const RandomBrightnessOptions& options) {
+  return nn::make_layer<nn::RandomBrightnessLayer>("RandomBrightness", options);
 }
 
 Layer RandomRotation(const RandomRotationOptions& options) {

@@ -1,4 +1,5 @@
-// LayerNormalization and GroupNormalization, whose statistics are each row's own.
+// LayerNormalization, GroupNormalization and UnitNormalization, whose statistics are each row's
+// own.
 
 #include <tahr/nn/sequence_layers.h>
 
@@ -132,6 +133,24 @@ class GroupNormalizationLayer : public RowNormalization {
   int64_t axis_;
 };
 
+class UnitNormalizationLayer : public LayerImpl {
+ public:
+  explicit UnitNormalizationLayer(OptionReader& reader,
+                                  const UnitNormalizationOptions& options = {})
+      : LayerImpl(reader, CommonOptions::of(options)), axes_(options.axis) {
+    reader.integers("axis", axes_);
+  }
+
+ private:
+  bool keeps_mask() const override { return true; }
+
+  Values forward(Pass& /*pass*/, const Values& inputs) override {
+    return {unit_length(inputs[0], row_axes(inputs[0].shape(), axes_), 1e-12)};
+  }
+
+  std::vector<int64_t> axes_;
+};
+
 }  // namespace
 
 LayerPtr read_layer_normalization(OptionReader& reader) {
@@ -142,6 +161,10 @@ LayerPtr read_group_normalization(OptionReader& reader) {
   return std::make_shared<GroupNormalizationLayer>(reader);
 }
 
+LayerPtr read_unit_normalization(OptionReader& reader) {
+  return std::make_shared<UnitNormalizationLayer>(reader);
+}
+
 }  // namespace nn
 
 Layer LayerNormalization(const LayerNormalizationOptions& options) {
@@ -150,6 +173,10 @@ Layer LayerNormalization(const LayerNormalizationOptions& options) {
 
 Layer GroupNormalization(const GroupNormalizationOptions& options) {
   return nn::make_layer<nn::GroupNormalizationLayer>("GroupNormalization", options);
+}
+
+Layer UnitNormalization(const UnitNormalizationOptions& options) {
+  return nn::make_layer<nn::UnitNormalizationLayer>("UnitNormalization", options);
 }
 
 }  // namespace tahr

@@ -47,6 +47,7 @@ def normalizations():
             layers.LayerNormalization(2, 0.1, scale=False)(y),
             layers.GroupNormalization(3)(y),
             layers.GroupNormalization(-1, axis=2)(y),
+            layers.UnitNormalization((1, 3))(y),
         ),
     )
 

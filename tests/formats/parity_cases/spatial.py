@@ -82,6 +82,7 @@ def preprocessing(**layout):
         layers.CenterCrop(4, 2, **layout),
         layers.CenterCrop(9, 4, **layout),
         layers.RandomContrast(0.0, value_range=(-0.3, 0.5), **layout),
+        layers.RandomBrightness((0.25, 0.25), (-0.3, 0.5), **layout),
         layers.Normalization(1 if layout else -1, [0, 1, 2, -1, 0, 1], [1, 2, 3, 1, 0.5, 2]),
         layers.Normalization(None, 0.5, 2.0, invert=True),
         layers.GaussianNoise(0.0),
