@@ -46,6 +46,8 @@ bool needs_keras3(const Config& layer, const Config& options) {
       (gate == kOldHardSigmoid && entry(options, "use_bias") == false)) {
     return true;
   }
+  // Keras 2's attention takes no seed.
+  if (class_of(layer).ends_with("Attention") && !entry(options, "seed").is_null()) return true;
   // From an old file, Keras 3 takes only one axis.
   const Config* axis = options.is_map() ? options.find("axis") : nullptr;
   return axis != nullptr && (axis->is_null() || (axis->is_list() && axis->as_list().size() != 1));
@@ -58,8 +60,9 @@ bool makes_mask(const Config& layer, const Config& options) {
 /// Keras's releases differ in what becomes of a mask behind such a layer.
 bool changes_mask(const Config& layer, const Config& options) {
   return entry(options, "return_sequences") == true ||
-         is_one_of(class_of(layer), {"Add", "Average", "Concatenate", "Maximum", "Minimum",
-                                     "Multiply", "Subtract", "TimeDistributed"});
+         is_one_of(class_of(layer),
+                   {"Add", "AdditiveAttention", "Attention", "Average", "Concatenate", "Maximum",
+                    "Minimum", "Multiply", "Subtract", "TimeDistributed"});
 }
 
 /// Keras 3 rounds such a layer's output if its input is of integers, and Keras 2 does not.

@@ -39,9 +39,7 @@ class StateReader {
         optimizer_(*model.optimizer),
         trainable_(model.network->trainable_weights()),
         places_(optimizer_.slot_places(trainable_)) {
-    for (const std::string& path : stored.paths) {
-      (file.shape(path).empty() ? numbers_ : arrays_).push_back(path);
-    }
+    sort_paths();
     const std::set<const nn::Weight*> wanted(trainable_.begin(), trainable_.end());
     for (const StoredWeight& weight : weights) {
       if (wanted.contains(weight.weight)) {
@@ -82,6 +80,25 @@ class StateReader {
     const StoredWeight* stored;
     size_t place;  // Among the trainable weights, as the file's optimizer listed them.
   };
+
+  /// The slots of a weight without axes look like the optimizer's numbers, but come after them.
+  /// Only a number that all weights share comes later still, and only in Keras 3's order.
+  void sort_paths() {
+    const std::vector<std::string>& paths = stored_.paths;
+    auto lone_slots = std::ranges::count_if(places_, [&](const auto& place) {
+      return place.weight >= 0 && trainable_[place.weight]->shape.empty();
+    });
+    const bool has_shared = !places_.empty() && places_.back().weight < 0;
+    const bool ends_in_shared = has_shared && paths.size() > places_.size();
+    if (paths.size() < places_.size()) lone_slots = 0;
+    for (size_t i = paths.size(); i-- > 0;) {
+      const bool is_shared = ends_in_shared && i + 1 == paths.size();
+      const bool is_slot = !file_.shape(paths[i]).empty() || (!is_shared && lone_slots-- > 0);
+      (is_slot ? arrays_ : numbers_).push_back(paths[i]);
+    }
+    std::ranges::reverse(arrays_);
+    std::ranges::reverse(numbers_);
+  }
 
   /// The first releases of Keras 2 gave the optimizer the weights in the order of their names.
   void list_by_name() {

@@ -11,8 +11,8 @@ namespace tahr::nn {
 using LayerReader = LayerPtr(OptionReader&);
 
 // Defined in layers/.
-LayerReader read_activation_layer, read_batch_normalization, read_bidirectional, read_center_crop,
-    read_concatenate, read_conv, read_conv_transpose, read_cropping, read_dense,
+LayerReader read_activation_layer, read_attention, read_batch_normalization, read_bidirectional,
+    read_center_crop, read_concatenate, read_conv, read_conv_transpose, read_cropping, read_dense,
     read_depthwise_conv, read_dot, read_dropout, read_elu, read_embedding, read_flatten,
     read_gaussian_dropout, read_gaussian_noise, read_global_pooling, read_group_normalization,
     read_gru, read_identity, read_layer_normalization, read_leaky_relu, read_lstm, read_masking,
@@ -33,6 +33,8 @@ struct LayerRow {
 constexpr auto kLayers = std::to_array<LayerRow>({
     {"Activation", read_activation_layer},
     {"Add", read_merge},
+    {"AdditiveAttention", read_attention},
+    {"Attention", read_attention},
     {"Average", read_merge},
     {"AveragePooling1D", read_pooling},
     {"AveragePooling2D", read_pooling},

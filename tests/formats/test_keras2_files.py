@@ -13,7 +13,7 @@ from formats.outputs import arrays, assert_close, keras_outputs, tahr_outputs
 
 FOR_KERAS_2 = ["convolutions", "old_gates", "nested"]  # What an export to HDF5 is written for.
 RECORDED = ["functions", "more_functions", "graph_nodes"]
-GRAPHS = [*FOR_KERAS_2, *RECORDED, "characters", "encoder_and_decoder", "pixels"]
+GRAPHS = [*FOR_KERAS_2, *RECORDED, "characters", "encoder_and_decoder", "attention", "pixels"]
 OPTIMIZERS = ["old_adagrad", "old_adamax", "old_nadam", "old_rmsprop", "new_nadam", "new_sgd"]
 
 

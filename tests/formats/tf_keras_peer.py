@@ -96,6 +96,17 @@ def characters():
     return model
 
 
+def attention():
+    """The optimizer has slots of no axes, for the scale."""
+    x = keras.Input((4,), dtype="int32")
+    words = layers.Embedding(5, 3, mask_zero=True, embeddings_initializer="he_normal")(x)
+    y = layers.Attention(use_scale=True)([words, layers.Dense(3)(words)], use_causal_mask=True)
+    y = layers.UnitNormalization()(layers.AdditiveAttention()([y, words]) + 0.5)
+    model = keras.Model(x, layers.Dense(2)(layers.Flatten()(y)))
+    model.compile(optimizers.Nadam(0.02, epsilon=1e-3), "mse")
+    return model
+
+
 def pixels():
     x = keras.Input((3, 4, 1), dtype="uint8")
     model = keras.Sequential([x, layers.Resizing(2, 5), layers.Flatten(), layers.Dense(2)])
@@ -174,7 +185,10 @@ def perceptron(optimizer):
 
 CASES = {
     **{f.__name__: f for f in (convolutions, old_gates, nested, encoder_and_decoder)},
-    **{f.__name__: f for f in (characters, pixels, functions, more_functions, graph_nodes)},
+    **{
+        f.__name__: f
+        for f in (characters, attention, pixels, functions, more_functions, graph_nodes)
+    },
     "old_adagrad": perceptron(legacy.Adagrad(0.1, initial_accumulator_value=0, epsilon=0.1)),
     "old_adamax": perceptron(legacy.Adamax(0.02)),
     "old_nadam": perceptron(legacy.Nadam(0.02)),

@@ -105,15 +105,24 @@ def test_layers_that_only_their_ops_can_serve():
     def make():
         x = keras.Input((4, 6))
         y = layers.EinsumDense("abc,cd->abd", (4, 6), bias_axes="d", activation=ops.sin)(x)
-        y = layers.Attention(use_scale=True)([y, layers.UnitNormalization()(x)])
-        y = layers.AdditiveAttention()([y, layers.RMSNormalization()(y)], use_causal_mask=True)
-        y = layers.GroupQueryAttention(3, 2, 1)(y, y) + ops.tanh(y) * 2
+        y = layers.GroupQueryAttention(3, 2, 1)(y, layers.RMSNormalization()(y)) + ops.tanh(y) * 2
         y = layers.TimeDistributed(own.Gain())(y)
         y = layers.Conv1D(5, 2, activation=layers.PReLU())(y)
         y = layers.RNN(own.Cell(), go_backwards=True)(y, mask=x[:, 1:, 0] > -0.5)
         return compiled(keras.Model(x, layers.Lambda(lambda y: y * 2 - 1)(y)))
 
     assert_trains_alike(make, numbers(4, 6), numbers(3), sample_weight=numbers() ** 2, **EVENLY)
+
+
+def test_attention_with_all_or_some_of_its_masks():
+    def make():
+        x = keras.Input((4, 6))
+        holes = layers.Masking()(x * ops.cast(x[:, :, :1] > -0.5, "float32"))
+        y = layers.Attention(use_scale=True)([layers.Dense(6)(holes), holes])
+        y = layers.AdditiveAttention()([layers.UnitNormalization()(x), y], use_causal_mask=True)
+        return compiled(keras.Model(x, layers.GlobalAveragePooling1D()(y)))
+
+    assert_trains_alike(make, numbers(4, 6), numbers(6), **EVENLY)
 
 
 # Of x [batch, 4, 6] and w [4, 6].

@@ -110,6 +110,26 @@ struct MultiHeadAttentionOptions {
 };
 Layer MultiHeadAttention(const MultiHeadAttentionOptions& options);
 
+/// These two take a query, a value and perhaps a key, each of shape (batch, steps, features).
+struct AttentionOptions {
+  bool use_scale = false;
+  std::string score_mode = "dot";  ///< Or "concat".
+  double dropout = 0;
+  std::optional<int64_t> seed;
+  bool trainable = true;
+  std::string name;
+};
+Layer Attention(const AttentionOptions& options = {});
+
+struct AdditiveAttentionOptions {
+  bool use_scale = true;
+  double dropout = 0;
+  std::optional<int64_t> seed;
+  bool trainable = true;
+  std::string name;
+};
+Layer AdditiveAttention(const AdditiveAttentionOptions& options = {});
+
 struct LayerNormalizationOptions {
   std::vector<int64_t> axis = {-1};
   double epsilon = 1e-3;

@@ -92,6 +92,12 @@ Value band(Value queries, Value keys, double least, double most) {
   return greater_equal(gap, least) * greater_equal(most, gap);
 }
 
+void expect_query_and_value(const Values& inputs) {
+  if (inputs.size() < 2 || inputs.size() > 3) {
+    reject("it takes a query, a value and perhaps a key, got {} inputs", inputs.size());
+  }
+}
+
 class AttentionLayer : public LayerImpl {
  public:
   explicit AttentionLayer(OptionReader& reader, const MultiHeadAttentionOptions& options = {})
@@ -210,9 +216,7 @@ class AttentionLayer : public LayerImpl {
 
   Results respond(Pass& pass, const Arguments& arguments) override {
     const Values& inputs = arguments.inputs;
-    if (inputs.size() < 2 || inputs.size() > 3) {
-      reject("it takes a query, a value and perhaps a key, got {} inputs", inputs.size());
-    }
+    expect_query_and_value(inputs);
     const int rank = inputs[0].rank();
     for (const Value input : inputs)
       expect_rank(input.shape(), std::max(rank, 3), "(batch, steps, ..., features)");
@@ -250,13 +254,102 @@ class AttentionLayer : public LayerImpl {
   LayerPtr output_;
 };
 
+/// Attention and AdditiveAttention, which have one head and no projections.
+class PlainAttentionLayer : public LayerImpl {
+ public:
+  template <typename Options>
+  PlainAttentionLayer(OptionReader& reader, const Options& options)
+      : LayerImpl(reader, CommonOptions::of(options)),
+        use_scale_(options.use_scale),
+        dropout_(options.dropout),
+        seed_(options.seed) {
+    reader.flag("use_scale", use_scale_);
+    if constexpr (requires { options.score_mode; }) {
+      mode_ = options.score_mode;
+      reader.choice("score_mode", mode_, {"dot", "concat"});
+    }
+    reader.number("dropout", dropout_, kProperFraction);
+    reader.integer("seed", seed_);
+  }
+
+  bool takes_list() const override { return true; }
+
+  bool takes_keyword(std::string_view keyword) const override {
+    return keyword == "mask" || keyword == "use_causal_mask" ||
+           keyword == "return_attention_scores";
+  }
+
+ private:
+  void build(const Shape& query) override {
+    if (use_scale_) {
+      scale_ = &add_weight(mode_ == "additive"
+                               ? Weight{"scale", {known_length(query, -1)}, "glorot_uniform"}
+                               : Weight{"scale", {}, "ones"});
+    }
+    if (mode_ == "concat") score_weight_ = &add_weight({"concat_score_weight", {}, "ones"});
+  }
+
+  /// [batch, queries, keys]
+  Value scores(Pass& pass, Value query, Value key) const {
+    const auto scaled = [&](Value x) { return scale_ != nullptr ? x * pass.read(*scale_) : x; };
+    if (mode_ == "dot") return scaled(einsum("bqf,bkf->bqk", {query, key}));
+    const Value pairs = expand_dims(query, 2) + expand_dims(key, 1);
+    if (mode_ == "additive") return sum(scaled(tanh(pairs)), {3});
+    return sum(tanh(scaled(pairs)), {3}) * pass.read(*score_weight_);
+  }
+
+  Results respond(Pass& pass, const Arguments& arguments) override {
+    const Values& inputs = arguments.inputs;
+    expect_query_and_value(inputs);
+    for (const Value input : inputs) expect_rank(input.shape(), 3, "(batch, steps, features)");
+    if (const size_t told = arguments.all("mask").size(); told > 0 && told != inputs.size()) {
+      reject("it needs a mask for each of its {} inputs, got {}", inputs.size(), told);
+    }
+    Value allowed = arguments.mask(1) ? expand_dims(arguments.mask(1), 1) : Value();
+    if (arguments.flag("use_causal_mask")) {
+      allowed = both(allowed, band(inputs[0], inputs[1], 0, static_cast<double>(graph::kFarEnd)));
+    }
+    Value shares = scores(pass, inputs[0], inputs.back());
+    shares = allowed ? masked_softmax(shares, allowed, {2}, mask_rules().softmax_zeroes)
+                     : softmax_over(shares, {2});
+    shares = pass.drop_out(shares, dropout_, shares.shape(), seed_);
+    Value mixed = einsum("bqk,bkf->bqf", {shares, inputs[1]});
+    if (const Value mask = arguments.mask()) mixed = select(mask_for(mask, mixed), mixed, 0);
+
+    Results results = {{mixed}, {arguments.mask()}};
+    if (arguments.flag("return_attention_scores")) results.values.push_back(shares);
+    return results;
+  }
+
+  bool use_scale_;
+  std::string mode_ = "additive";
+  double dropout_;
+  std::optional<int64_t> seed_;
+  const Weight* scale_ = nullptr;
+  const Weight* score_weight_ = nullptr;
+};
+
 }  // namespace
+
+LayerPtr read_attention(OptionReader& reader) {
+  if (reader.spec().name == "Attention")
+    return std::make_shared<PlainAttentionLayer>(reader, AttentionOptions());
+  return std::make_shared<PlainAttentionLayer>(reader, AdditiveAttentionOptions());
+}
 
 LayerPtr read_multi_head_attention(OptionReader& reader) {
   return std::make_shared<AttentionLayer>(reader);
 }
 
 }  // namespace nn
+
+Layer Attention(const AttentionOptions& options) {
+  return nn::make_layer<nn::PlainAttentionLayer>("Attention", options);
+}
+
+Layer AdditiveAttention(const AdditiveAttentionOptions& options) {
+  return nn::make_layer<nn::PlainAttentionLayer>("AdditiveAttention", options);
+}
 
 Layer MultiHeadAttention(const MultiHeadAttentionOptions& options) {
   return nn::make_layer<nn::AttentionLayer>("MultiHeadAttention", options);

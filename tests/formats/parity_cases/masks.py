@@ -58,9 +58,20 @@ def attention():
     return keras.Model(x, flat(layers.GRU(2)(layers.Add()([words, fused])), again, scores, shares))
 
 
+def plain_attention():
+    x, words = tokens(6, 4)
+    keys, unmasked = layers.Dense(4)(words), layers.Conv1D(4, 3)(words)
+    dot = layers.Attention(use_scale=True)
+    causal, scores = dot([words, keys], use_causal_mask=True, return_attention_scores=True)
+    joined = layers.Attention(True, "concat")([unmasked, words, keys])
+    added = layers.AdditiveAttention()([causal, unmasked])
+    return keras.Model(x, flat(scores, joined, layers.GlobalAveragePooling1D()(added)))
+
+
 CASES = {
     "recurrent": Case(recurrent, tokens=True),
     "merges": Case(merges, tokens=True),
     "nested": Case(nested),
     "attention": Case(attention, tokens=True),
+    "plain_attention": Case(plain_attention, tokens=True),
 }
