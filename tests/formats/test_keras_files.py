@@ -182,6 +182,14 @@ def test_training_false_holds_for_its_own_call_alone(model, tahr, tmp_path):
     assert np.any(free.moving_mean.numpy())
 
 
+@pytest.mark.parametrize("kind", [layers.CenterCrop, layers.Resizing])
+def test_training_true_means_nothing_to_a_resizing(kind, tahr, tmp_path):
+    """Keras 3.8 records it for every call of these."""
+    x = keras.Input((4, 4, 1))
+    keras.Model(x, kind(2, 2)(x, training=True)).save(tmp_path / "model.keras")
+    tahr("summary", "model.keras")
+
+
 def test_training_true_is_refused(tahr, tmp_path):
     x = keras.Input((5,))
     keras.Model(x, layers.Dropout(0.5)(x, training=True)).save(tmp_path / "model.keras")

@@ -76,7 +76,8 @@ Config::List upgrade_chain(const Config& model, Upgrade& upgrade) {
   return layers.all;
 }
 
-/// Keras 3 used to record a default of `training=True` for each call of these, and override it.
+/// Keras 3 used to record a default of `training=True` for each call of an image layer, and
+/// override it. CenterCrop and Resizing never heed it.
 Config without_default_training(const Config& call) {
   Config changed = call;
   if (entry(entry(call, "kwargs"), "training") == true) changed["kwargs"].erase("training");
@@ -90,7 +91,8 @@ Config with_todays_calls(Config layer, const Upgrade& upgrade) {
   layer["inbound_nodes"] =
       change_items(layer.at("inbound_nodes").as_list(), [&](const Config& call) {
         if (upgrade.version.is_keras2()) return upgrade_call(call, takes_state);
-        const bool overridden = upgrade.version.is_before(3, 16) && type.starts_with("Random");
+        const bool overridden = is_one_of(type, {"CenterCrop", "Resizing"}) ||
+                                (upgrade.version.is_before(3, 16) && type.starts_with("Random"));
         return overridden ? without_default_training(call) : call;
       });
   return layer;
