@@ -158,6 +158,15 @@ def test_mixed_float16_goes_on_in_float32(name, model, tahr, tmp_path):
     assert_close(trained.get_weights(), half.get_weights(), atol=0.005)
 
 
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+def test_a_cast_before_a_mixed_layer_is_to_float32(half, model, tahr, tmp_path):
+    """Keras 3.8 records one by itself."""
+    x = keras.Input((5,))
+    mixed = keras.Model(x, layers.Dense(3, dtype=f"mixed_{half}")(keras.ops.cast(x, half)))
+    mixed.save(tmp_path / "mixed.keras")
+    assert_close(tahr_outputs(tahr, "mixed.keras", data="data.npz"), [X @ mixed.get_weights()[0]])
+
+
 def test_an_unsupported_optimizer_is_refused_only_for_training(model, tahr, tmp_path):
     model.compile(keras.optimizers.Adam(use_ema=True), "mse")
     model.save(tmp_path / "model.keras")

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "core/fail.h"
 #include "formats/config_edits.h"
 #include "formats/upgrade/parts.h"
@@ -98,6 +100,23 @@ Config with_todays_calls(Config layer, const Upgrade& upgrade) {
   return layer;
 }
 
+bool has_mixed_policy(const Config& layer) {
+  const Config& options = entry(layer, "config");
+  const Config& layers = entry(options, "layers");
+  if (layers.is_list()) return std::ranges::any_of(layers.as_list(), has_mixed_policy);
+  const Config& policy = entry(options, "dtype");
+  const Config& name = policy.is_map() ? entry(entry(policy, "config"), "name") : policy;
+  return name == "mixed_float16" || name == "mixed_bfloat16";
+}
+
+/// Some releases record the cast before a layer of a mixed policy. Here its input stays float32.
+void widen_cast(Config& layer) {
+  const Config& dtype = entry(entry(layer, "config"), "dtype");
+  if (class_of(layer) == "Cast" && (dtype == "float16" || dtype == "bfloat16")) {
+    layer["config"]["dtype"] = "float32";
+  }
+}
+
 class Graph {
  public:
   Graph(const Config& options, Upgrade& upgrade) : options_(options), upgrade_(upgrade) {
@@ -120,7 +139,9 @@ class Graph {
       own.push_back(layers.all.size());
       add(layer, layers);
     }
+    const bool is_mixed = std::ranges::any_of(listed_, has_mixed_policy);
     for (const size_t place : own) {
+      if (is_mixed) widen_cast(layers.all[place]);
       Config& calls = layers.all[place]["inbound_nodes"];
       calls = redirected(calls, false);
     }
