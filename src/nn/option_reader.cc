@@ -70,23 +70,6 @@ void OptionReader::count(std::string_view key, int64_t& value) {
   });
 }
 
-void OptionReader::size(std::string_view key, Size2D& value) {
-  const bool unset = value.height == 0 && value.width == 0;
-  const Config otherwise = unset ? Config() : Config::List{value.height, value.width};
-  read(key, otherwise, [&](const Config& written) {
-    const Config& given = written.is_null() ? otherwise : written;
-    if (given.is_null()) reject("it is required, and must be at least 1");
-    if (!given.is_list()) {
-      value = as_count(given);
-    } else if (given.as_list().size() == 2) {
-      value = {as_count(given.as_list()[0]), as_count(given.as_list()[1])};
-    } else {
-      reject("expected one number or [height, width], got {}", to_string(given));
-    }
-    return Config::List{value.height, value.width};
-  });
-}
-
 void OptionReader::integer(std::string_view key, int64_t& value) {
   read(key, value, [&](const Config& given) { return value = given.as_int(); });
 }

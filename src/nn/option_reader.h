@@ -47,7 +47,6 @@ class OptionReader {
 
   void flag(std::string_view key, bool& value);
   void count(std::string_view key, int64_t& value);  ///< Positive. Required if it starts as 0.
-  void size(std::string_view key, Size2D& value);    ///< Two counts.
   void integer(std::string_view key, int64_t& value);
   void integer(std::string_view key, std::optional<int64_t>& value);
   void integers(std::string_view key, std::vector<int64_t>& value);  ///< Null reads as kUnknown.
