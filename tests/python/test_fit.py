@@ -283,7 +283,10 @@ def test_arrays_are_not_copied():
     assert peak < x.nbytes / 3
 
 
-def test_ctrl_c_from_another_thread_leaves_the_weights_trained_so_far():
+def test_ctrl_c_from_another_thread_leaves_the_weights_trained_so_far(request):
+    # A background job ignores SIGINT.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     started = threading.Event()
 
     def interrupt():
