@@ -65,7 +65,7 @@ def plain_attention():
     causal, scores = dot([words, keys], use_causal_mask=True, return_attention_scores=True)
     joined = layers.Attention(True, "concat")([unmasked, words, keys])
     added = layers.AdditiveAttention()([causal, unmasked])
-    return keras.Model(x, flat(scores, joined, layers.GlobalAveragePooling1D()(added)))
+    return keras.Model(x, flat(scores, joined, layers.SimpleRNN(3)(added)))
 
 
 CASES = {
