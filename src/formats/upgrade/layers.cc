@@ -160,7 +160,7 @@ class OldLayer {
         if (entry(value, "config").is_map()) value["config"].erase("dtype");
         if (value.is_map()) value.erase("module");
         nn::Problems unknown;
-        unknown.attempt({}, [&value = value] { nn::resolve_initializer(value); });
+        unknown.attempt({}, [&given = value] { nn::resolve_initializer(given); });
         if (!unknown.empty()) {
           remark("an initializer that is not supported gives way to the default one");
           continue;
