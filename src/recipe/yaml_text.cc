@@ -8,6 +8,7 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "core/fail.h"
 #include "storage/unicode.h"
@@ -32,6 +33,43 @@ std::string without_paste_marks(std::string_view line) {
     line.remove_prefix(separates ? kNoBreakSpace.size() : 1);
   }
   return text;
+}
+
+// The length of the Python tuple of numbers that is the whole of the first value; 0 if it is none.
+size_t tuple_length(std::string_view text) {
+  const std::string_view run = text.substr(0, text.find_first_not_of("0123456789.-, ()None"));
+  int depth = 0;
+  for (size_t at = 0; at < run.size(); ++at) {
+    if (run[at] == '(') ++depth;
+    if (run[at] == ')') --depth;
+    if (depth > 0) continue;
+    const size_t next = text.find_first_not_of(' ', at + 1);
+    const bool ends = next == std::string_view::npos ||
+                      std::string_view(",}]#").find(text[next]) != std::string_view::npos;
+    return ends && run.find(',') < at ? at + 1 : 0;
+  }
+  return 0;
+}
+
+// Keras's users write `(3, 3)`, which YAML would cut at the comma, or take for text.
+std::string with_tuples_as_lists(std::string line) {
+  char quote = 0;
+  char previous = ':';
+  for (size_t at = 0; at < line.size(); ++at) {
+    const char c = line[at];
+    if (quote != 0) {
+      if (quote == '"' && c == '\\') ++at;
+      if (c == quote) quote = 0;
+    } else if (c == '"' || c == '\'') {
+      quote = c;
+    } else if (c == '(' && previous == ':' && (at == 0 || line[at - 1] == ' ')) {
+      const std::span tuple(&line[at], tuple_length(std::string_view(line).substr(at)));
+      std::ranges::replace(tuple, '(', '[');
+      std::ranges::replace(tuple, ')', ']');
+    }
+    if (c != ' ') previous = c;
+  }
+  return line;
 }
 
 // The parser misreads some lines that are indented with tabs, and refuses comments that are.
@@ -105,7 +143,7 @@ std::string normalize_text(std::string_view bytes, const std::string& name) {
   std::string_view rest = *decoded;
   for (size_t number = 1; !rest.empty(); ++number) {
     const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
-    text += indented_with_spaces(without_paste_marks(line), name, number);
+    text += indented_with_spaces(with_tuples_as_lists(without_paste_marks(line)), name, number);
     text += '\n';
     rest.remove_prefix(line.size());
     rest.remove_prefix(rest.starts_with("\r\n") ? 2 : std::min<size_t>(1, rest.size()));

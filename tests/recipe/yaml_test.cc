@@ -46,6 +46,16 @@ TEST(Yaml, KeepsTextThatOnlyLooksLikeAValue) {
   EXPECT_EQ(parse("on: 1\n3: 2"), Config(Map{{"on", 1}, {"3", 2}}));
 }
 
+TEST(Yaml, ReadsPythonsTuplesAsLists) {
+  EXPECT_EQ(value_of("{a: (3, 3), b: (None,), c: ((1, 2), (0, -1)), d: (0.8,1.2)}  # it's (1, 2)"),
+            value_of("{a: [3, 3], b: [null], c: [[1, 2], [0, -1]], d: [0.8, 1.2]}"));
+  EXPECT_EQ(parse_yaml_value("(2, 2)", "--set", "strides"), Config(List{2, 2}));
+  for (const char* text : {"(3)", "(3, 3", "(1, 2) cm", "size (1, 2)", "(a, b)", "a:(1, 2)"}) {
+    EXPECT_EQ(value_of(text), text);
+  }
+  EXPECT_EQ(value_of(R"("\"a: (1, 2), b")"), "\"a: (1, 2), b");
+}
+
 TEST(Yaml, WeightsAreNumbersWhateverTheyAreTheWeightsOf) {
   const Config weights = Map{{"output", 0.5}, {"label", 2}};
   for (const std::string key : {"class_weight", "loss_weights"}) {
