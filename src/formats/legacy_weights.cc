@@ -262,6 +262,12 @@ std::vector<StoredWeight> find_legacy_weights(const Hdf5Reader& file, nn::ModelI
   return weights;
 }
 
+Shape first_legacy_shape(const Hdf5Reader& file, const std::string& layer) {
+  const std::string group = join(kLegacyWeightsGroup, layer);
+  const Names arrays = file.has_group(group) ? read_list(file, group, "weight_names") : Names{};
+  return arrays.empty() ? Shape{} : file.shape(join(group, arrays[0]));
+}
+
 std::vector<std::string> find_legacy_state(const Hdf5Reader& file) {
   Names paths = read_list(file, kStateGroup, "weight_names");
   for (std::string& path : paths) path = join(kStateGroup, path);

@@ -17,6 +17,9 @@ bool has_legacy_weights(const Hdf5Reader& file);
 std::vector<StoredWeight> find_legacy_weights(const Hdf5Reader& file, nn::ModelImpl& model,
                                               bool own_file);
 
+/// The shape of a layer's first array; empty if the file has none for a layer of that name.
+Shape first_legacy_shape(const Hdf5Reader& file, const std::string& layer);
+
 std::vector<std::string> find_legacy_state(const Hdf5Reader& file);
 
 void write_legacy_weights(nn::ModelImpl& model, const std::string& group,

@@ -7,6 +7,7 @@
 #include "core/memory.h"
 #include "formats/config_edits.h"
 #include "formats/keras_network.h"
+#include "formats/legacy_weights.h"
 #include "storage/json.h"
 #include "storage/local_copy.h"
 #include "storage/zip.h"
@@ -56,6 +57,25 @@ std::string likely_version(std::string_view json) {
   if (has("batch_input_shape")) return "2.15";
   // Only before 3.16 was a default recorded as if it had been given.
   return has("\"training\": false") ? "3" : fmt::format("3.{}", kKerasMinorVersion);
+}
+
+/// HDF5 has no build_config, so only the stored mean tells what a first Normalization adapted to.
+void add_adapted_length(const Hdf5Reader& weights, Config& model) {
+  const Config& listed = entry(entry(model, "config"), "layers");
+  if (class_of(model) != "Sequential" || !listed.is_list()) return;
+  Config::List layers = listed.as_list();
+  const auto first = std::ranges::find_if(
+      layers, [](const Config& layer) { return class_of(layer) != "InputLayer"; });
+  if (first == layers.end() || class_of(*first) != "Normalization") return;
+  const Config& name = entry(entry(*first, "config"), "name");
+  const Config& stated = entry(entry(*first, "config"), "batch_input_shape");
+  if (!name.is_string() || !stated.is_list()) return;
+  const Shape mean = first_legacy_shape(weights, name.as_string());
+  Config::List shape = stated.as_list();
+  if (mean.size() != 1 || shape.empty() || !std::ranges::all_of(shape, &Config::is_null)) return;
+  shape.back() = mean[0];
+  (*first)["build_config"]["input_shape"] = std::move(shape);
+  model["config"]["layers"] = std::move(layers);
 }
 
 }  // namespace
@@ -151,6 +171,7 @@ void ModelFile::open_hdf5() {
     return;
   }
   texts_.version = version_of(weights_->text("", "keras_version"));
+  add_adapted_length(*weights_, texts_.model);
   texts_.compiled = json("training_config");
   texts_.extras = json(kExtras);
 }

@@ -268,11 +268,12 @@ def save_cudnn(folder):
 
 
 def save_adapted(folder):
-    """Its input has no known length, and only a zip archive says what adapt() saw."""
+    """Its input has no known length."""
     x = [np.random.default_rng(0).normal(3, 2, (ROWS, 4)).astype("float32")]
     scaler = layers.Normalization()
     scaler.adapt(x[0])
     model = keras.Sequential([scaler, layers.Dense(2)])
+    model.save(folder / "model.h5")
     model.save(str(folder / "model.keras"))
     save_data(folder, x, [])
     save_outputs(folder / "saved.npz", model, x)
