@@ -117,7 +117,8 @@ def test_a_short_batch_and_a_changing_rate_compile_nothing(tahr, device, tmp_pat
 def test_the_next_batch_is_copied_while_a_step_runs(tahr, device, tmp_path):
     random = np.random.default_rng(0)
     np.savez(tmp_path / "wide.npz", x=random.random((2048, 64), "float32"), y=random.random(2048))
-    layers = [{"Dense": {"units": units}} for units in (1024, 1024, 1)]
+    width = 1024 if "cpu" in device else 8192  # A step must take longer than the host's part.
+    layers = [{"Dense": {"units": units}} for units in (width, width, 1)]
     wide = {"model": {"input": [64], "layers": layers}, "optimizer": "Adam", "loss": "mse"}
     (tmp_path / "normalizing.yaml").write_text(json.dumps(wide))
     on_device(tahr, device, "--data wide.npz --batch-size 128 --profile")
@@ -126,7 +127,9 @@ def test_the_next_batch_is_copied_while_a_step_runs(tahr, device, tmp_path):
     assert len(copies) == 16
     facts = tahr.events("profile", "run")[0]["metadata"]
     assert facts["device"] == device and facts["accelerator"]
-    assert any(start < end and begin < stop for begin, end in copies for start, stop in steps)
+    # By the middle of the step before, so that a late end of its span cannot pass for overlap.
+    pairs = zip(sorted(copies)[1:], sorted(steps), strict=False)
+    assert sum(end < (start + stop) / 2 for (_, end), (start, stop) in pairs) >= 10
 
 
 def test_a_diverging_run_names_its_step_and_saves_nothing_of_it(tahr, device, tmp_path):

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <iterator>
 #include <numeric>
 #include <utility>
 
@@ -90,8 +91,9 @@ class XlaProgram final : public Program {
     }
     std::vector<std::vector<Buffer>> results = launch(last, held);
     has_run_ = true;
-    update_variables(results);
-    return fetch_outputs(std::span(results[0]).last(lowered_.outputs.size()), rows[0]);
+    std::vector<Buffer> donated = update_variables(results);
+    return fetch_outputs(std::span(results[0]).last(lowered_.outputs.size()), rows[0],
+                         std::move(donated));
   }
 
   std::string describe() const override {
@@ -210,7 +212,9 @@ class XlaProgram final : public Program {
     }
   }
 
-  void update_variables(std::vector<std::vector<Buffer>>& results) {
+  /// Returns the buffers that they had.
+  std::vector<Buffer> update_variables(std::vector<std::vector<Buffer>>& results) {
+    std::vector<Buffer> donated;
     size_t result = 0;
     for (const Lowered::State& state : lowered_.states) {
       if (!state.next) continue;
@@ -220,19 +224,24 @@ class XlaProgram final : public Program {
         buffers.resize(fleet_->devices().size());
         buffers[device] = std::move(results[device][result]);
         if (housing.is_shared && device + 1 < devices_.size()) continue;
-        housing.by_device[device]->replace(std::exchange(buffers, {}));
+        std::ranges::move(housing.by_device[device]->replace(std::exchange(buffers, {})),
+                          std::back_inserter(donated));
       }
       ++result;
     }
+    return donated;
   }
 
-  Pending fetch_outputs(std::span<Buffer> buffers, int64_t rows) const {
+  Pending fetch_outputs(std::span<Buffer> buffers, int64_t rows,
+                        std::vector<Buffer> donated) const {
     struct Fetch {
+      std::vector<Buffer> donated;  // Destroying them sooner would hold the host back.
       std::vector<Buffer> buffers;
       std::vector<Download> downloads;
       std::vector<Tensor> outputs;  // Views of what they fill.
     };
     const auto fetch = std::make_shared<Fetch>();
+    fetch->donated = std::move(donated);
     for (size_t i = 0; i < buffers.size(); ++i) {
       const Tensor target(dtype_of(lowered_.outputs[i]), lowered_.outputs[i].shape());
       fetch->downloads.emplace_back(fetch->buffers.emplace_back(std::move(buffers[i])), target);

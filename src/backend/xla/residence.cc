@@ -33,10 +33,11 @@ abi::Buffer* Residence::on(size_t device) {
   return buffer.get();
 }
 
-void Residence::replace(std::vector<Buffer> buffers) {
-  buffers_->by_device = std::move(buffers);
+std::vector<Buffer> Residence::replace(std::vector<Buffer> buffers) {
+  buffers_->by_device.swap(buffers);
   variable_->assign(buffers_);
   version_ = variable_->version();
+  return buffers;
 }
 
 std::shared_ptr<Residence> Fleet::residence_of(const graph::VariablePtr& variable) {

@@ -18,7 +18,8 @@ class Residence {
   abi::Buffer* on(size_t device);
 
   /// Makes these the variable's value. There is one for each device, empty where it has none.
-  void replace(std::vector<Buffer> buffers);
+  /// Returns the buffers that it had.
+  std::vector<Buffer> replace(std::vector<Buffer> buffers);
 
  private:
   struct Buffers;

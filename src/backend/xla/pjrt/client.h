@@ -14,7 +14,8 @@
 
 namespace tahr::backend::xla {
 
-/// It may be destroyed while queued work still needs it.
+/// It may be destroyed while queued work still needs it. If it was donated, that waits for the
+/// work.
 using Buffer = Owned<abi::Buffer, abi::DestroyBuffer>;
 using Event = Owned<abi::Event, abi::DestroyEvent>;
 using Executable = Owned<abi::LoadedExecutable, abi::Unload>;
