@@ -127,8 +127,10 @@ class Grower {
       case 1: return max(x, some_axes(b_, x, first), keep);
       case 2: return x - 0.5 * mean(x, some_axes(b_, x, 0), Keep::Dims);
       case 3: return softmax(x);
-      default: return log_softmax(x) + 0.9 * std::log(static_cast<double>(x.shape().back()));
+      default: break;
     }
+    // Without a share of x, the gradient of a shift would be nothing but rounding.
+    return log_softmax(x) + 0.25 * x + 0.9 * std::log(static_cast<double>(x.shape().back()));
   }
 
   Value layer(Value x) {
