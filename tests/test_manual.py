@@ -234,6 +234,7 @@ def cpp_examples(without_sanitizers, bin_folder, tmp_path_factory):
     )
     lib = bin_folder.parent / "lib"
     flags = ["-std=c++20", f"-I{ROOT}/include", f"-L{lib}", f"-Wl,-rpath,{lib}", "-ltahr"]
+    flags.append("-Wl,--allow-shlib-undefined")  # Its oneDNN may need a newer libstdc++.
     run(os.environ.get("CXX", "c++"), folder / "main.cc", *flags, "-o", folder / "main")
     return folder / "main"
 

@@ -3,10 +3,16 @@ pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy)
 # Debian's package file for oneDNN asks for OpenCL's headers, which nothing here needs.
 find_library(TAHR_ONEDNN_LIBRARY dnnl REQUIRED)
 find_path(TAHR_ONEDNN_HEADERS oneapi/dnnl/dnnl.hpp REQUIRED)
+# conda-forge's needs the newer C++ library that lies beside it.
+set(onednn_libraries ${TAHR_ONEDNN_LIBRARY})
+cmake_path(GET TAHR_ONEDNN_LIBRARY PARENT_PATH onednn_folder)
+if(EXISTS ${onednn_folder}/../conda-meta AND EXISTS ${onednn_folder}/libstdc++.so.6)
+  list(APPEND onednn_libraries ${onednn_folder}/libstdc++.so.6)
+endif()
 find_path(TAHR_PROTOZERO_HEADERS protozero/pbf_writer.hpp REQUIRED)
 
 tahr_room(backend USES collective graph storage
-          LIBRARIES OpenMP::OpenMP_CXX PkgConfig::highway ${TAHR_ONEDNN_LIBRARY} ${CMAKE_DL_LIBS})
+          LIBRARIES OpenMP::OpenMP_CXX PkgConfig::highway ${onednn_libraries} ${CMAKE_DL_LIBS})
 target_include_directories(tahr_backend SYSTEM PRIVATE ${TAHR_ONEDNN_HEADERS}
                                                       ${TAHR_PROTOZERO_HEADERS})
 
