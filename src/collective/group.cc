@@ -190,7 +190,7 @@ std::vector<std::string> Group::all_gather(const std::string& text) {
   std::vector<int64_t> sizes(size_);
   sizes[rank_] = std::ssize(text);
   maximum(sizes);
-  std::string all(std::accumulate(sizes.begin(), sizes.end(), size_t{0}), '\0');
+  std::string all(std::accumulate(sizes.begin(), sizes.end(), int64_t{0}), '\0');
   size_t offset = 0;
   for (int rank = 0; rank < size_; offset += sizes[rank++]) {
     if (rank == rank_) text.copy(all.data() + offset, text.size());

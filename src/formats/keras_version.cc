@@ -15,7 +15,8 @@ KerasVersion KerasVersion::parse(const std::string& text) {
   const char* end = next + text.size();
   for (int* number : {&version.major, &version.minor, &version.patch}) {
     next = std::from_chars(next, end, *number).ptr;
-    if (next == end || *next++ != '.') break;
+    if (next == end || *next != '.') break;
+    ++next;
   }
   constexpr size_t kLongest = 40;
   const bool is_name = text.size() <= kLongest && version.minor >= 0 &&

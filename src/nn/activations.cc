@@ -91,6 +91,7 @@ bool is_elementwise_activation(const std::string& name) { return row_named(name)
 
 std::vector<std::string_view> activation_names() {
   std::vector<std::string_view> names;
+  names.reserve(std::size(kActivations));
   for (const ActivationRow& row : kActivations) names.push_back(row.name);
   return names;
 }

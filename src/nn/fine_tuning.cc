@@ -47,6 +47,7 @@ std::vector<Located> locate_layers(const Network& network) {
                               const std::vector<Located>& all) {
   constexpr size_t kMostListed = 30;
   std::vector<std::string_view> known;
+  known.reserve(all.size());
   for (const Located& layer : all) known.emplace_back(layer.own().name);
   const std::string advice = suggest(name, known);
   const bool is_short = known.size() <= kMostListed || advice.ends_with('?');

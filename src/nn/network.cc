@@ -117,7 +117,8 @@ Results Network::run(Pass& pass, const Arguments& arguments, const Observer& obs
     if (call->inputs.empty()) continue;
     const std::string& name = members_[member_places_.at(call->layer.get())].name;
     const std::string& outer = pass.graph().origin().layer;
-    const graph::Graph::Scope scope(pass.graph(), {outer.empty() ? name : outer + "/" + name});
+    const graph::Graph::Scope scope(pass.graph(),
+                                    {outer.empty() ? name : fmt::format("{}/{}", outer, name)});
     try {
       const bool was_paused = pass.pause_training(call->inference || !pass.training());
       const Arguments given = arguments_of(*call, values_of(call->inputs));

@@ -234,6 +234,7 @@ Step::Step(const Model& model, Mode mode, const BatchLayout& layout,
 
   const graph::Graph::Scope scope(graph_, {"(loss and metrics)"});
   std::vector<Outcome> outcomes;
+  outcomes.reserve(predictions.size());
   for (size_t i = 0; i < predictions.size(); ++i) {
     outcomes.push_back({.target = targets[i],
                         .prediction = with_class_axis(predictions[i]),

@@ -101,6 +101,7 @@ class Sync final : public Strategy, private nn::Replication {
     if (accumulates_) return accumulate(graph, parts, optimizer.skips_unused_rows());
     const Gradients means = join(parts);
     std::vector<Monitors::Gradient> watched;
+    watched.reserve(parts.size());
     for (size_t i = 0; i < parts.size(); ++i) watched.push_back({parts[i].value, means[i].value});
     if (!logs().empty()) monitors_.watch(watched, batch_rows_.share(graph));
     optimizer.apply(graph, means);

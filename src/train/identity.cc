@@ -49,7 +49,7 @@ class Comparison {
  private:
   static std::string brief(const Config& value) {
     if (value.is_null()) return "not set";
-    const std::string text = as_json(value);
+    std::string text = as_json(value);
     if (text.size() <= 80) return text;
     return value.is_list() ? fmt::format("a list of {}", value.as_list().size())
                            : fmt::format("{:.77}...", text);

@@ -35,6 +35,7 @@ Value dilated(Value filter, int axis, int64_t dilation) {
   const int64_t taps = filter.shape()[axis];
   if (dilation == 1 || taps == 1) return filter;
   std::vector<Value> parts;
+  parts.reserve(taps);
   for (int64_t tap = 0; tap < taps; ++tap) {
     parts.push_back(pad(slice(filter, axis, tap, tap + 1), axis, tap == 0 ? 0 : dilation - 1, 0));
   }

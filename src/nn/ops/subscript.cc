@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <memory>
 
 #include "core/fail.h"
 #include "nn/array_ops.h"
@@ -35,8 +36,9 @@ Config keras_item(const Config& item) {
     const std::string_view digits = text.substr(0, text.find(':'));
     text.remove_prefix(std::min(digits.size() + 1, text.size()));
     int64_t number = 0;
-    const char* end = digits.data() + digits.size();
-    if (colons < 1 || colons > 2 || std::from_chars(digits.data(), end, number).ptr != end) {
+    const char* begin = std::to_address(digits.begin());
+    const char* end = begin + digits.size();
+    if (colons < 1 || colons > 2 || std::from_chars(begin, end, number).ptr != end) {
       reject("expected a number, null, '...' or a slice such as '1:-1', got {}", to_string(item));
     }
     ends[name] = digits.empty() ? Config() : Config(number);

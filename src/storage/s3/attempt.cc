@@ -133,7 +133,8 @@ class Exchange {
   }
 
   void count(std::string_view bytes) {
-    if ((held_ += bytes.size()) <= kLargestAnswer) return;
+    held_ += bytes.size();
+    if (held_ <= kLargestAnswer) return;
     fail("{}: the server's answer is over {} MB", request_.url.text(), kLargestAnswer >> 20);
   }
 

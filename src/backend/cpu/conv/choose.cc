@@ -32,7 +32,7 @@ ConvKernelPtr choose_dense_conv(const ConvJob& job) {
   const auto cost = [&](const ConvKernelPtr& kernel) {
     return kernel->needs().cycles * static_cast<double>(job.images) + kernel->needs().batch_cycles;
   };
-  const ConvKernelPtr direct = make_direct_conv(job);
+  ConvKernelPtr direct = make_direct_conv(job);
   if (!winograd || needs_fine_rounding(job)) return direct;
   return cost(winograd) < cost(direct) ? winograd : direct;
 }

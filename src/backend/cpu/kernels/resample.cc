@@ -129,7 +129,7 @@ void Blend::run(const float* x, int64_t outer, int64_t inner, float* y) const {
       for (const Term& term : terms) {
         const float* source = x + term.source * inner;
         const float weight = term.weight;
-        if (&term == terms.data()) {
+        if (&term == terms.data()) {  // NOLINT(bugprone-branch-clone): blind behind the pragmas.
 #pragma omp simd
           for (int64_t i = 0; i < inner; ++i) y[i] = weight * source[i];
         } else {

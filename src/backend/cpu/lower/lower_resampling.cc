@@ -29,7 +29,7 @@ void lower_resize(Lowering& lowering, const Node& node) {
       .outputs = {lowering.write(node.output())},
       .run =
           [=](const Call& call) { blend->run(call.in(0), call.rows * outer, inner, call.out(0)); },
-      .cycles = static_cast<double>(outer * blend->terms() * (8 + inner / 2)),
+      .cycles = 0.5 * static_cast<double>(outer * blend->terms() * (16 + inner)),
   });
 }
 
