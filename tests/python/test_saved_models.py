@@ -80,5 +80,5 @@ def test_errors_are_exceptions(saved, tmp_path):
 
 
 def test_the_extension_shows_other_libraries_no_symbol():
-    symbols = subprocess.check_output(["nm", "-Dj", "--defined-only", tahr._native.__file__])
+    symbols = subprocess.check_output(["nm", "-Dgj", "--defined-only", tahr._native.__file__])
     assert symbols.split() == [b"PyInit__native"]
