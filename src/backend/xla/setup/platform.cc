@@ -111,8 +111,12 @@ Platform open_platform(const fs::path& plugin, collective::Group& group) {
   const std::vector<Device>& all = client.devices();
   const Stretch own = place.part_of(std::ssize(all));
   std::vector<CompilerFlag> flags;
-  // By default its maximum loses a NaN, so ReLU would hide a run that has diverged.
-  if (client.platform() == "cpu") flags.push_back({"xla_cpu_enable_fast_min_max", false});
+  if (client.platform() == "cpu") {
+    // By default its maximum loses a NaN, so ReLU would hide a run that has diverged.
+    flags.push_back({"xla_cpu_enable_fast_min_max", false});
+    // By default it copies most weights in each step, to update them in place.
+    flags.push_back({"xla_cpu_copy_insertion_use_region_analysis", true});
+  }
   return {.client = &client,
           .devices = {all.begin() + own.begin, all.begin() + own.end},
           .machine_devices = std::ssize(all),
