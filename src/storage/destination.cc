@@ -26,7 +26,9 @@ class LocalDestination final : public Destination {
     if (std::error_code error; fs::exists(folder_, error) && !fs::is_directory(folder_, error)) {
       reject("{}: it is a file, and numbered versions need a folder", folder_.string());
     }
-    check_writable(folder_ / std::to_string(highest_version() + 1));
+    highest_version();
+    // Not the next number, which another export may take meanwhile.
+    check_writable(folder_ / "(next version)");
   }
 
   void write(const std::vector<FileView>& files) override {
