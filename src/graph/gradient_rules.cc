@@ -105,6 +105,10 @@ Value extremum(const Node& node, Given g, int position) {
   const Value own = node.inputs[position];
   const Value other = node.inputs[1 - position];
   const Value wins = node.op == Op::Maximum ? greater(own, other) : greater(other, own);
+  // Tied operands share it, but ReLU6 passes none at its cap, in JAX and TensorFlow too.
+  if (node.op == Op::Minimum && own.op() == Op::Relu && constant_of(other) == 6.0F) {
+    return sum_like(graph::select(wins, g[0], 0), own);
+  }
   return sum_like(graph::select(wins, g[0], graph::select(equal(own, other), g[0] * 0.5, 0)), own);
 }
 
