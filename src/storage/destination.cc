@@ -26,7 +26,7 @@ class LocalDestination final : public Destination {
     if (std::error_code error; fs::exists(folder_, error) && !fs::is_directory(folder_, error)) {
       reject("{}: it is a file, and numbered versions need a folder", folder_.string());
     }
-    highest_version();
+    highest_version();  // Refuses a folder that cannot be listed, or has no number left.
     // Not the next number, which another export may take meanwhile.
     check_writable(folder_ / "(next version)");
   }
