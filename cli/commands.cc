@@ -17,7 +17,7 @@
 #include <filesystem>
 
 #include "signals.h"
-#include "train/progress.h"
+#include "train/reporting/progress.h"
 
 namespace tahr::cli {
 namespace {

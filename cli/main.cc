@@ -11,7 +11,7 @@
 #include "commands.h"
 #include "signals.h"
 #include "storage/environment.h"
-#include "storage/unicode.h"
+#include "storage/text/unicode.h"
 
 namespace {
 

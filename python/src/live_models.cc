@@ -1,11 +1,11 @@
 // What training a model that lives in Keras takes: its weights, tapes, and steps.
 
 #include "binding.h"
-#include "formats/keras_network.h"
+#include "formats/keras/keras_network.h"
 #include "formats/upgrade/parts.h"
-#include "nn/compile.h"
-#include "nn/model_impl.h"
-#include "train/stepper.h"
+#include "nn/model/compile.h"
+#include "nn/model/model_impl.h"
+#include "train/engine/stepper.h"
 
 namespace tahr::python {
 namespace {

@@ -9,21 +9,21 @@
 #include "binding.h"
 #include "collective/world.h"
 #include "core/fail.h"
-#include "data/class_weights.h"
-#include "data/fingerprint.h"
-#include "data/load.h"
-#include "data/sources.h"
+#include "data/loading/fingerprint.h"
+#include "data/loading/load.h"
+#include "data/preprocessing/class_weights.h"
+#include "data/sources/sources.h"
 #include "data/tables/header.h"
 #include "data/text/load_text.h"
-#include "formats/keras_model.h"
-#include "formats/keras_preprocessing.h"
+#include "formats/keras/keras_model.h"
+#include "formats/keras/keras_preprocessing.h"
 #include "nn/errors.h"
-#include "nn/option_reader.h"
+#include "nn/options/option_reader.h"
 #include "nn/preprocessing.h"
-#include "recipe/data_options.h"
-#include "storage/file.h"
-#include "storage/json.h"
-#include "train/identity.h"
+#include "recipe/settings/data_options.h"
+#include "storage/files/file.h"
+#include "storage/text/json.h"
+#include "train/checkpoints/identity.h"
 #include "train/learnable.h"
 
 namespace tahr::python {
@@ -144,7 +144,7 @@ void bind_data(nb::module_& module) {
   module.def("load_rows_to_score", &load_rows_to_score, WithoutGil());
 }
 
-using Excuse = std::optional<collective::Group::Excuse>;
+using BusyScope = std::optional<collective::Group::BusyScope>;
 
 void bind_processes(nb::module_& module) {
   using collective::world;
@@ -163,7 +163,7 @@ void bind_processes(nb::module_& module) {
       WithoutGil());
 
   struct Busy {
-    Excuse excuse;
+    BusyScope excuse;
   };
   nb::class_<Busy>(module, "Busy")
       .def(nb::init<>())

@@ -5,15 +5,15 @@
 #include <tahr/train/fit.h>
 
 #include "binding.h"
-#include "nn/model_impl.h"
+#include "nn/model/model_impl.h"
 #include "nn/tape/tape_model.h"
-#include "recipe/callbacks.h"
 #include "recipe/input_files.h"
 #include "recipe/inputs.h"
-#include "recipe/settings.h"
-#include "storage/json.h"
+#include "recipe/settings/callbacks.h"
+#include "recipe/settings/settings.h"
+#include "storage/text/json.h"
 #include "train/model_output.h"
-#include "train/progress.h"
+#include "train/reporting/progress.h"
 
 namespace tahr::python {
 namespace {

@@ -31,7 +31,7 @@ PREPARED_ROWS = 4096
 
 
 @dataclass
-class Stretch:
+class BatchRun:
     """The next so many batches of a sweep."""
 
     plan: Plan
@@ -81,7 +81,7 @@ class Feed(ABC):
     def restart(self) -> None: ...
 
     @abstractmethod
-    def epoch(self) -> Iterator[Stretch]: ...
+    def epoch(self) -> Iterator[BatchRun]: ...
 
     def close(self) -> None:  # noqa: B027
         pass
@@ -126,7 +126,7 @@ class DatasetFeed(Feed):
     def restart(self) -> None:
         self._sweep = None
 
-    def epoch(self) -> Iterator[Stretch]:
+    def epoch(self) -> Iterator[BatchRun]:
         if self._sweep is None or not self._sweep.batches_left or not self.reading.steps:
             self._sweep = self._engine.stepper.sweep(
                 self._program, self._dataset, self._batch_size, self.reading.shuffle
@@ -134,7 +134,7 @@ class DatasetFeed(Feed):
         left = self._sweep.batches_left
         if (self.reading.steps or 0) > left:
             self._warn_of_end()
-        yield Stretch(self._plan, self._program, self._sweep, min(left, self.reading.steps or left))
+        yield BatchRun(self._plan, self._program, self._sweep, min(left, self.reading.steps or left))
 
 
 class FileFeed(DatasetFeed):
@@ -220,7 +220,7 @@ class ArrayFeed(DatasetFeed):
         if self._in_batches:
             self._in_batches.restart()
 
-    def epoch(self) -> Iterator[Stretch]:
+    def epoch(self) -> Iterator[BatchRun]:
         return self._in_batches.epoch() if self._in_batches else super().epoch()
 
 
@@ -258,7 +258,7 @@ class StreamFeed(Feed):
         self._allows_nan = allows_nan
         self._stretch(self.sample(), "the first batch")
 
-    def _stretch(self, rows: Rows | None, name: str) -> Stretch | None:
+    def _stretch(self, rows: Rows | None, name: str) -> BatchRun | None:
         plan, arrays = self._tracer.plan(rows) if rows else (None, [])
         if self._engine.spans_processes:
             name = f"the shapes in {name} of {self.reading.name}"
@@ -270,7 +270,7 @@ class StreamFeed(Feed):
         if not self._allows_nan and not plan.expects_nan:
             program.check(dataset)
         sweep = self._engine.stepper.sweep(program, dataset, rows.count, False)
-        return Stretch(plan, program, sweep, 1)
+        return BatchRun(plan, program, sweep, 1)
 
     def restart(self) -> None:
         self._batches = None
@@ -288,7 +288,7 @@ class StreamFeed(Feed):
         self._batches = None
         return None
 
-    def epoch(self) -> Iterator[Stretch]:
+    def epoch(self) -> Iterator[BatchRun]:
         self.stream.on_epoch_begin()
         steps, step = self.reading.steps, 0
         while step != steps:

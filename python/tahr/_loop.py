@@ -11,7 +11,7 @@ from typing import Any
 from . import _native
 from ._arrays import Array
 from ._engine import Engine, Mirror
-from ._feeds import Feed, Stretch
+from ._feeds import Feed, BatchRun
 from ._live import LiveModel
 from ._nests import leaves, map_leaves
 from ._run_folder import RunFolder
@@ -206,7 +206,7 @@ class Loop:
             return bool(self._model.stop_predicting)
         return bool(self._model.stop_evaluating) and not self._engine.spans_processes
 
-    def _advance(self, phase: Phase, stretch: Stretch, most: int) -> int:
+    def _advance(self, phase: Phase, stretch: BatchRun, most: int) -> int:
         """Runs from one to `most` batches, and returns how many."""
         plan, stepper = stretch.plan, self._stepper
         computes_rate = self._computes_rate and phase == "train"

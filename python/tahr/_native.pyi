@@ -68,7 +68,7 @@ def check_learnable(
 ) -> str | None: ...
 def check_split(rows: Dataset, fraction: float, /) -> str | None: ...
 
-# Preprocessing. See src/formats/keras_preprocessing.h.
+# Preprocessing. See src/formats/keras/keras_preprocessing.h.
 
 preprocessing_version: int
 
@@ -78,7 +78,7 @@ def tokens(preprocessing: str, texts: Sequence[str], /) -> _Array: ...
 def carrier_names(preprocessing: str, outputs: Sequence[str], /) -> list[str]: ...
 def read_carriers(layer_names: Sequence[str], /) -> tuple[str, list[str]]: ...
 
-# Models that live in Keras. See src/nn/tape/tape.h and src/train/stepper.h.
+# Models that live in Keras. See src/nn/tape/tape.h and src/train/engine/stepper.h.
 
 class Variable:
     @property

@@ -7,7 +7,7 @@
 
 namespace tahr::collective {
 
-Dealer::Dealer(Group& group, Stretch work, int64_t granule)
+Dealer::Dealer(Group& group, IndexRange work, int64_t granule)
     : group_(group), left_(work), granule_(granule) {
   if (group_.size() > 1) group_.start(*this);
 }
@@ -15,7 +15,7 @@ Dealer::Dealer(Group& group, Stretch work, int64_t granule)
 Dealer::~Dealer() { group_.forget(*this, {mail_}); }
 
 // Grants shrink towards the end, so that all finish at about the same time.
-Stretch Dealer::grant(const Claim& claim) {
+IndexRange Dealer::grant(const Claim& claim) {
   if (claim.stop != 0) left_.end = (left_.begin + granule_ - 1) / granule_ * granule_;
   const int64_t fair = std::max<int64_t>(1, left_.size() / (4 * group_.size()));
   const int64_t begin = left_.begin;
@@ -35,20 +35,20 @@ bool Dealer::advance(Transport& transport) {
     const std::optional<Transport::Arrival> claim = transport.test(*listening_);
     if (!claim) break;
     listening_.reset();
-    const auto granted = std::make_shared<Stretch>(grant(mail_->heard));
+    const auto granted = std::make_shared<IndexRange>(grant(mail_->heard));
     if (granted->size() == 0) --still_asking_;
-    requests.add(transport.send(claim->from, kGrantTag, granted.get(), sizeof(Stretch)),
+    requests.add(transport.send(claim->from, kGrantTag, granted.get(), sizeof(IndexRange)),
                  [granted](const Transport::Arrival&) {});
   }
   return requests.test(transport) && still_asking_ == 0 && is_done_;
 }
 
-Stretch Dealer::take(int64_t wanted, bool must_have, bool stop) {
+IndexRange Dealer::take(int64_t wanted, bool must_have, bool stop) {
   if (is_done_) return {};
   const Claim claim{std::max<int64_t>(wanted, 1), stop ? 1 : 0};
   if (wanted <= 0 && !must_have && !stop) return {};
   if (group_.size() == 1) {
-    const Stretch granted = grant(claim);
+    const IndexRange granted = grant(claim);
     is_done_ = granted.size() == 0;
     return granted;
   }
@@ -61,12 +61,12 @@ Stretch Dealer::take(int64_t wanted, bool must_have, bool stop) {
       return;
     }
     mail_->sent = claim;
-    requests.add(transport.receive(0, kGrantTag, &mail_->granted, sizeof(Stretch)),
+    requests.add(transport.receive(0, kGrantTag, &mail_->granted, sizeof(IndexRange)),
                  [this](const Transport::Arrival&) { has_answer_ = true; });
     requests.add(transport.send(0, kClaimTag, &mail_->sent, sizeof(Claim)));
   });
   const trace::Span span(trace::Kind::Waiting, "claim the next share");
-  Stretch granted;
+  IndexRange granted;
   group_.wait_until([&] {
     if (!std::exchange(has_answer_, false)) return !must_have || !has_asked_;
     has_asked_ = false;

@@ -13,12 +13,12 @@ namespace tahr::collective {
 class Dealer final : private Operation {
  public:
   /// Work that is cut short ends at a multiple of `granule`.
-  Dealer(Group& group, Stretch work, int64_t granule);
+  Dealer(Group& group, IndexRange work, int64_t granule);
   ~Dealer() override;
 
   /// Asks for up to `wanted` more, unless it has asked already, and returns any that have come.
   /// With `must_have`, waits for some or for the end. `stop` cuts the work short for all.
-  Stretch take(int64_t wanted, bool must_have, bool stop);
+  IndexRange take(int64_t wanted, bool must_have, bool stop);
 
   bool is_done() const { return is_done_; }
 
@@ -34,15 +34,15 @@ class Dealer final : private Operation {
   struct Mail {
     Claim heard;
     Claim sent;
-    Stretch granted;
+    IndexRange granted;
   };
 
   void begin(Transport& transport, int tag) override;
   bool advance(Transport& transport) override;
-  Stretch grant(const Claim& claim);
+  IndexRange grant(const Claim& claim);
 
   Group& group_;
-  Stretch left_;
+  IndexRange left_;
   int64_t granule_;
   std::shared_ptr<Mail> mail_ = std::make_shared<Mail>();
   std::optional<Transport::Request> listening_;

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "collective/watch.h"
+#include "collective/health_monitor.h"
 #include "core/fail.h"
 
 namespace tahr::collective {
@@ -35,11 +35,11 @@ Group& alone() {
   return group;
 }
 
-Group::Excuse::Excuse(Group& group) : group_(group) {
+Group::BusyScope::BusyScope(Group& group) : group_(group) {
   if (group_.watch_) ++group_.watch_->excuses;
 }
 
-Group::Excuse::~Excuse() {
+Group::BusyScope::~BusyScope() {
   if (!group_.watch_) return;
   group_.watch_->last_progress = now();
   --group_.watch_->excuses;
@@ -49,7 +49,7 @@ Group::Group(std::unique_ptr<Transport> transport) : transport_(std::move(transp
   if (!transport_) return;
   rank_ = transport_->rank();
   size_ = transport_->size();
-  watch_ = std::make_unique<Watch>(*transport_);
+  watch_ = std::make_unique<HealthMonitor>(*transport_);
   poller_ = std::thread(&Group::poll_in_background, this);
 }
 

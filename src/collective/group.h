@@ -14,7 +14,7 @@
 
 namespace tahr::collective {
 
-class Watch;
+class HealthMonitor;
 
 /// The processes of a job. Rank 0 leads: it alone prints, reads checkpoints and writes.
 ///
@@ -25,12 +25,12 @@ class Watch;
 class Group {
  public:
   /// While this lives, the others wait for this process as long as it answers them.
-  class Excuse {
+  class BusyScope {
    public:
-    explicit Excuse(Group& group);
-    Excuse(const Excuse&) = delete;
-    Excuse& operator=(const Excuse&) = delete;
-    ~Excuse();
+    explicit BusyScope(Group& group);
+    BusyScope(const BusyScope&) = delete;
+    BusyScope& operator=(const BusyScope&) = delete;
+    ~BusyScope();
 
    private:
     Group& group_;
@@ -103,7 +103,7 @@ class Group {
   bool crowded_ = false;
 
   std::mutex mutex_;
-  std::unique_ptr<Watch> watch_;
+  std::unique_ptr<HealthMonitor> watch_;
   std::vector<Operation*> active_;
   std::vector<int64_t> piece_;  // MPI never gets a caller's memory, which a failure would free.
   std::vector<std::shared_ptr<void>> kept_;

@@ -97,7 +97,7 @@ struct World {
   }
 
   std::unique_ptr<Group> group;
-  Seat seat;
+  HostResources seat;
   std::exception_ptr failure;
 };
 
@@ -111,7 +111,7 @@ World& the_world() {
 
 Group& world() { return *the_world().group; }
 
-const Seat& seat() { return the_world().seat; }
+const HostResources& seat() { return the_world().seat; }
 
 }  // namespace collective
 

@@ -9,11 +9,11 @@ namespace tahr::collective {
 Group& world();
 
 /// What this process has of its machine.
-struct Seat {
+struct HostResources {
   int neighbours = 1;          ///< The processes on this machine, with this one.
   int threads = 0;             ///< Its part of the cores; 0 if no launcher started it.
   bool shares_memory = false;  ///< All the processes are here, and MPI may use shared memory.
 };
-const Seat& seat();
+const HostResources& seat();
 
 }  // namespace tahr::collective

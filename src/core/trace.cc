@@ -142,13 +142,13 @@ void Span::close() {
   }
 }
 
-Stage::Stage(std::string_view name) {
+LongSpan::LongSpan(std::string_view name) {
   if (!is_recording()) return;
   span_.is_stage_ = true;
   span_.open(Label(Kind::Other, name));
 }
 
-Step::Step(int64_t number) {
+StepSpan::StepSpan(int64_t number) {
   State& all = state();
   if (!all.is_recording || &own_log() != all.first || detail::is_in_step) return;
   const int64_t turn = all.record.steps++;
@@ -164,7 +164,7 @@ Step::Step(int64_t number) {
   span_.open(label);
 }
 
-Step::~Step() {
+StepSpan::~StepSpan() {
   if (span_.label_ < 0) return;
   span_.close();
   detail::is_in_step = false;

@@ -47,8 +47,8 @@ class Span {
   }
 
  private:
-  friend class Stage;
-  friend class Step;
+  friend class LongSpan;
+  friend class StepSpan;
 
   Span() = default;
   void open(Label label);
@@ -61,22 +61,22 @@ class Span {
   Span* outer_ = nullptr;
 };
 
-/// Times a long and rare part of a run, in a step or not: Stage stage("compile").
-class Stage {
+/// Times a long and rare part of a run, in a step or not: LongSpan stage("compile").
+class LongSpan {
  public:
-  explicit Stage(std::string_view name);
+  explicit LongSpan(std::string_view name);
 
  private:
   Span span_;
 };
 
 /// One training step. The timeline keeps the spans of evenly spread steps, and the totals all.
-class Step {
+class StepSpan {
  public:
-  explicit Step(int64_t number);
-  Step(const Step&) = delete;
-  Step& operator=(const Step&) = delete;
-  ~Step();
+  explicit StepSpan(int64_t number);
+  StepSpan(const StepSpan&) = delete;
+  StepSpan& operator=(const StepSpan&) = delete;
+  ~StepSpan();
 
  private:
   Span span_;

@@ -4,8 +4,8 @@
 
 #include "core/fail.h"
 #include "core/random.h"
-#include "data/map_field.h"
-#include "data/sources.h"
+#include "data/preprocessing/map_field.h"
+#include "data/sources/sources.h"
 
 namespace tahr {
 namespace data {

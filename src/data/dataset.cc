@@ -4,7 +4,7 @@
 
 #include "core/fail.h"
 #include "data/layout.h"
-#include "data/sources.h"
+#include "data/sources/sources.h"
 
 namespace tahr {
 namespace {

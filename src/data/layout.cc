@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
-#include "data/source.h"
+#include "data/sources/source.h"
 
 namespace tahr::data {
 namespace {

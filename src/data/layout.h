@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "data/is_padding.h"
+#include "data/preprocessing/is_padding.h"
 
 namespace tahr::data {
 

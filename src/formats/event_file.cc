@@ -6,7 +6,7 @@
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
-#include "storage/crc32c.h"
+#include "storage/checksums/crc32c.h"
 
 namespace tahr::formats {
 namespace {

@@ -1,11 +1,11 @@
 #include <tahr/formats/keras.h>
 
 #include "core/fail.h"
-#include "formats/model_file.h"
-#include "nn/fine_tuning.h"
-#include "nn/model_impl.h"
+#include "formats/keras/model_file.h"
+#include "nn/model/fine_tuning.h"
+#include "nn/model/model_impl.h"
+#include "nn/model/trained_base.h"
 #include "nn/preprocessing.h"
-#include "nn/trained_base.h"
 
 namespace tahr {
 

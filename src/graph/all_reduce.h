@@ -5,14 +5,14 @@
 namespace tahr::graph {
 
 /// What an AllReduce carries, which decides how it may travel.
-enum class Cargo : int64_t {
+enum class PayloadKind : int64_t {
   Exact,
   Gradient,       ///< May be compressed.
   TableGradient,  ///< The same, and most of its rows (along axis 0) are zero.
 };
 
 /// The sum over the replicas of `x`, which is not a batch. For one replica, `x` itself.
-inline Value all_reduce(Value x, Cargo cargo = Cargo::Exact) {
+inline Value all_reduce(Value x, PayloadKind cargo = PayloadKind::Exact) {
   return x.graph().add(Op::AllReduce, {x}, static_cast<int64_t>(cargo)).output();
 }
 

@@ -67,10 +67,10 @@ class Value {
 
 /// What a node was made for, so that a profile can name it. No result depends on it.
 struct Origin {
-  enum class Pass { Forward, Backward, Update };
+  enum class Role { Forward, Backward, Update };
 
   std::string layer;  ///< Such as "base/conv1".
-  Pass pass = Pass::Forward;
+  Role pass = Role::Forward;
 };
 
 struct Node {

@@ -55,7 +55,7 @@ enum class Op {
   Sum,        // x; Axes, which stay with length 1
   Max,        // x; Axes, which stay with length 1
   Moments,    // x -> mean, variance
-  AllReduce,  // x; int64_t Cargo
+  AllReduce,  // x; int64_t PayloadKind
   ArgMax,
   TopK,  // x; int64_t k -> indices
   Softmax,
@@ -75,8 +75,8 @@ enum class Op {
   Conv,              // x, filter; Window
   ConvInputGrad,     // dy, filter; Window
   ConvFilterGrad,    // x, dy; Window
-  MaxPool,           // x; Window -> maxima, taps
-  MaxPoolGrad,       // dy, taps; Window
+  MaxPool,           // x; Window -> maxima, argmax
+  MaxPoolGrad,       // dy, argmax; Window
   Resize,            // x; Resampling
   ResizeGrad,        // dy; Resampling
   Warp,              // x, motions; Warping

@@ -5,7 +5,7 @@
 
 #include "core/dtype_dispatch.h"
 #include "core/fail.h"
-#include "graph/patterns.h"
+#include "graph/rewrites/patterns.h"
 #include "graph/stand_ins.h"
 
 namespace tahr::graph {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "graph/graph.h"
-#include "nn/option_reader.h"
+#include "nn/options/option_reader.h"
 
 namespace tahr::nn {
 

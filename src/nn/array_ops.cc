@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "core/fail.h"
-#include "graph/patterns.h"
+#include "graph/rewrites/patterns.h"
 
 namespace tahr::nn {
 namespace {

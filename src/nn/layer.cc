@@ -4,7 +4,7 @@
 
 #include "core/fail.h"
 #include "nn/layer_impl.h"
-#include "nn/registry.h"
+#include "nn/options/registry.h"
 
 namespace tahr {
 
@@ -43,7 +43,7 @@ std::vector<Symbol> nn::make_call(Call wanted) {
   const auto call = std::make_shared<Call>(std::move(wanted));
   LayerImpl& layer = *call->layer;
   graph::Graph graph;
-  Pass pass(graph, Pass::Kind::Shapes);
+  ForwardContext pass(graph, ForwardContext::Kind::Shapes);
   Values values;
   for (const Symbol& input : call->inputs) {
     values.push_back(graph.input(input.call()->outputs[input.output()]));

@@ -6,8 +6,8 @@
 #include "core/fail.h"
 #include "graph/ops.h"
 #include "nn/array_ops.h"
-#include "nn/constraints.h"
-#include "nn/regularizers.h"
+#include "nn/weights/constraints.h"
+#include "nn/weights/regularizers.h"
 
 namespace tahr::nn {
 namespace {
@@ -57,7 +57,7 @@ LayerImpl::LayerImpl(OptionReader& reader, CommonOptions common)
   reader.any("activity_regularizer", common_.activity_regularizer, resolve_regularizer);
 }
 
-Results LayerImpl::invoke(Pass& pass, Arguments arguments) {
+Results LayerImpl::invoke(ForwardContext& pass, Arguments arguments) {
   Values& inputs = arguments.inputs;
   if (inputs.empty()) reject("it has no input");
   if (inputs.size() > 1 && !takes_list()) reject("it takes one input, got {}", inputs.size());
@@ -90,15 +90,15 @@ Results LayerImpl::invoke(Pass& pass, Arguments arguments) {
   return results;
 }
 
-Values LayerImpl::call(Pass& pass, Values inputs) {
+Values LayerImpl::call(ForwardContext& pass, Values inputs) {
   return invoke(pass, {.inputs = std::move(inputs)}).values;
 }
 
-Values LayerImpl::forward(Pass& /*pass*/, const Values& /*inputs*/) {
+Values LayerImpl::forward(ForwardContext& /*pass*/, const Values& /*inputs*/) {
   fail("{} has neither forward() nor respond()", class_name_);
 }
 
-Results LayerImpl::respond(Pass& pass, const Arguments& arguments) {
+Results LayerImpl::respond(ForwardContext& pass, const Arguments& arguments) {
   return {forward(pass, arguments.inputs), {keeps_mask() ? arguments.mask() : graph::Value()}};
 }
 

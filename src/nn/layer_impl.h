@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "nn/option_reader.h"
-#include "nn/pass.h"
-#include "nn/weight.h"
+#include "nn/options/option_reader.h"
+#include "nn/step/forward_context.h"
+#include "nn/weights/weight.h"
 
 namespace tahr::nn {
 
@@ -106,10 +106,10 @@ class LayerImpl {
   virtual ~LayerImpl() = default;
 
   /// Builds the layer if this is its first call, and adds its ops to the pass.
-  Results invoke(Pass& pass, Arguments arguments);
+  Results invoke(ForwardContext& pass, Arguments arguments);
 
   /// The same, with no masks and no keywords.
-  Values call(Pass& pass, Values inputs);
+  Values call(ForwardContext& pass, Values inputs);
 
   const std::string& class_name() const { return class_name_; }
   const std::string& name() const { return common_.name; }  ///< Empty if a model is to choose it.
@@ -154,8 +154,8 @@ class LayerImpl {
   virtual void build(const Shape& /*input*/) {}
 
   /// A layer has forward(); or respond(), if it reads or makes masks, or takes keywords.
-  virtual Values forward(Pass& pass, const Values& inputs);
-  virtual Results respond(Pass& pass, const Arguments& arguments);
+  virtual Values forward(ForwardContext& pass, const Values& inputs);
+  virtual Results respond(ForwardContext& pass, const Arguments& arguments);
 
   /// Whether forward()'s output has its input's mask: Keras's `supports_masking`.
   virtual bool keeps_mask() const { return false; }

@@ -7,7 +7,7 @@
 
 #include "core/fail.h"
 #include "nn/measures/tables.h"
-#include "nn/names.h"
+#include "nn/options/names.h"
 
 namespace tahr {
 namespace nn {

@@ -32,7 +32,7 @@ struct Outcome {
 };
 
 /// Sums over a batch's rows, and how their totals over many batches and replicas become a number.
-struct Gauge {
+struct MetricSums {
   /// `totals` holds the elements of all the sums, one after another.
   using Read = std::function<double(std::span<const double> totals, double rows)>;
 
@@ -41,9 +41,9 @@ struct Gauge {
 };
 
 /// The mean over all rows, from a sum over a batch's.
-Gauge row_mean(graph::Value sum);
+MetricSums row_mean(graph::Value sum);
 
-using Meter = std::function<Gauge(const Outcome&)>;
+using Meter = std::function<MetricSums(const Outcome&)>;
 
 /// A loss or a metric.
 struct Measure {

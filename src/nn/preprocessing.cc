@@ -10,7 +10,7 @@
 #include <span>
 
 #include "core/fail.h"
-#include "nn/rewire.h"
+#include "nn/model/rewire.h"
 
 namespace tahr::nn {
 namespace {

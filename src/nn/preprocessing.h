@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "nn/network.h"
+#include "nn/model/network.h"
 
 // A model's preprocessing has two parts. Its arithmetic (normalize, scale, offset, standardize) is
 // done by the data readers, and becomes layers wherever the model leaves Tahr. The rest says how

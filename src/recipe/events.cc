@@ -2,9 +2,9 @@
 
 #include <tahr/collective/processes.h>
 
-#include "nn/compile.h"
+#include "nn/model/compile.h"
 #include "storage/environment.h"
-#include "storage/json.h"
+#include "storage/text/json.h"
 
 namespace tahr {
 namespace recipe {

@@ -1,10 +1,10 @@
 #include "recipe/input_files.h"
 
 #include "core/fail.h"
-#include "data/load.h"
-#include "recipe/fine_tuning.h"
-#include "recipe/settings.h"
-#include "storage/file.h"
+#include "data/loading/load.h"
+#include "recipe/settings/fine_tuning.h"
+#include "recipe/settings/settings.h"
+#include "storage/files/file.h"
 
 namespace tahr::recipe {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "nn/step.h"
+#include "nn/step/step_graph.h"
 
 // From a recipe's settings to its model and its data.
 

@@ -6,17 +6,17 @@
 #include "collective/world.h"
 #include "core/config_check.h"
 #include "core/fail.h"
-#include "nn/compile.h"
-#include "nn/summary.h"
-#include "recipe/data_options.h"
+#include "nn/model/compile.h"
+#include "nn/model/summary.h"
 #include "recipe/events.h"
+#include "recipe/exports/run_exports.h"
 #include "recipe/input_files.h"
 #include "recipe/inputs.h"
-#include "recipe/run_exports.h"
-#include "recipe/settings.h"
+#include "recipe/settings/data_options.h"
+#include "recipe/settings/settings.h"
 #include "train/model_kind.h"
 #include "train/model_output.h"
-#include "train/plan.h"
+#include "train/reporting/plan.h"
 
 // The commands that train nothing.
 
@@ -28,7 +28,7 @@ using recipe::inference_options;
 using recipe::trained_model;
 
 Dataset rows_to_score(const Config& settings, Model& model, nn::Mode mode, int threads) {
-  const collective::Group::Excuse loading(collective::world());
+  const collective::Group::BusyScope loading(collective::world());
   Dataset rows = recipe::load_data(settings, model, mode, threads).parts.for_evaluation();
   recipe::warn_of_raw_pixels(rows, model);
   return rows;

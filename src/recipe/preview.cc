@@ -3,18 +3,18 @@
 
 #include "core/fail.h"
 #include "data/augment/augmenter.h"
-#include "data/file_names.h"
 #include "data/images/png_file.h"
 #include "data/images/sheet.h"
-#include "data/load.h"
-#include "recipe/augment_settings.h"
+#include "data/loading/load.h"
+#include "data/sources/file_names.h"
 #include "recipe/events.h"
 #include "recipe/input_files.h"
 #include "recipe/inputs.h"
-#include "recipe/settings.h"
-#include "storage/file.h"
-#include "train/pass.h"
-#include "train/progress.h"
+#include "recipe/settings/augment_settings.h"
+#include "recipe/settings/settings.h"
+#include "storage/files/file.h"
+#include "train/engine/bound_dataset.h"
+#include "train/reporting/progress.h"
 
 namespace tahr {
 namespace {

@@ -8,10 +8,10 @@
 
 #include "core/config_check.h"
 #include "core/fail.h"
-#include "formats/model_file.h"
-#include "recipe/settings.h"
-#include "recipe/yaml.h"
-#include "storage/local_copy.h"
+#include "formats/keras/model_file.h"
+#include "recipe/settings/settings.h"
+#include "recipe/yaml/yaml.h"
+#include "storage/files/local_copy.h"
 
 namespace tahr {
 namespace {

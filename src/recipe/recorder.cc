@@ -9,15 +9,15 @@
 #include <utility>
 
 #include "core/trace.h"
-#include "nn/compile.h"
-#include "nn/summary.h"
+#include "nn/model/compile.h"
+#include "nn/model/summary.h"
 #include "recipe/events.h"
 #include "recipe/run_folder.h"
-#include "recipe/settings.h"
-#include "recipe/yaml.h"
+#include "recipe/settings/settings.h"
+#include "recipe/yaml/yaml.h"
 #include "storage/environment.h"
-#include "storage/file.h"
-#include "storage/json.h"
+#include "storage/files/file.h"
+#include "storage/text/json.h"
 
 namespace tahr::recipe {
 namespace {
@@ -162,7 +162,7 @@ void Recorder::save_history() {
 
 void Recorder::save_report(ReportContent content, const Model& model) const {
   if (!begun_) return;
-  const trace::Stage stage("write the report");
+  const trace::LongSpan stage("write the report");
   content.history = history();
   content.model = nn::summary_data(model);
   content.settings = resolved_;

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "recipe/report/report_page.h"
-#include "train/progress.h"
+#include "train/reporting/progress.h"
 
 namespace tahr::recipe {
 

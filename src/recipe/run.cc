@@ -12,22 +12,22 @@
 #include "core/config_check.h"
 #include "core/fail.h"
 #include "core/trace.h"
-#include "recipe/callbacks.h"
-#include "recipe/distribute.h"
 #include "recipe/events.h"
+#include "recipe/exports/run_exports.h"
 #include "recipe/input_files.h"
 #include "recipe/inputs.h"
 #include "recipe/profile/profiler.h"
 #include "recipe/recorder.h"
-#include "recipe/run_exports.h"
 #include "recipe/run_folder.h"
-#include "recipe/settings.h"
+#include "recipe/settings/callbacks.h"
+#include "recipe/settings/distribute.h"
+#include "recipe/settings/settings.h"
 #include "storage/s3/url.h"
 #include "train/callbacks/tensor_board.h"
-#include "train/checkpoint_files.h"
+#include "train/checkpoints/checkpoint_files.h"
+#include "train/engine/bound_dataset.h"
 #include "train/model_kind.h"
 #include "train/model_output.h"
-#include "train/pass.h"
 #include "train/placement.h"
 
 namespace tahr {
@@ -40,7 +40,7 @@ Defaults defaults_of_run(const RunOptions& options) {
   train::set_timeout(options.timeout);
   std::string is_first;
   if (options.resume && !options.run_dir.empty() && collective::world().leads()) {
-    const collective::Group::Excuse reading(collective::world());
+    const collective::Group::BusyScope reading(collective::world());
     const auto newest = train::read_newest_checkpoint(
         std::filesystem::path(options.run_dir) / kCheckpointFolder, /*warns=*/false);
     if (newest &&
@@ -100,7 +100,7 @@ class TestCheck : public Callback {
   explicit TestCheck(Dataset test) : test_(std::move(test)) {}
 
   void check(Training& training) override {
-    const train::Pass checked(training.model(), nn::Mode::Evaluate, test_, 1);
+    const train::BoundDataset checked(training.model(), nn::Mode::Evaluate, test_, 1);
   }
 
  private:
@@ -180,8 +180,8 @@ class Run {
 
   void save(const History& history) {
     if (!collective::world().leads()) return;
-    const collective::Group::Excuse saving(collective::world());
-    const trace::Stage stage("save");
+    const collective::Group::BusyScope saving(collective::world());
+    const trace::LongSpan stage("save");
     if (history.interrupted) {
       recorder_->save_history();
       say(fmt::format("Stopped. To go on, run it again with --run-dir {} --resume", folder()));
@@ -205,7 +205,7 @@ class Run {
 
   // Returns any failure, which must not cost the run its test and its report.
   std::exception_ptr export_model() {
-    const collective::Group::Excuse exporting(collective::world());
+    const collective::Group::BusyScope exporting(collective::world());
     try {
       exports_.write(model_, *recorder_, [&] { return whole_model(); });
     } catch (const Error&) {
@@ -216,7 +216,7 @@ class Run {
 
   std::optional<Logs> test() {
     if (!has_test()) return std::nullopt;
-    const trace::Stage stage("test");
+    const trace::LongSpan stage("test");
     Logs logs = evaluate(model_, data_.parts.test, inference_options(settings_, options_));
     recorder_->record_test(test_event(logs));
     return logs;
@@ -302,7 +302,7 @@ class Run {
     constexpr int64_t kMostScores = int64_t{64} << 20;
     const std::optional<train::Classifier> classifier = train::as_classifier(model_);
     if (!rows || !classifier || rows.size() > kMostScores / classifier->scores) return std::nullopt;
-    const trace::Stage stage("score the classes");
+    const trace::LongSpan stage("score the classes");
     try {
       InferenceOptions quietly = inference_options(settings_, options_);
       quietly.verbose = false;
@@ -337,8 +337,8 @@ class Run {
   bool has_test() const { return data_.parts.test && !data_.parts.test.target_shapes().empty(); }
 
   train::Stopwatch clock_;
-  std::optional<collective::Group::Excuse> loading_{collective::world()};
-  std::optional<trace::Stage> traced_loading_{"load"};
+  std::optional<collective::Group::BusyScope> loading_{collective::world()};
+  std::optional<trace::LongSpan> traced_loading_{"load"};
   std::string name_;
   const Config& settings_;
   const RunOptions& options_;

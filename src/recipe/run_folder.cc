@@ -9,7 +9,7 @@
 #include <ctime>
 
 #include "core/fail.h"
-#include "storage/file.h"
+#include "storage/files/file.h"
 
 namespace tahr::recipe {
 namespace {

@@ -1,12 +1,12 @@
 #include <algorithm>
 
-#include "collective/pair.h"
-#include "collective/sum.h"
+#include "collective/sums/pair.h"
+#include "collective/sums/sum.h"
 #include "core/fail.h"
 #include "graph/all_reduce.h"
 #include "graph/ops.h"
-#include "nn/model_impl.h"
-#include "nn/replication.h"
+#include "nn/model/model_impl.h"
+#include "nn/step/replication.h"
 #include "strategy/kinds.h"
 
 // The strategies in which each replica learns from its own rows, and weights are averaged.
@@ -62,7 +62,7 @@ class Averaging : public Strategy, protected nn::Replication {
     optimizer.apply(graph, std::move(gradients));
   }
 
-  std::optional<nn::Step> step_;
+  std::optional<nn::StepGraph> step_;
   std::optional<Copies> copies_;
   std::unique_ptr<backend::Program> program_;
 };

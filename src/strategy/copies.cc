@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "collective/sum.h"
+#include "collective/sums/sum.h"
 #include "core/fail.h"
 #include "core/memory.h"
 

@@ -44,7 +44,7 @@ class Copies {
   std::vector<graph::VariablePtr> variables_;
   int64_t count_;
   collective::Group& group_;
-  collective::Stretch mine_;
+  collective::IndexRange mine_;
   int64_t floats_ = 0;
   std::map<const graph::Variable*, std::vector<graph::VariablePtr>> own_;
   std::vector<uint64_t> versions_;

@@ -10,7 +10,7 @@ std::unique_ptr<Strategy> make_sma(const Setting& setting);
 std::unique_ptr<Strategy> make_pair(const Setting& setting);
 
 /// The replicas that this process runs.
-collective::Stretch own_replicas(const Setting& setting);
+collective::IndexRange own_replicas(const Setting& setting);
 
 /// A count of rows that a graph reads at run time.
 class RowTotal {

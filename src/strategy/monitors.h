@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "nn/step.h"
+#include "nn/step/step_graph.h"
 
 namespace tahr::strategy {
 

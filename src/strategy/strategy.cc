@@ -27,7 +27,7 @@ class Adaptive final : public Strategy {
 
 }  // namespace
 
-collective::Stretch own_replicas(const Setting& setting) {
+collective::IndexRange own_replicas(const Setting& setting) {
   return collective::share_of(*setting.options.replicas, setting.group.rank(),
                               setting.group.size());
 }

@@ -9,7 +9,7 @@
 
 #include "backend/backend.h"
 #include "collective/group.h"
-#include "nn/step.h"
+#include "nn/step/step_graph.h"
 #include "strategy/copies.h"
 
 namespace tahr::strategy {

@@ -1,19 +1,19 @@
 #include <algorithm>
 #include <functional>
 
-#include "collective/sum.h"
+#include "collective/sums/sum.h"
 #include "graph/all_reduce.h"
 #include "graph/extract.h"
 #include "graph/ops.h"
-#include "nn/model_impl.h"
-#include "nn/replication.h"
+#include "nn/model/model_impl.h"
+#include "nn/step/replication.h"
 #include "strategy/kinds.h"
 #include "strategy/monitors.h"
 
 namespace tahr::strategy {
 namespace {
 
-using graph::Cargo;
+using graph::PayloadKind;
 using graph::Value;
 using Gradients = std::vector<nn::Optimizer::Gradient>;
 
@@ -35,8 +35,8 @@ class Sync final : public Strategy, private nn::Replication {
                                                   .compress = setting.options.compression != "none",
                                                   .shares_memory = setting.shares_memory})) {
     nn::ModelImpl& model = setting.model.impl();
-    const nn::Step& step = step_.emplace(setting.model, nn::Mode::Train, setting.layout,
-                                         static_cast<const Replication*>(this));
+    const nn::StepGraph& step = step_.emplace(setting.model, nn::Mode::Train, setting.layout,
+                                              static_cast<const Replication*>(this));
     backend::Replicas replicas{own_, sum_.get()};
     for (const auto& [weight, total, uses] : totals_) {
       for (const graph::VariablePtr& variable : {total, uses}) {
@@ -120,14 +120,15 @@ class Sync final : public Strategy, private nn::Replication {
     return std::make_shared<graph::Variable>("accumulated", Tensor(DType::Float32, shape));
   }
 
-  Value join(Value value, Cargo cargo = Cargo::Exact) const {
+  Value join(Value value, PayloadKind cargo = PayloadKind::Exact) const {
     return replicas_ > 1 ? all_reduce(value, cargo) : value;
   }
 
   Gradients join(Gradients gradients) const {
     for (nn::Optimizer::Gradient& gradient : gradients) {
-      gradient.value = join(gradient.value, gradient.uses ? Cargo::TableGradient : Cargo::Gradient);
-      if (gradient.uses) gradient.uses = join(gradient.uses, Cargo::TableGradient);
+      gradient.value =
+          join(gradient.value, gradient.uses ? PayloadKind::TableGradient : PayloadKind::Gradient);
+      if (gradient.uses) gradient.uses = join(gradient.uses, PayloadKind::TableGradient);
     }
     return gradients;
   }
@@ -198,7 +199,7 @@ class Sync final : public Strategy, private nn::Replication {
   std::vector<Tensor> counted_;
   std::vector<HeldBatch> held_;
   std::unique_ptr<collective::Reducer> sum_;
-  std::optional<nn::Step> step_;
+  std::optional<nn::StepGraph> step_;
   std::unique_ptr<backend::Program> count_;
   std::unique_ptr<backend::Program> learn_;
   std::unique_ptr<backend::Program> apply_;

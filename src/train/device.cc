@@ -2,8 +2,8 @@
 
 #include "backend/device.h"
 #include "core/fail.h"
-#include "nn/model_impl.h"
-#include "train/identity.h"
+#include "nn/model/model_impl.h"
+#include "train/checkpoints/identity.h"
 #include "train/placement.h"
 
 namespace tahr::train {
@@ -43,7 +43,7 @@ std::unique_ptr<backend::Backend> open(const Model& model, backend::DeviceReques
     if (request.is_mixed) model.impl().drawn_weights();
     for (const nn::Weight* weight : policies.unmixed)
       request.unmixed.insert(weight->variable.get());
-    const collective::Group::Excuse starting(group);
+    const collective::Group::BusyScope starting(group);
     return backend::make_xla_backend(request, group);
   }
   if (request.precision == "mixed_bfloat16") {

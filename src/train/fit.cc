@@ -4,11 +4,11 @@
 
 #include "collective/world.h"
 #include "core/fail.h"
-#include "data/class_weights.h"
-#include "data/source.h"
+#include "data/preprocessing/class_weights.h"
+#include "data/sources/source.h"
 #include "strategy/options.h"
 #include "train/device.h"
-#include "train/loop.h"
+#include "train/engine/loop.h"
 #include "train/model_kind.h"
 #include "train/placement.h"
 #include "train/prepared_rows.h"
@@ -92,7 +92,7 @@ History fit_together(Model& model, const Dataset& raw, FitOptions given) {
   std::unique_ptr<backend::Backend> backend = train::open_backend(model, given);
   const FitOptions options = resolved(given, rows.size(), train::count_devices(*backend), resumed);
 
-  std::optional<collective::Group::Excuse> preparing(collective::world());
+  std::optional<collective::Group::BusyScope> preparing(collective::world());
   const bool counts_classes =
       options.class_weight == "balanced" && !rows.source().schema().weighted;
   const Dataset weighted =

@@ -4,7 +4,7 @@
 
 #include "core/fail.h"
 #include "data/layout.h"
-#include "data/source.h"
+#include "data/sources/source.h"
 
 namespace tahr::train {
 namespace {

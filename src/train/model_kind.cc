@@ -1,14 +1,14 @@
 #include "train/model_kind.h"
 
 #include "core/fail.h"
-#include "nn/model_impl.h"
-#include "nn/step.h"
+#include "nn/model/model_impl.h"
+#include "nn/step/step_graph.h"
 
 namespace tahr::train {
 namespace {
 
 // Any length serves an unknown axis here.
-std::optional<nn::Step> predicting_step(const Model& model) {
+std::optional<nn::StepGraph> predicting_step(const Model& model) {
   constexpr int64_t kAnyLength = 256;
   nn::BatchLayout layout;
   for (const Shape& shape : model.input_shapes()) {
@@ -16,14 +16,14 @@ std::optional<nn::Step> predicting_step(const Model& model) {
                          kAnyLength);
   }
   try {
-    return std::optional<nn::Step>(std::in_place, model, nn::Mode::Predict, layout);
+    return std::optional<nn::StepGraph>(std::in_place, model, nn::Mode::Predict, layout);
   } catch (const InputError&) {
     return std::nullopt;
   }
 }
 
 bool ends_in(const Model& model, graph::Op op) {
-  const std::optional<nn::Step> step = predicting_step(model);
+  const std::optional<nn::StepGraph> step = predicting_step(model);
   return step && step->graph().outputs()[0].op() == op;
 }
 
@@ -70,7 +70,7 @@ std::vector<OutputKind> output_kinds(const Model& model) {
   const std::vector<nn::Objective> objectives = model.impl().read_objectives(unsupported);
   const std::vector<Shape> shapes = model.output_shapes();
   const auto ends_in_one = [](const Shape& shape) { return shape.size() > 1 && shape.back() == 1; };
-  const std::optional<nn::Step> step =
+  const std::optional<nn::StepGraph> step =
       std::ranges::any_of(shapes, ends_in_one) ? predicting_step(model) : std::nullopt;
   std::vector<OutputKind> kinds;
   for (size_t i = 0; i < shapes.size(); ++i) {
@@ -96,7 +96,7 @@ std::vector<std::string> class_names_of(const Model& model, int64_t classes,
 }
 
 std::optional<int64_t> token_count(const Model& model) {
-  const std::optional<nn::Step> step = predicting_step(model);
+  const std::optional<nn::StepGraph> step = predicting_step(model);
   if (!step || !step->bounds().at(0)) return std::nullopt;
   return static_cast<int64_t>(step->bounds()[0]->high) + 1;
 }

@@ -7,7 +7,7 @@
 #include <filesystem>
 
 #include "core/fail.h"
-#include "storage/file.h"
+#include "storage/files/file.h"
 
 namespace tahr::train {
 

@@ -4,11 +4,11 @@
 #include <cmath>
 
 #include "core/fail.h"
-#include "data/preprocessing.h"
-#include "data/source.h"
+#include "data/preprocessing/preprocessing.h"
+#include "data/sources/source.h"
 #include "data/tables/header.h"
 #include "formats/config_edits.h"
-#include "nn/model_impl.h"
+#include "nn/model/model_impl.h"
 #include "nn/preprocessing.h"
 
 namespace tahr::train {

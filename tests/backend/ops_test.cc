@@ -7,7 +7,7 @@
 #include "backend/against_interpreter.h"
 #include "backend/backend.h"
 #include "core/switches.h"
-#include "graph/gradient.h"
+#include "graph/gradients/gradient.h"
 #include "support/cases/parts.h"
 
 namespace tahr::test {

@@ -10,9 +10,9 @@
 #include "backend/against_interpreter.h"
 #include "backend/device.h"
 #include "backend/xla/setup/installed.h"
-#include "collective/sum.h"
+#include "collective/sums/sum.h"
 #include "graph/all_reduce.h"
-#include "graph/gradient.h"
+#include "graph/gradients/gradient.h"
 #include "support/cases/parts.h"
 
 namespace tahr::test {

@@ -1,4 +1,4 @@
-#include "collective/arithmetic.h"
+#include "collective/sums/arithmetic.h"
 
 #include <gtest/gtest.h>
 
@@ -22,7 +22,7 @@ TEST(Shares, CoverEverythingOnceAndDifferByOneAtMost) {
     for (int64_t parts = 1; parts < 9; ++parts) {
       int64_t next = 0;
       for (int64_t part = 0; part < parts; ++part) {
-        const Stretch share = share_of(count, part, parts);
+        const IndexRange share = share_of(count, part, parts);
         EXPECT_EQ(share.begin, next);
         EXPECT_LE(share_of(count, 0, parts).size() - share.size(), 1);
         EXPECT_GE(share_of(count, 0, parts).size(), share.size());
@@ -51,7 +51,8 @@ TEST(Tree, GivesTheSameBitsHoweverTheReplicasArePlaced) {
       std::vector<Floats> sent;
       std::vector<Part> parts;
       for (int64_t process = 0; process < processes; ++process) {
-        for (const Stretch branch : branches_of(replicas, share_of(replicas, process, processes))) {
+        for (const IndexRange branch :
+             branches_of(replicas, share_of(replicas, process, processes))) {
           sent.push_back(add({leaves.begin() + branch.begin, leaves.begin() + branch.end}, kSize));
           parts.push_back({branch, sent.back().data()});
         }

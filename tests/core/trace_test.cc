@@ -23,7 +23,7 @@ TEST(Trace, CountsTimeOnceAndOnlyInSteps) {
     const Span ignored(Kind::Input, "outside");
   }
   {
-    const Step step(1);
+    const StepSpan step(1);
     const Span outer(Kind::Compute, "outer");
     const Span inner(Kind::Waiting, "inner");
     std::thread([] { const Span span(Kind::Input, "aside"); }).join();
@@ -44,8 +44,8 @@ TEST(Trace, KeepsEvenlySpreadStepsWithinItsBound) {
   for (const int64_t spans_in_step : {0, 7, 60, 190, 1000}) {
     Recording recording(kMostSpans);
     for (int64_t number = 0; number < 300; ++number) {
-      const Stage stage("stage");
-      const Step step(number);
+      const LongSpan stage("stage");
+      const StepSpan step(number);
       for (int64_t i = 0; i < spans_in_step; ++i) const Span span(kernel);
     }
     const Record record = recording.finish();

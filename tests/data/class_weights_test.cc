@@ -1,8 +1,8 @@
-#include "data/class_weights.h"
+#include "data/preprocessing/class_weights.h"
 
 #include <gmock/gmock.h>
 
-#include "data/sources.h"
+#include "data/sources/sources.h"
 #include "support/errors.h"
 
 namespace tahr::data {

@@ -8,11 +8,11 @@
 #include "core/random.h"
 #include "data/augment/augmenter.h"
 #include "data/layout.h"
-#include "data/sources.h"
-#include "storage/file.h"
+#include "data/sources/sources.h"
+#include "storage/arrays/npy.h"
+#include "storage/arrays/npy_header.h"
+#include "storage/files/file.h"
 #include "storage/helpers.h"
-#include "storage/npy.h"
-#include "storage/npy_header.h"
 #include "support/errors.h"
 
 namespace tahr::data {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/random.h"
-#include "data/loader.h"
+#include "data/loading/loader.h"
 #include "storage/helpers.h"
 
 namespace tahr::data {

@@ -1,4 +1,4 @@
-#include "data/loader.h"
+#include "data/loading/loader.h"
 
 #include <gmock/gmock.h>
 
@@ -6,7 +6,7 @@
 #include <chrono>
 
 #include "core/fail.h"
-#include "data/source.h"
+#include "data/sources/source.h"
 #include "support/errors.h"
 
 namespace tahr::data {

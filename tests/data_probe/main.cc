@@ -5,11 +5,11 @@
 #include <fstream>
 
 #include "core/fail.h"
-#include "data/parts.h"
-#include "storage/download.h"
-#include "storage/json.h"
-#include "storage/npy.h"
-#include "storage/pickle.h"
+#include "data/sources/parts.h"
+#include "storage/arrays/npy.h"
+#include "storage/arrays/pickle.h"
+#include "storage/files/download.h"
+#include "storage/text/json.h"
 
 namespace tahr {
 namespace {

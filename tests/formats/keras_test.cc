@@ -6,12 +6,12 @@
 
 #include <algorithm>
 
-#include "nn/compile.h"
-#include "nn/model_impl.h"
-#include "storage/file.h"
+#include "nn/model/compile.h"
+#include "nn/model/model_impl.h"
+#include "storage/files/file.h"
 #include "storage/helpers.h"
-#include "storage/json.h"
-#include "storage/zip.h"
+#include "storage/text/json.h"
+#include "storage/zip/zip.h"
 #include "support/cases.h"
 #include "support/errors.h"
 #include "support/tensors.h"

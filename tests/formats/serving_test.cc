@@ -4,8 +4,8 @@
 #include <tahr/nn/layers.h>
 
 #include "formats/serving/listing.h"
-#include "formats/serving/onnx_file.h"
-#include "storage/crc32c.h"
+#include "formats/serving/onnx/onnx_file.h"
+#include "storage/checksums/crc32c.h"
 #include "support/errors.h"
 
 namespace tahr::formats {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "data/normalize.h"
+#include "data/preprocessing/normalize.h"
 #include "data/tables/load_table.h"
 #include "fuzz.h"
 

@@ -1,4 +1,4 @@
-#include "storage/idx.h"
+#include "storage/arrays/idx.h"
 
 #include "fuzz.h"
 

@@ -4,14 +4,14 @@
 #include <random>
 
 #include "formats/config_edits.h"
-#include "formats/downgrade.h"
-#include "formats/keras_compile.h"
-#include "formats/keras_model.h"
-#include "formats/keras_network.h"
-#include "formats/old_hard_sigmoid.h"
+#include "formats/keras/keras_compile.h"
+#include "formats/keras/keras_model.h"
+#include "formats/keras/keras_network.h"
+#include "formats/keras2/downgrade.h"
+#include "formats/keras2/old_hard_sigmoid.h"
 #include "fuzz.h"
-#include "nn/compile.h"
-#include "storage/json.h"
+#include "nn/model/compile.h"
+#include "storage/text/json.h"
 
 // A model's config of any release, with its "keras_version" and "compile_config": it is upgraded,
 // built and written again. What we write, we must read as the same model.

@@ -1,4 +1,4 @@
-#include "storage/npy.h"
+#include "storage/arrays/npy.h"
 
 #include "fuzz.h"
 

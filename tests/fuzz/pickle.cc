@@ -1,4 +1,4 @@
-#include "storage/pickle.h"
+#include "storage/arrays/pickle.h"
 
 #include "fuzz.h"
 

@@ -1,5 +1,5 @@
 #include "fuzz.h"
-#include "recipe/yaml.h"
+#include "recipe/yaml/yaml.h"
 
 void tahr::fuzz::check(std::string_view bytes) {
   const auto settings = unless_refused([&] { return recipe::parse_yaml(bytes, "recipe"); });

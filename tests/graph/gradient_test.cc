@@ -1,4 +1,4 @@
-#include "graph/gradient.h"
+#include "graph/gradients/gradient.h"
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>

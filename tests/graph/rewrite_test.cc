@@ -1,4 +1,4 @@
-#include "graph/rewrite.h"
+#include "graph/rewrites/rewrite.h"
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>
@@ -7,7 +7,7 @@
 #include <map>
 
 #include "core/switches.h"
-#include "graph/rewrite_rules.h"
+#include "graph/rewrites/rewrite_rules.h"
 #include "support/cases.h"
 #include "support/cases/parts.h"
 
@@ -240,7 +240,7 @@ TEST(Rewrite, IsNotFooledByLookalikes) {
          const Value x = b.input({kBatch, 3, 3, 3});
          return Values{channels_first(x) + x, concat({channels_first(x), channels_last(x)}, 1)};
        }},
-      {"a pool whose taps are read",
+      {"a pool whose argmax is read",
        [](Builder& b) {
          const Value y = pool(relu(picture(b)));
          return Values{y, y.node().output(1)};

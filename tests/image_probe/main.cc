@@ -5,9 +5,9 @@
 
 #include "core/fail.h"
 #include "data/augment/augmenter.h"
-#include "data/parts.h"
-#include "storage/json.h"
-#include "storage/npy.h"
+#include "data/sources/parts.h"
+#include "storage/arrays/npy.h"
+#include "storage/text/json.h"
 
 namespace tahr {
 namespace {

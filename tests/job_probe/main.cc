@@ -9,8 +9,8 @@
 
 #include "collective/world.h"
 #include "core/fail.h"
-#include "storage/file.h"
-#include "storage/json.h"
+#include "storage/files/file.h"
+#include "storage/text/json.h"
 #include "train/fixtures.h"
 
 namespace tahr::test {

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "nn/model_impl.h"
-#include "nn/recipe_model.h"
-#include "nn/summary.h"
-#include "storage/json.h"
+#include "nn/model/model_impl.h"
+#include "nn/model/recipe_model.h"
+#include "nn/model/summary.h"
+#include "storage/text/json.h"
 #include "support/errors.h"
 #include "support/tensors.h"
 

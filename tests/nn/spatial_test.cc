@@ -9,7 +9,7 @@
 #include <map>
 #include <numeric>
 
-#include "nn/layers/sliding.h"
+#include "nn/layers/spatial/sliding.h"
 #include "support/builder.h"
 #include "support/errors.h"
 
@@ -23,7 +23,7 @@ Doubles in_training(const Layer& layer, const Tensor& row, int64_t rows) {
   test::Builder b(0);
   Shape shape = row.shape();
   shape.insert(shape.begin(), kBatch);
-  Pass pass(b.graph(), Pass::Kind::Training, b.keys());
+  ForwardContext pass(b.graph(), ForwardContext::Kind::Training, b.keys());
   b.graph().add_output(layer.impl()->call(pass, {broadcast(b.graph().constant(row), shape)})[0]);
   const Tensor y = test::interpret(b.graph(), b.draw_inputs(rows)).outputs[0];
   return {y.values<double>().begin(), y.values<double>().end()};

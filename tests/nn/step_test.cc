@@ -1,4 +1,4 @@
-#include "nn/step.h"
+#include "nn/step/step_graph.h"
 
 #include <gmock/gmock.h>
 #include <tahr/nn/fine_tuning.h>
@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "nn/compile.h"
+#include "nn/model/compile.h"
 #include "support/errors.h"
 #include "support/interpreter.h"
 #include "support/tensors.h"
@@ -23,7 +23,7 @@ using ::testing::ElementsAre;
 using ::testing::Pair;
 
 /// One step on the interpreter, with its updates applied.
-Logs run(const Step& step, std::vector<Tensor> inputs) {
+Logs run(const StepGraph& step, std::vector<Tensor> inputs) {
   const int64_t rows = inputs[0].shape()[0];
   if (inputs.size() < step.graph().inputs().size()) {
     RandomStream random(1);
@@ -51,7 +51,7 @@ Model classifier(const Config& loss) {
                   {.loss = loss, .metrics = {"acc"}});
 }
 
-TEST(Step, FrozenLayersCostNoGradient) {
+TEST(StepGraph, FrozenLayersCostNoGradient) {
   const auto conv = [](const char* name) {
     return Conv2D({.filters = 2, .kernel_size = 2, .name = name});
   };
@@ -59,7 +59,7 @@ TEST(Step, FrozenLayersCostNoGradient) {
                                     conv("middle"), conv("high"), Flatten()),
                          {.optimizer = "sgd", .loss = "mse"});
   set_trainable(model, {"middle"});
-  const Step step(model, Mode::Train, {{{5, 5, 1}}, {{8}}});
+  const StepGraph step(model, Mode::Train, {{{5, 5, 1}}, {{8}}});
   const std::vector<bool> live = step.graph().live_nodes();
   const auto count = [&](graph::Op op) {
     return std::ranges::count_if(step.graph().nodes(), [&](const graph::Node& node) {
@@ -71,7 +71,7 @@ TEST(Step, FrozenLayersCostNoGradient) {
   EXPECT_EQ(step.graph().updates().size(), 2);    // Not the moving statistics either.
 }
 
-TEST(Step, ClassNumbersAndOneHotLabelsGiveTheSameLogs) {
+TEST(StepGraph, ClassNumbersAndOneHotLabelsGiveTheSameLogs) {
   const Model model = classifier("categorical_crossentropy");
   const Tensor x = Tensor::of<float>({2, 3}, {0, 0, std::log(2.0F), 0, std::log(2.0F), 0});
   const auto expected =
@@ -87,49 +87,50 @@ TEST(Step, ClassNumbersAndOneHotLabelsGiveTheSameLogs) {
       expected);
 }
 
-TEST(Step, CrossentropyUsesTheLogitsAndIsNotClipped) {
+TEST(StepGraph, CrossentropyUsesTheLogitsAndIsNotClipped) {
   const Tensor x = Tensor::of<float>({1, 3}, {200, 0, 0});
-  const Step softmax(classifier(SparseCategoricalCrossentropy()), Mode::Evaluate,
-                     {{{3}}, {Shape{}}});
+  const StepGraph softmax(classifier(SparseCategoricalCrossentropy()), Mode::Evaluate,
+                          {{{3}}, {Shape{}}});
   EXPECT_FLOAT_EQ(run(softmax, {x, Tensor::of<int32_t>({1}, {1})})[0].second, 200);
 
   const Model binary = compiled(sequential(Input({3}), Activation({.activation = "sigmoid"})),
                                 {.loss = BinaryCrossentropy()});
-  const Step sigmoid(binary, Mode::Evaluate, {{{3}}, {{3}}});
+  const StepGraph sigmoid(binary, Mode::Evaluate, {{{3}}, {{3}}});
   EXPECT_FLOAT_EQ(run(sigmoid, {x, Tensor(DType::Float32, {1, 3})})[0].second,
                   (200 + 2 * std::log(2)) / 3);
 }
 
-TEST(Step, SaysWhatTheDataMustSatisfy) {
+TEST(StepGraph, SaysWhatTheDataMustSatisfy) {
   const Model model =
       compiled(sequential(Input({2, 3}), Flatten(), Embedding({.input_dim = 11, .output_dim = 2}),
                           Flatten(), Dense({.units = 4})),
                {.loss = CategoricalCrossentropy({.from_logits = true})});
-  const Step step(model, Mode::Train, {{{2, 3}}, {Shape{}}});
+  const StepGraph step(model, Mode::Train, {{{2, 3}}, {Shape{}}});
   ASSERT_EQ(step.bounds().size(), 2);
   ASSERT_TRUE(step.bounds()[0] && step.bounds()[1]);
   EXPECT_EQ(step.bounds()[0]->high, 10);
   EXPECT_TRUE(step.bounds()[0]->whole);
   EXPECT_EQ(step.bounds()[1]->high, 3);
-  EXPECT_FALSE(Step(model, Mode::Train, {{{2, 3}}, {{4}}}).bounds()[1]);
+  EXPECT_FALSE(StepGraph(model, Mode::Train, {{{2, 3}}, {{4}}}).bounds()[1]);
 }
 
-TEST(Step, BindsUnknownAxesAndSuppliesAChannelAxis) {
+TEST(StepGraph, BindsUnknownAxesAndSuppliesAChannelAxis) {
   const Model model =
       sequential(Input({1, kUnknown, 5}),
                  Conv2D({.filters = 2, .kernel_size = 3, .data_format = "channels_first"}));
   for (const Shape& row : {Shape{1, 7, 5}, Shape{7, 5}, Shape{7, 5, 1}}) {
-    const Step step(model, Mode::Predict, {{row}});
+    const StepGraph step(model, Mode::Predict, {{row}});
     EXPECT_EQ(step.graph().outputs()[0].shape(), (Shape{graph::kBatch, 2, 5, 3}));
   }
-  EXPECT_REJECTED(Step(model, Mode::Predict, {{{5, 7}}}),
+  EXPECT_REJECTED(StepGraph(model, Mode::Predict, {{{5, 7}}}),
                   "(1, None, 5), but the data's have shape (5, 7)");
-  EXPECT_REJECTED(Step(model, Mode::Predict, {{{2, 5}}}), "layer 'conv2d' (Conv2D): its window");
+  EXPECT_REJECTED(StepGraph(model, Mode::Predict, {{{2, 5}}}),
+                  "layer 'conv2d' (Conv2D): its window");
 }
 
-TEST(Step, RefusesWhatDoesNotFit) {
+TEST(StepGraph, RefusesWhatDoesNotFit) {
   const auto evaluate = [](const Model& model, const std::vector<Shape>& y) {
-    return Step(model, Mode::Evaluate, {{{3}}, y});
+    return StepGraph(model, Mode::Evaluate, {{{3}}, y});
   };
   EXPECT_REJECTED(evaluate(sequential(Input({3}), ReLU()), {{3}}), "no loss");
   EXPECT_REJECTED(evaluate(classifier("mse"), {}), "has 0 arrays of labels");
@@ -138,11 +139,11 @@ TEST(Step, RefusesWhatDoesNotFit) {
                   "one-hot labels need");
 }
 
-TEST(Step, ScalarsChangeWithoutANewGraph) {
+TEST(StepGraph, ScalarsChangeWithoutANewGraph) {
   Model model = compiled(
       sequential(Input({1}), Dense({.units = 1, .use_bias = false, .kernel_initializer = "zeros"})),
       {.optimizer = SGD({.learning_rate = 1, .momentum = 0.5}), .loss = "mae"});
-  const Step step(model, Mode::Train, {{{1}}, {{1}}});
+  const StepGraph step(model, Mode::Train, {{{1}}, {{1}}});
   const auto weight_after_a_step = [&] {  // The gradient is always -1.
     run(step, {Tensor::of<float>({1, 1}, {1}), Tensor::of<float>({1, 1}, {100})});
     return model.get_weights()[0].values<float>()[0];
@@ -160,7 +161,7 @@ TEST(Step, ScalarsChangeWithoutANewGraph) {
   EXPECT_REJECTED(model.set_scalar("momentum", 0.9), "off or fixed");
 }
 
-TEST(Step, Keras2OptimizersKeepTheirRules) {
+TEST(StepGraph, Keras2OptimizersKeepTheirRules) {
   const auto weight_after_a_step = [](const char* name, Config::Map options) {
     options.insert(options.end(), {{"variant", "keras2"}, {"learning_rate", 1}, {"epsilon", 0.25}});
     const Model model =
@@ -178,7 +179,7 @@ TEST(Step, Keras2OptimizersKeepTheirRules) {
               (1 + 0.1 * momentum(2) / (1 - momentum(1) * momentum(2))) / 1.25, 1e-5);
 }
 
-TEST(Step, TheRateOfAScheduleCanBeReadButNotSet) {
+TEST(StepGraph, TheRateOfAScheduleCanBeReadButNotSet) {
   const Config schedule =
       with_options("PolynomialDecay",
                    {{"initial_learning_rate", 3}, {"decay_steps", 2}, {"end_learning_rate", 1}});
@@ -188,7 +189,7 @@ TEST(Step, TheRateOfAScheduleCanBeReadButNotSet) {
                                              .bias_initializer = with_options(
                                                  "Constant", {{"value", Config::List{10}}})})),
                {.optimizer = Lion({.schedule = schedule}), .loss = "mae"});
-  const Step step(model, Mode::Train, {{{1}}, {{1}}});
+  const StepGraph step(model, Mode::Train, {{{1}}, {{1}}});
   for (const double rate : {3, 2, 1, 1}) {
     EXPECT_EQ(model.scalar("learning_rate"), rate);
     run(step, {Tensor::of<float>({1, 1}, {0}), Tensor::of<float>({1, 1}, {100})});
@@ -197,7 +198,7 @@ TEST(Step, TheRateOfAScheduleCanBeReadButNotSet) {
   EXPECT_REJECTED(model.set_scalar("learning_rate", 1), "follows a schedule");
 }
 
-TEST(Step, DropoutSharesItsMaskAsAsked) {
+TEST(StepGraph, DropoutSharesItsMaskAsAsked) {
   // The Dense takes one step from the other: the loss is 0 if they are kept or dropped together.
   const auto loss = [](const DropoutOptions& options, Mode mode) {
     Model model =

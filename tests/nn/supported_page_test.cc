@@ -6,11 +6,11 @@
 
 #include "core/fail.h"
 #include "nn/activations.h"
-#include "nn/names.h"
 #include "nn/ops/op_layer.h"
-#include "nn/optimizer.h"
-#include "nn/registry.h"
-#include "storage/file.h"
+#include "nn/optimizers/optimizer.h"
+#include "nn/options/names.h"
+#include "nn/options/registry.h"
+#include "storage/files/file.h"
 
 // Makes docs/supported.md from the tables that implement what it lists.
 

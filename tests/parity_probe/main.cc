@@ -13,9 +13,9 @@
 #include <filesystem>
 #include <map>
 
-#include "nn/model_impl.h"
-#include "storage/json.h"
-#include "storage/npy.h"
+#include "nn/model/model_impl.h"
+#include "storage/arrays/npy.h"
+#include "storage/text/json.h"
 
 namespace {
 

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "storage/environment.h"
-#include "storage/file.h"
+#include "storage/files/file.h"
 #include "support/errors.h"
 #include "train/fixtures.h"
 

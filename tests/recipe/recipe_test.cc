@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 #include <tahr/recipe/recipe.h>
 
-#include "recipe/settings.h"
-#include "recipe/yaml.h"
+#include "recipe/settings/settings.h"
+#include "recipe/yaml/yaml.h"
 #include "support/errors.h"
 
 namespace tahr::recipe {

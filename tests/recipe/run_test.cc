@@ -1,10 +1,10 @@
 #include <gmock/gmock.h>
 #include <tahr/tahr.h>
 
-#include "storage/file.h"
+#include "storage/arrays/npy.h"
+#include "storage/files/file.h"
 #include "storage/helpers.h"
-#include "storage/json.h"
-#include "storage/npy.h"
+#include "storage/text/json.h"
 #include "train/fixtures.h"
 
 // The command line's tests cover these functions further.

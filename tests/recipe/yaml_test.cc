@@ -1,4 +1,4 @@
-#include "recipe/yaml.h"
+#include "recipe/yaml/yaml.h"
 
 #include <gmock/gmock.h>
 

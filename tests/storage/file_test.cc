@@ -1,4 +1,4 @@
-#include "storage/file.h"
+#include "storage/files/file.h"
 
 #include <fcntl.h>
 #include <sys/resource.h>
@@ -8,7 +8,7 @@
 #include <csignal>
 
 #include "storage/helpers.h"
-#include "storage/zip.h"
+#include "storage/zip/zip.h"
 
 namespace tahr::storage {
 namespace {

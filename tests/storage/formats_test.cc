@@ -4,12 +4,12 @@
 #include <fstream>
 
 #include "core/random.h"
-#include "storage/file.h"
+#include "storage/arrays/idx.h"
+#include "storage/arrays/npy.h"
+#include "storage/arrays/pickle.h"
+#include "storage/files/file.h"
 #include "storage/helpers.h"
-#include "storage/idx.h"
-#include "storage/json.h"
-#include "storage/npy.h"
-#include "storage/pickle.h"
+#include "storage/text/json.h"
 
 namespace tahr::storage {
 namespace {

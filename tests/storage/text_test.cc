@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
 #include "core/random.h"
-#include "storage/csv.h"
-#include "storage/unicode.h"
+#include "storage/text/csv.h"
+#include "storage/text/unicode.h"
 #include "support/errors.h"
 
 namespace tahr::storage {

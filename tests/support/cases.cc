@@ -3,8 +3,8 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "graph/gradient.h"
-#include "graph/rewrite.h"
+#include "graph/gradients/gradient.h"
+#include "graph/rewrites/rewrite.h"
 
 namespace tahr::test {
 namespace {

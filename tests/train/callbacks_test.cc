@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 #include <tahr/train/callbacks.h>
 
-#include "nn/compile.h"
+#include "nn/model/compile.h"
 #include "support/errors.h"
 #include "train/fixtures.h"
 

@@ -4,11 +4,11 @@
 
 #include <cmath>
 
-#include "nn/compile.h"
+#include "nn/model/compile.h"
 #include "support/errors.h"
-#include "train/csv.h"
 #include "train/fixtures.h"
-#include "train/progress.h"
+#include "train/reporting/csv.h"
+#include "train/reporting/progress.h"
 
 namespace tahr::test {
 namespace {

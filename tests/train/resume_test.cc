@@ -5,12 +5,12 @@
 
 #include <filesystem>
 
-#include "storage/file.h"
-#include "storage/json.h"
+#include "storage/files/file.h"
+#include "storage/text/json.h"
 #include "support/errors.h"
-#include "train/checkpoint_files.h"
+#include "train/checkpoints/checkpoint_files.h"
+#include "train/engine/loop.h"
 #include "train/fixtures.h"
-#include "train/loop.h"
 
 namespace tahr::test {
 namespace {

@@ -13,7 +13,7 @@ from keras.src.backend.common import global_state
 from .._patching import Patches
 from . import control_ops, nn_ops  # noqa: F401  With what they import, they fill OPS.
 from .emit import is_traced, read, traced
-from .front import front_of, has_strings, run_in_front
+from .host_transform import host_transform_of, has_strings, run_on_host
 from .recorder import Recorder, Refusal, active, recording
 from .tensor import OPS, Traced
 
@@ -62,14 +62,14 @@ def _dispatch(name: str, original: Callable[..., Any], arguments: Any, options: 
         return isinstance(arguments[0], Traced)
     if has_strings(arguments) and name not in _KEEP_STRINGS:
         on_strings = getattr(np, name) if name in ("expand_dims", "squeeze") else original
-        if front := front_of(on_strings, arguments, options):
-            return run_in_front(front, name)
+        if front := host_transform_of(on_strings, arguments, options):
+            return run_on_host(front, name)
     if name not in OPS:
         raise Refusal(f"the op '{name}' is not supported")
     result = OPS[name](*arguments, **options)
-    if isinstance(result, Traced) and result.front is None and result.batched:
+    if isinstance(result, Traced) and result.host_transform is None and result.batched:
         is_pure = not original.__module__.endswith("random") and name not in control_ops.NAMES
-        result.front = front_of(original, arguments, options) if is_pure else None
+        result.host_transform = host_transform_of(original, arguments, options) if is_pure else None
     return result
 
 

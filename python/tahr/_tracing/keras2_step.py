@@ -18,7 +18,7 @@ from .._patching import Patches
 from .._weights import variable_name
 from . import math_ops, shape_ops
 from .emit import traced
-from .front import call_in_front, traced_sample
+from .host_transform import call_in_front, traced_sample
 from .natives import (
     call_native_layer,
     describe_layer,

@@ -13,7 +13,7 @@ from .._errors import InputError
 from .._nests import leaves, map_leaves
 from .._patching import Patches, patched
 from .backend import eagerly
-from .front import call_in_front
+from .host_transform import call_in_front
 from .natives import ATTENDED, call_native_layer, describe_layer, is_built_in
 from .recorder import BATCH, Abandoned, Recorder, Refusal, active
 from .tensor import RowCount, Traced, unknown_rows

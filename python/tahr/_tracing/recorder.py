@@ -28,7 +28,7 @@ class Abandoned(BaseException):
     """Nothing is known of a layer's outputs, so tracing cannot go on. Keras does not catch it."""
 
 
-class Front:
+class HostTransform:
     """How a value follows from a batch outside of the tape, in Keras or NumPy."""
 
     def __init__(self, compute: Callable[["Batch"], Any], field: int | None = None) -> None:
@@ -45,9 +45,9 @@ class Batch:
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
-        self._known: dict[Front, Any] = {}
+        self._known: dict[HostTransform, Any] = {}
 
-    def __getitem__(self, front: Front) -> Any:
+    def __getitem__(self, front: HostTransform) -> Any:
         if front not in self._known:
             self._known[front] = front.compute(self)
         return self._known[front]
@@ -59,7 +59,7 @@ class Plan:
 
     tape: _native.Tape
     digest: Any = field(default_factory=hashlib.sha256)  # Of all that is on the tape.
-    inputs: list[tuple[str, Front]] = field(default_factory=list)
+    inputs: list[tuple[str, HostTransform]] = field(default_factory=list)
 
     # By name: a place in the tape's logs, or a metric that Keras keeps.
     logs: dict[str, Any] = field(default_factory=dict)
@@ -108,7 +108,7 @@ class Recorder:
     def apply(self, function: str, operands: Sequence[tuple[str, int]], settings: Any) -> list[int]:
         return self.write("apply", function, to_json(settings), operands)
 
-    def add_input(self, name: str, front: Front, dims: Sequence[int], dtype: str) -> int:
+    def add_input(self, name: str, front: HostTransform, dims: Sequence[int], dtype: str) -> int:
         self.plan.inputs.append((name, front))
         # The loader makes floats of pixels faster than the graph would.
         return self.write("input", dims, dtype.startswith(("int", "uint")) and dtype != "uint8")

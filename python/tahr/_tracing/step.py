@@ -11,7 +11,7 @@ from .._patching import Patches
 from .._weights import Weights
 from .backend import VariableScope, eagerly, intercept_ops
 from .emit import traced
-from .front import traced_sample
+from .host_transform import traced_sample
 from .layers import intercept_layers
 from .natives import expose_outputs, has_own_method
 from .objectives import Metrics, intercept_losses

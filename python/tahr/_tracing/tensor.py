@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from .._patching import Patches, patched
-from .recorder import BATCH, Front, Refusal, active, current
+from .recorder import BATCH, HostTransform, Refusal, active, current
 
 # By the names of the back end's functions.
 OPS: dict[str, Callable[..., Any]] = {}
@@ -43,13 +43,13 @@ class Traced:
         dims: Sequence[int],
         dtype: str,
         folded: bool = False,
-        front: Front | None = None,
+        front: HostTransform | None = None,
     ) -> None:
         self._source = source
         self.dims = tuple(dims)
         self.dtype = dtype
         self.folded = folded
-        self.front = front
+        self.host_transform = front
         self.pooled = False  # It follows from a sum over the batch.
         self.partial = False  # And is so far only over one replica's rows.
         self.elements: tuple[Any, ...] | None = None  # Of a shape that was made a tensor.

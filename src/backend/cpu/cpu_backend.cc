@@ -6,7 +6,7 @@
 #include "backend/cpu/kernels/isa.h"
 #include "backend/cpu/lower/lower.h"
 #include "backend/signature.h"
-#include "collective/sum.h"
+#include "collective/sums/sum.h"
 #include "core/cores.h"
 #include "core/fail.h"
 #include "core/trace.h"
@@ -89,7 +89,7 @@ class CpuBackend : public Backend {
 
   std::unique_ptr<Program> compile(const graph::Graph& graph, int64_t max_rows,
                                    const Replicas& replicas) override {
-    const trace::Stage stage("compile");
+    const trace::LongSpan stage("compile");
     return std::make_unique<CpuProgram>(graph, max_rows, with_reducer(replicas), threads_);
   }
 

@@ -31,7 +31,7 @@ Executor::Executor(Plan plan, const Replicas& replicas, int threads, bool timed)
   size_t most_buffers = 0;
   for (size_t phase = 0; phase < phases_.size(); ++phase) {
     for (const StepId id : plan_.phases[phase].steps) {
-      const Step& step = plan_.steps[id];
+      const KernelCall& step = plan_.steps[id];
       most_buffers = std::max(most_buffers, step.inputs.size() + step.outputs.size());
       for (const BufferId output : step.outputs) {
         if (output == kNone || plan_.buffers[output].kind != Buffer::Kind::Lanes) continue;
@@ -51,7 +51,7 @@ Executor::Executor(Plan plan, const Replicas& replicas, int threads, bool timed)
 
 void Executor::label_steps(const graph::Graph& graph) {
   constexpr std::array kPasses = {"forward", "backward", "update"};
-  for (const Step& step : plan_.steps) {
+  for (const KernelCall& step : plan_.steps) {
     const graph::Origin& origin = graph.nodes()[step.position].origin;
     labels_.emplace_back(trace::Kind::Compute, step.name,
                          origin.layer.empty() ? "(other)" : origin.layer,
@@ -131,7 +131,7 @@ void Executor::plan_reductions(collective::Reducer& reducer) {
     phases_[bucket.due].arriving.push_back(reductions_.size());
     collective::Reduction& reduction = *reductions_.emplace_back(reducer.plan(bucket.cargo));
     for (const StepId id : bucket.steps) {
-      const Step& step = plan_.steps[id];
+      const KernelCall& step = plan_.steps[id];
       const int64_t offset = plan_.buffers[step.inputs[0]].offset;
       for (int64_t replica = 0; replica < rows_.size(); ++replica) {
         addresses_[replica][step.inputs[0]].base = reduction.input(replica) + offset;
@@ -157,8 +157,8 @@ void Executor::deal_tasks() {
     };
     deal(kNone, plan_.phases[phase].lanes, true);
     for (const StepId id : plan_.phases[phase].steps) {
-      const Step& step = plan_.steps[id];
-      if (step.kind == Step::Kind::Whole) deal(id, step.tasks, step.is_replicated);
+      const KernelCall& step = plan_.steps[id];
+      if (step.kind == KernelCall::Kind::Whole) deal(id, step.tasks, step.is_replicated);
     }
     PhaseState& state = phases_[phase];
     for (const std::vector<Task>& share : shares) {
@@ -270,7 +270,7 @@ void Executor::run_lane(Worker& worker, size_t phase, int64_t replica, int64_t l
 
 void Executor::call(Worker& worker, StepId id, Call arguments, int64_t replica, int64_t lane,
                     int64_t first_row) {
-  const Step& step = plan_.steps[id];
+  const KernelCall& step = plan_.steps[id];
   float** next = worker.buffers.data();
   for (const std::vector<BufferId>* buffers : {&step.inputs, &step.outputs}) {
     for (const BufferId buffer : *buffers) {

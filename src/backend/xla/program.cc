@@ -56,7 +56,7 @@ class XlaProgram final : public Program {
         stages_(cut_into_stages(lowered_, target.devices)),
         numbers_(DType::Int32, lowered_.numbers.shape()),
         padded_(graph.inputs().size()) {
-    for (const Stage& stage : stages_) {
+    for (const Segment& stage : stages_) {
       executables_.push_back(compiler.compile(stage.module, devices_));
     }
     for (const Lowered::State& state : lowered_.states) house(state, replicas);
@@ -100,7 +100,7 @@ class XlaProgram final : public Program {
 
   std::string describe() const override {
     std::string text;
-    for (const Stage& stage : stages_) text += stage.module;
+    for (const Segment& stage : stages_) text += stage.module;
     return text;
   }
 
@@ -276,7 +276,7 @@ class XlaProgram final : public Program {
   int64_t slots_;
   Signature signature_;
   Lowered lowered_;
-  std::vector<Stage> stages_;
+  std::vector<Segment> stages_;
   std::vector<Executable> executables_;
   std::map<int, Housing> housings_;  // Of the states, by the id of their array.
   std::vector<std::unique_ptr<collective::Reduction>> reductions_;  // By exchange.

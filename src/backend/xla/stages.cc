@@ -33,8 +33,8 @@ class Cutter {
   }
 
   // Last first, since each asks those before it for what it needs.
-  std::vector<Stage> run() {
-    std::vector<Stage> stages(lowered_.stages);
+  std::vector<Segment> run() {
+    std::vector<Segment> stages(lowered_.stages);
     for (int stage = lowered_.stages - 1; stage >= 0; --stage) stages[stage] = print(stage);
     return stages;
   }
@@ -71,7 +71,7 @@ class Cutter {
     return donated;
   }
 
-  Stage print(int stage) {
+  Segment print(int stage) {
     const std::map<int, int> donated = donations(stage);
     std::map<int, Array> arguments = {{lowered_.numbers.id(), lowered_.numbers}};
     for (const auto& [id, result] : donated) arguments[id] = {lowered_.code.get(), id};
@@ -95,7 +95,7 @@ class Cutter {
       body.push_back(&*last);
     }
 
-    Stage printed;
+    Segment printed;
     std::string signature;
     for (const auto& [id, array] : arguments) {
       printed.arguments.push_back(id);
@@ -136,7 +136,7 @@ class Cutter {
 
 }  // namespace
 
-std::vector<Stage> cut_into_stages(const Lowered& lowered, int64_t devices) {
+std::vector<Segment> cut_into_stages(const Lowered& lowered, int64_t devices) {
   return Cutter(lowered, devices).run();
 }
 

@@ -8,7 +8,7 @@
 namespace tahr::backend::xla {
 
 /// What the devices run between two sums among processes. With one process, the whole graph.
-struct Stage {
+struct Segment {
   std::string module;          ///< StableHLO.
   std::vector<int> arguments;  ///< The ids of arrays: parameters, or results of earlier stages.
   std::vector<int> results;    ///< The last stage's are the updates, in order, and the outputs.
@@ -16,6 +16,6 @@ struct Stage {
 
 /// Puts each instruction in the last stage that it can be in, so that little is carried between
 /// them. The last donates the variables that it updates.
-std::vector<Stage> cut_into_stages(const Lowered& lowered, int64_t devices);
+std::vector<Segment> cut_into_stages(const Lowered& lowered, int64_t devices);
 
 }  // namespace tahr::backend::xla

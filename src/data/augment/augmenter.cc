@@ -7,7 +7,7 @@
 #include "core/config_check.h"
 #include "core/fail.h"
 #include "core/random.h"
-#include "data/map_field.h"
+#include "data/preprocessing/map_field.h"
 
 namespace tahr {
 namespace data {

@@ -6,8 +6,8 @@
 
 #include "core/fail.h"
 #include "data/augment/augmenter.h"
-#include "data/map_field.h"
-#include "data/preprocessing.h"
+#include "data/preprocessing/map_field.h"
+#include "data/preprocessing/preprocessing.h"
 
 namespace tahr::data {
 namespace {

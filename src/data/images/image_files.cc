@@ -9,9 +9,9 @@
 #include "core/cores.h"
 #include "core/fail.h"
 #include "core/team.h"
-#include "data/file_names.h"
 #include "data/images/image_reader.h"
-#include "data/sources.h"
+#include "data/sources/file_names.h"
+#include "data/sources/sources.h"
 #include "data/warn.h"
 
 namespace tahr::data {

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <span>
 
-#include "data/class_folders.h"
+#include "data/sources/class_folders.h"
 
 namespace tahr::data {
 

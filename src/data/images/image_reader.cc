@@ -2,8 +2,8 @@
 
 #include "core/fail.h"
 #include "core/memory.h"
-#include "storage/file.h"
-#include "storage/input_file.h"
+#include "storage/files/file.h"
+#include "storage/files/input_file.h"
 
 namespace tahr::data {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "core/dtype_dispatch.h"
 #include "core/random.h"
-#include "data/source.h"
+#include "data/sources/source.h"
 
 namespace tahr::data {
 namespace {

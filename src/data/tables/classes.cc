@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "core/fail.h"
-#include "data/class_index.h"
+#include "data/preprocessing/class_index.h"
 #include "data/tables/numbers.h"
 #include "data/warn.h"
-#include "storage/unicode.h"
+#include "storage/text/unicode.h"
 
 namespace tahr::data {
 namespace {

@@ -9,7 +9,7 @@
 #include "data/tables/dates.h"
 #include "data/tables/numbers.h"
 #include "data/warn.h"
-#include "storage/unicode.h"
+#include "storage/text/unicode.h"
 
 namespace tahr::data {
 namespace {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "storage/unicode.h"
+#include "storage/text/unicode.h"
 
 namespace tahr::data {
 namespace {

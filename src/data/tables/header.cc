@@ -8,8 +8,8 @@
 
 #include "core/fail.h"
 #include "data/tables/numbers.h"
-#include "storage/csv.h"
-#include "storage/unicode.h"
+#include "storage/text/csv.h"
+#include "storage/text/unicode.h"
 
 namespace tahr::data {
 namespace {

@@ -4,10 +4,10 @@
 #include <numeric>
 
 #include "core/fail.h"
-#include "data/file_names.h"
-#include "data/imdb.h"
-#include "data/normalize.h"
-#include "data/source.h"
+#include "data/preprocessing/normalize.h"
+#include "data/sources/file_names.h"
+#include "data/sources/imdb.h"
+#include "data/sources/source.h"
 #include "data/tables/classes.h"
 #include "data/tables/columns.h"
 #include "data/tables/false_rows.h"
@@ -15,9 +15,9 @@
 #include "data/tables/time_order.h"
 #include "data/text/corpus.h"
 #include "data/warn.h"
-#include "storage/idx.h"
-#include "storage/npy.h"
-#include "storage/unicode.h"
+#include "storage/arrays/idx.h"
+#include "storage/arrays/npy.h"
+#include "storage/text/unicode.h"
 
 namespace tahr::data {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "core/dtype_dispatch.h"
 #include "core/fail.h"
-#include "storage/unicode.h"
+#include "storage/text/unicode.h"
 
 namespace tahr::data {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
-#include "storage/unicode.h"
+#include "storage/text/unicode.h"
 
 namespace tahr::data {
 namespace {

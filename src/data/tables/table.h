@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "data/tables/header.h"
-#include "storage/csv.h"
+#include "storage/text/csv.h"
 
 namespace tahr::data {
 

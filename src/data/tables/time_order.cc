@@ -7,7 +7,7 @@
 #include "core/fail.h"
 #include "data/tables/dates.h"
 #include "data/tables/numbers.h"
-#include "storage/unicode.h"
+#include "storage/text/unicode.h"
 
 namespace tahr::data {
 namespace {

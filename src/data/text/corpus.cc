@@ -4,9 +4,9 @@
 #include <array>
 
 #include "core/fail.h"
-#include "data/sources.h"
+#include "data/sources/sources.h"
 #include "data/warn.h"
-#include "storage/unicode.h"
+#include "storage/text/unicode.h"
 
 namespace tahr::data {
 namespace {

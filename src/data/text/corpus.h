@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "data/padding.h"
+#include "data/preprocessing/padding.h"
 #include "data/purpose.h"
 
 namespace tahr::data {

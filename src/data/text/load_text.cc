@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "core/fail.h"
-#include "data/file_names.h"
-#include "data/imdb.h"
-#include "data/source.h"
+#include "data/sources/file_names.h"
+#include "data/sources/imdb.h"
+#include "data/sources/source.h"
 #include "data/text/corpus.h"
 #include "data/warn.h"
-#include "storage/unicode.h"
+#include "storage/text/unicode.h"
 
 namespace tahr::data {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "data/class_folders.h"
 #include "data/purpose.h"
+#include "data/sources/class_folders.h"
 
 // Each writes to `options` what it learned.
 

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "graph/ops.h"
-#include "graph/patterns.h"
+#include "graph/rewrites/patterns.h"
 #include "nn/activations.h"
 
 namespace tahr::formats::serving {

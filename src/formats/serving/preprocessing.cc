@@ -6,7 +6,7 @@
 
 #include "formats/config_edits.h"
 #include "nn/preprocessing.h"
-#include "storage/json.h"
+#include "storage/text/json.h"
 
 namespace tahr::formats::serving {
 namespace {

@@ -6,9 +6,9 @@
 
 #include "formats/serving/translate.h"
 #include "graph/ops.h"
-#include "graph/rewrite.h"
+#include "graph/rewrites/rewrite.h"
 #include "graph/stand_ins.h"
-#include "nn/model_impl.h"
+#include "nn/model/model_impl.h"
 #include "nn/preprocessing.h"
 
 namespace tahr::formats::serving {
@@ -68,7 +68,7 @@ ServedModel::ServedModel(const Model& model) {
 
   nn::Problems problems;
   model.impl().drawn_weights();
-  nn::Pass pass(graph, nn::Pass::Kind::Inference);
+  nn::ForwardContext pass(graph, nn::ForwardContext::Kind::Inference);
   nn::Values y = network.call(pass, x);
   for (Value& output : y) output = cast(output, DType::Float32);
   check_ops(y, problems);

@@ -10,7 +10,7 @@
 #include "formats/serving/listing.h"
 #include "formats/serving/ref.h"
 #include "graph/graph.h"
-#include "nn/spec.h"
+#include "nn/options/spec.h"
 
 namespace tahr::formats::serving {
 

@@ -5,7 +5,7 @@
 
 #include "core/fail.h"
 #include "formats/serving/translation.h"
-#include "graph/patterns.h"
+#include "graph/rewrites/patterns.h"
 #include "graph/stand_ins.h"
 
 namespace tahr::formats::serving {

@@ -3,8 +3,8 @@
 #include "core/fail.h"
 #include "formats/config_edits.h"
 #include "formats/upgrade/parts.h"
-#include "nn/compile.h"
-#include "nn/spec.h"
+#include "nn/model/compile.h"
+#include "nn/options/spec.h"
 
 namespace tahr::formats {
 namespace {

@@ -2,10 +2,10 @@
 
 #include "core/fail.h"
 #include "formats/config_edits.h"
-#include "formats/old_hard_sigmoid.h"
+#include "formats/keras2/old_hard_sigmoid.h"
 #include "formats/upgrade/parts.h"
-#include "nn/initializers.h"
 #include "nn/layer_impl.h"
+#include "nn/weights/initializers.h"
 
 namespace tahr::formats {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "formats/keras_version.h"
-#include "nn/problems.h"
+#include "formats/keras/keras_version.h"
+#include "nn/model/problems.h"
 
 // The one step that old configs pass through. It gives what today's Keras would have written for
 // the same maths, so that layers, losses and optimizers know only today's options.

@@ -55,7 +55,7 @@ class Projection : public LayerImpl {
     if (options_.use_bias) bias_ = &add_weight(std::move(bias));
   }
 
-  Values forward(Pass& pass, const Values& inputs) override {
+  Values forward(ForwardContext& pass, const Values& inputs) override {
     const Shape& input = inputs[0].shape();
     Shape shape(input.begin(), input.end() - taken_);
     const int64_t width = element_count(made_);
@@ -198,7 +198,7 @@ class AttentionLayer : public LayerImpl {
     return masked_softmax(scores, allowed, keys, !fused && mask_rules().softmax_zeroes);
   }
 
-  Results respond(Pass& pass, const Arguments& arguments) override {
+  Results respond(ForwardContext& pass, const Arguments& arguments) override {
     const Values& inputs = arguments.inputs;
     expect_query_and_value(inputs);
     const int rank = inputs[0].rank();
@@ -274,7 +274,7 @@ class PlainAttentionLayer : public LayerImpl {
   }
 
   /// [batch, queries, keys]
-  Value scores(Pass& pass, Value query, Value key) const {
+  Value scores(ForwardContext& pass, Value query, Value key) const {
     const auto scaled = [&](Value x) { return scale_ != nullptr ? x * pass.read(*scale_) : x; };
     if (mode_ == "dot") return scaled(einsum("bqf,bkf->bqk", {query, key}));
     const Value pairs = expand_dims(query, 2) + expand_dims(key, 1);
@@ -282,7 +282,7 @@ class PlainAttentionLayer : public LayerImpl {
     return sum(tanh(scaled(pairs)), {3}) * pass.read(*score_weight_);
   }
 
-  Results respond(Pass& pass, const Arguments& arguments) override {
+  Results respond(ForwardContext& pass, const Arguments& arguments) override {
     const Values& inputs = arguments.inputs;
     expect_query_and_value(inputs);
     for (const Value input : inputs) expect_rank(input.shape(), 3, "(batch, steps, features)");

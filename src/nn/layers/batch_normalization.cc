@@ -52,7 +52,7 @@ class BatchNormalizationLayer : public LayerImpl {
     moving_variance_ = statistic("moving_variance", options_.moving_variance_initializer);
   }
 
-  Results respond(Pass& pass, const Arguments& arguments) override {
+  Results respond(ForwardContext& pass, const Arguments& arguments) override {
     const Values& inputs = arguments.inputs;
     Value counted = arguments.mask();
     const int axis = row_axis(inputs[0].shape(), options_.axis);
@@ -71,27 +71,27 @@ class BatchNormalizationLayer : public LayerImpl {
   }
 
   // Two rounds, since a variance from the mean of the squares would lose its digits.
-  static graph::Moments join(const Pass& pass, const graph::Moments& own) {
+  static graph::Moments join(const ForwardContext& pass, const graph::Moments& own) {
     const Value mean = pass.synchronized_mean(own.mean);
     if (mean == own.mean) return own;
     return {mean, pass.synchronized_mean(own.variance + square(own.mean - mean))};
   }
 
   /// For each channel, the sum of the values that count, over the number of rows.
-  Value per_row(const Pass& pass, Value values, Value counted) const {
+  Value per_row(const ForwardContext& pass, Value values, Value counted) const {
     graph::Axes places(values.rank() - 1);
     std::iota(places.begin(), places.end(), 0);
     const Value own = sum(select(counted, values, 0), places) / pass.graph().row_count();
     return options_.synchronized ? pass.synchronized_mean(own) : own;
   }
 
-  graph::Moments masked_moments(const Pass& pass, Value x, Value counted) const {
+  graph::Moments masked_moments(const ForwardContext& pass, Value x, Value counted) const {
     const Value count = per_row(pass, counted, counted) + 1e-7 / pass.graph().row_count();
     const Value mean = per_row(pass, x, counted) / count;
     return {mean, per_row(pass, square(x - mean), counted) / count};
   }
 
-  graph::Moments statistics(Pass& pass, Value x, Value counted) const {
+  graph::Moments statistics(ForwardContext& pass, Value x, Value counted) const {
     const graph::Moments moving{pass.read(*moving_mean_), pass.read(*moving_variance_)};
     if (!pass.training() || !trainable()) return moving;
     const graph::Moments batch = counted                 ? masked_moments(pass, x, counted)

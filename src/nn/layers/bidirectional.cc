@@ -1,5 +1,5 @@
 #include "nn/layers/support.h"
-#include "nn/registry.h"
+#include "nn/options/registry.h"
 
 namespace tahr {
 namespace nn {
@@ -86,7 +86,8 @@ class BidirectionalLayer : public LayerImpl {
   }
 
   /// Each direction takes half of the initial states.
-  Values run(LayerImpl& direction, size_t half, Pass& pass, const Arguments& given) const {
+  Values run(LayerImpl& direction, size_t half, ForwardContext& pass,
+             const Arguments& given) const {
     const Values states = given.all("initial_state");
     if (states.size() % 2 != 0)
       reject("its initial_state must have as many tensors for each direction");
@@ -99,7 +100,7 @@ class BidirectionalLayer : public LayerImpl {
     return direction.invoke(pass, std::move(arguments)).values;
   }
 
-  Results respond(Pass& pass, const Arguments& arguments) override {
+  Results respond(ForwardContext& pass, const Arguments& arguments) override {
     const Values ahead = run(*forward_, 0, pass, arguments);
     const Values behind = run(*backward_, 1, pass, arguments);
     Value aligned = behind[0];

@@ -20,7 +20,7 @@ class DenseLayer : public LayerImpl {
     if (options_.use_bias) bias_ = &add_weight(bias_of(options_, options_.units));
   }
 
-  Values forward(Pass& pass, const Values& inputs) override {
+  Values forward(ForwardContext& pass, const Values& inputs) override {
     Value y = matmul(inputs[0], pass.read(*kernel_));
     if (bias_ != nullptr) y = y + pass.read(*bias_);
     return {activate(options_.activation, y)};

@@ -29,7 +29,7 @@ class DropoutLayer : public LayerImpl {
  private:
   bool keeps_mask() const override { return true; }
 
-  Values forward(Pass& pass, const Values& inputs) override {
+  Values forward(ForwardContext& pass, const Values& inputs) override {
     const Value x = inputs[0];
     return {pass.drop_out(x, options_.rate, mask_shape(x.shape()), options_.seed)};
   }

@@ -29,7 +29,7 @@ class EmbeddingLayer : public LayerImpl {
                           options_.embeddings_constraint});
   }
 
-  Results respond(Pass& pass, const Arguments& arguments) override {
+  Results respond(ForwardContext& pass, const Arguments& arguments) override {
     const Value tokens = arguments.inputs[0];
     return {{pass.look_up(*table_, cast(tokens, DType::Int32))},
             {options_.mask_zero ? truth(tokens) : Value()}};

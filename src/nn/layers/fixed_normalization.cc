@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "nn/initializers.h"
 #include "nn/layers/support.h"
 #include "nn/ops/constant.h"
+#include "nn/weights/initializers.h"
 
 namespace tahr {
 namespace nn {
@@ -92,7 +92,7 @@ class NormalizationLayer : public LayerImpl {
 
   bool keeps_mask() const override { return true; }
 
-  Values forward(Pass& pass, const Values& inputs) override {
+  Values forward(ForwardContext& pass, const Values& inputs) override {
     const Value x = inputs[0];
     const auto statistic = [&](const std::optional<Tensor>& given, const Weight* weight) {
       return aligned(given ? pass.graph().constant(*given) : pass.read(*weight), x.shape());

@@ -5,14 +5,14 @@
 #include <cmath>
 #include <numbers>
 
-#include "nn/layers/sliding.h"
+#include "nn/layers/spatial/sliding.h"
 
 namespace tahr {
 namespace nn {
 
 // Box and Muller's transform. Its cosine of a whole turn has the distribution of a sine of the half
 // turn around zero.
-Value normal_draws(Pass& pass, const Shape& shape, std::optional<int64_t> seed) {
+Value normal_draws(ForwardContext& pass, const Shape& shape, std::optional<int64_t> seed) {
   const Value radius = sqrt(-2.0 * log(1.0 - pass.uniform(shape, seed)));
   return radius * sin((pass.uniform(shape, seed) - 0.5) * std::numbers::pi);
 }
@@ -40,7 +40,7 @@ class GaussianLayer : public LayerImpl {
  private:
   bool keeps_mask() const override { return true; }
 
-  Values forward(Pass& pass, const Values& inputs) override {
+  Values forward(ForwardContext& pass, const Values& inputs) override {
     const Value x = inputs[0];
     if (!pass.training() || deviation_ == 0) return {x};
     const Value noise = normal_draws(pass, x.shape(), seed_) * deviation_;
@@ -68,7 +68,7 @@ class SpatialDropoutLayer : public LayerImpl {
  private:
   bool keeps_mask() const override { return true; }
 
-  Values forward(Pass& pass, const Values& inputs) override {
+  Values forward(ForwardContext& pass, const Values& inputs) override {
     const Value x = layout_.enter(inputs[0]);
     Shape mask = x.shape();
     std::fill(mask.begin() + 1, mask.end() - 1, 1);

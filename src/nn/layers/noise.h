@@ -2,11 +2,11 @@
 
 #include <optional>
 
-#include "nn/pass.h"
+#include "nn/step/forward_context.h"
 
 namespace tahr::nn {
 
-/// From the standard normal distribution. The arguments are those of Pass::uniform.
-graph::Value normal_draws(Pass& pass, const Shape& shape, std::optional<int64_t> seed);
+/// From the standard normal distribution. The arguments are those of ForwardContext::uniform.
+graph::Value normal_draws(ForwardContext& pass, const Shape& shape, std::optional<int64_t> seed);
 
 }  // namespace tahr::nn

@@ -139,7 +139,7 @@ class RecurrentLayer : public LayerImpl {
   }
 
   // All steps share their dropout. With recurrent dropout, Keras draws anew for each gate.
-  Value project(Pass& pass, Value x) const {
+  Value project(ForwardContext& pass, Value x) const {
     const Value kernel = pass.read(*kernel_);
     const bool apart = pass.training() && settings_.dropout > 0 && settings_.recurrent_dropout > 0;
     const int64_t width = apart ? settings_.units : kernel.shape()[1];
@@ -153,7 +153,7 @@ class RecurrentLayer : public LayerImpl {
   }
 
   // Of a GRU's second bias, only the candidate's part must wait for the reset gate.
-  Value add_biases(Pass& pass, Value projected, graph::RecurrentExtras& extras) const {
+  Value add_biases(ForwardContext& pass, Value projected, graph::RecurrentExtras& extras) const {
     const int64_t units = settings_.units;
     const bool has_two = recurrence_.cell == Cell::Gru;
     if (bias_ == nullptr) {
@@ -167,7 +167,7 @@ class RecurrentLayer : public LayerImpl {
            (slice(both, 0, 0, 3 * units) + pad(slice(both, 0, 3 * units, 5 * units), 0, 0, units));
   }
 
-  graph::RecurrentExtras extras_for(Pass& pass, const Arguments& arguments) const {
+  graph::RecurrentExtras extras_for(ForwardContext& pass, const Arguments& arguments) const {
     graph::RecurrentExtras extras = {.initial_states = arguments.all("initial_state")};
     const bool initialized = !extras.initial_states.empty();
     if (initialized && std::ssize(extras.initial_states) != recurrence_.states()) {
@@ -190,7 +190,7 @@ class RecurrentLayer : public LayerImpl {
     return extras;
   }
 
-  Results respond(Pass& pass, const Arguments& arguments) override {
+  Results respond(ForwardContext& pass, const Arguments& arguments) override {
     Value x = arguments.inputs[0];
     expect_rank(x.shape(), 3, "(batch, steps, features)");
     graph::RecurrentExtras extras = extras_for(pass, arguments);

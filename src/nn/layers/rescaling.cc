@@ -30,7 +30,7 @@ class RescalingLayer : public LayerImpl {
  private:
   bool keeps_mask() const override { return true; }
 
-  Values forward(Pass& pass, const Values& inputs) override {
+  Values forward(ForwardContext& pass, const Values& inputs) override {
     const Value scaled = inputs[0] * factors(pass.graph(), options_.scale);
     return {options_.offset == 0 ? scaled : scaled + factors(pass.graph(), options_.offset)};
   }

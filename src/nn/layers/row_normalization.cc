@@ -58,7 +58,7 @@ class RowNormalization : public LayerImpl {
            (1 / sqrt(mean(square(deviations), axes, Keep::Dims) + epsilon_));
   }
 
-  Value scale_and_shift(Pass& pass, Value x, const graph::Axes& axes) const {
+  Value scale_and_shift(ForwardContext& pass, Value x, const graph::Axes& axes) const {
     Shape shape(x.rank() - axes[0], 1);
     for (size_t i = 0; i < axes.size(); ++i) shape[axes[i] - axes[0]] = gamma_spec_.shape[i];
     if (gamma_ != nullptr) x = x * reshape(pass.read(*gamma_), shape);
@@ -92,7 +92,7 @@ class LayerNormalizationLayer : public RowNormalization {
  private:
   void build(const Shape& input) override { add_weights(input, row_axes(input, axes_)); }
 
-  Values forward(Pass& pass, const Values& inputs) override {
+  Values forward(ForwardContext& pass, const Values& inputs) override {
     const graph::Axes axes = row_axes(inputs[0].shape(), axes_);
     return {scale_and_shift(pass, standardize(inputs[0], axes, !only_scales_), axes)};
   }
@@ -114,7 +114,7 @@ class GroupNormalizationLayer : public RowNormalization {
  private:
   void build(const Shape& input) override { add_weights(input, {row_axis(input, axis_)}); }
 
-  Values forward(Pass& pass, const Values& inputs) override {
+  Values forward(ForwardContext& pass, const Values& inputs) override {
     const Value x = inputs[0];
     const int axis = row_axis(x.shape(), axis_);
     const int64_t channels = known_length(x.shape(), axis);
@@ -144,7 +144,7 @@ class UnitNormalizationLayer : public LayerImpl {
  private:
   bool keeps_mask() const override { return true; }
 
-  Values forward(Pass& /*pass*/, const Values& inputs) override {
+  Values forward(ForwardContext& /*pass*/, const Values& inputs) override {
     return {unit_length(inputs[0], row_axes(inputs[0].shape(), axes_), 1e-12)};
   }
 

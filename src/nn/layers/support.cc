@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "nn/constraints.h"
-#include "nn/initializers.h"
-#include "nn/regularizers.h"
+#include "nn/weights/constraints.h"
+#include "nn/weights/initializers.h"
+#include "nn/weights/regularizers.h"
 
 namespace tahr::nn {
 

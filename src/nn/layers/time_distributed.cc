@@ -6,7 +6,7 @@
 
 #include "nn/array_ops.h"
 #include "nn/layers/support.h"
-#include "nn/registry.h"
+#include "nn/options/registry.h"
 
 namespace tahr {
 namespace nn {
@@ -81,7 +81,7 @@ class TimeDistributedLayer : public LayerImpl {
  private:
   bool takes_integers() const override { return true; }
 
-  Results respond(Pass& pass, const Arguments& arguments) override {
+  Results respond(ForwardContext& pass, const Arguments& arguments) override {
     const Value x = arguments.inputs[0];
     if (x.rank() < 3) {
       reject("expected an input of shape (batch, steps, ...), got {}",
@@ -95,7 +95,7 @@ class TimeDistributedLayer : public LayerImpl {
   }
 
   // The graph never merges the steps into the batch, so each has its own call, as in Keras 3.
-  Results unroll(Pass& pass, Value x, Value mask) const {
+  Results unroll(ForwardContext& pass, Value x, Value mask) const {
     if (mask && mask.rank() < 3) mask = {};  // It says nothing about the inside of a step.
     const int64_t steps = x.shape()[1];
     if (steps == kUnknown) return on_merged_steps(pass, x, mask);
@@ -118,7 +118,7 @@ class TimeDistributedLayer : public LayerImpl {
   }
 
   // No graph with an unknown number of steps is compiled, so here they may be merged.
-  Results on_merged_steps(Pass& pass, Value x, Value mask) const {
+  Results on_merged_steps(ForwardContext& pass, Value x, Value mask) const {
     const Value rows = merge_axes(x, 0, 2);
     const Value given = mask ? merge_axes(mask, 0, 2) : Value();
     const Results all = call_inner(pass, rows, given);
@@ -128,7 +128,7 @@ class TimeDistributedLayer : public LayerImpl {
     return {{y}, {mask}};
   }
 
-  Results call_inner(Pass& pass, Value x, Value mask) const {
+  Results call_inner(ForwardContext& pass, Value x, Value mask) const {
     Results results = inner_->invoke(pass, {.inputs = {x}, .masks = {mask}});
     if (results.values.size() > 1) {
       reject("its layer must have one output, not {}", results.values.size());

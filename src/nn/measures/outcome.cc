@@ -15,7 +15,7 @@ Shape row_of(Value batch) { return {batch.shape().begin() + 1, batch.shape().end
 
 }  // namespace
 
-Gauge row_mean(Value sum) {
+MetricSums row_mean(Value sum) {
   return {{sum}, [](std::span<const double> totals, double rows) { return totals[0] / rows; }};
 }
 
@@ -85,7 +85,7 @@ Value sum_of_row_means(Value values) {
   return sum(mean(values, within_row));
 }
 
-Gauge weighted_mean(Value values, Value weights) {
+MetricSums weighted_mean(Value values, Value weights) {
   if (!weights) return row_mean(sum_of_row_means(values));
   return {{sum_of_row_means(weigh(values, weights)), sum_of_row_means(weights)},
           [](std::span<const double> totals, double) { return ratio(totals[0], totals[1]); }};

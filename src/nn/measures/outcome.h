@@ -37,7 +37,7 @@ graph::Value without_padding(graph::Value target, graph::Value weights);
 graph::Value sum_of_row_means(graph::Value values);
 
 /// The mean of a value for each row or step. `weights` may be missing.
-Gauge weighted_mean(graph::Value values, graph::Value weights);
+MetricSums weighted_mean(graph::Value values, graph::Value weights);
 
 /// [count, 1]: the sum of the weights of the elements of `bins` that hold each number. Without
 /// weights, their count.

@@ -2,8 +2,8 @@
 
 #include "nn/measures/outcome.h"
 #include "nn/measures/tables.h"
-#include "nn/option_values.h"
-#include "nn/replication.h"
+#include "nn/options/option_values.h"
+#include "nn/step/replication.h"
 
 namespace tahr::nn {
 namespace {

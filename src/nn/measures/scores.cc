@@ -3,12 +3,12 @@
 
 #include "core/fail.h"
 #include "nn/activations.h"
-#include "nn/constraints.h"
 #include "nn/measures/crossentropy.h"
 #include "nn/measures/outcome.h"
 #include "nn/measures/tables.h"
-#include "nn/option_values.h"
-#include "nn/replication.h"
+#include "nn/options/option_values.h"
+#include "nn/step/replication.h"
+#include "nn/weights/constraints.h"
 
 // In the formulas, y is the target and p the prediction.
 

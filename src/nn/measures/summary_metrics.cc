@@ -4,10 +4,10 @@
 #include <numeric>
 
 #include "core/fail.h"
-#include "nn/constraints.h"
 #include "nn/measures/outcome.h"
 #include "nn/measures/tables.h"
-#include "nn/option_values.h"
+#include "nn/options/option_values.h"
+#include "nn/weights/constraints.h"
 
 // Metrics made from a few sums for each class or column. Where Keras gives a number for each of
 // those, the log has their mean.
@@ -38,8 +38,8 @@ std::string read_optional_choice(OptionReader& reader, std::string_view key, std
   return otherwise;
 }
 
-Gauge root_mean_squared_error(const Outcome& outcome) {
-  Gauge gauge =
+MetricSums root_mean_squared_error(const Outcome& outcome) {
+  MetricSums gauge =
       weighted_mean(square(outcome.prediction - expected_values(outcome)), outcome.weight);
   gauge.read = [mean = gauge.read](Totals totals, double rows) {
     return std::sqrt(mean(totals, rows));
@@ -72,7 +72,7 @@ Meter read_r2(OptionReader& reader) {
   int64_t regressors = 0;
   reader.integer("num_regressors", regressors);
   if (regressors < 0) reader.refuse("num_regressors", "expected at least 0");
-  return [=](const Outcome& outcome) -> Gauge {
+  return [=](const Outcome& outcome) -> MetricSums {
     const Value y = expected_values(outcome);
     const Value ones = broadcast(y.graph().scalar(1), y.shape());
     return {{sum(mean(select(weigh(ones, outcome.weight), 1.0, 0.0), {-1})),
@@ -113,7 +113,7 @@ Meter read_f_score(OptionReader& reader, double beta) {
       read_optional_choice(reader, "average", {}, {"micro", "macro", "weighted"});
   std::optional<double> threshold;
   reader.number("threshold", threshold, {.low = 1e-30, .high = 1});
-  return [=](const Outcome& outcome) -> Gauge {
+  return [=](const Outcome& outcome) -> MetricSums {
     const Value y = expected_values(outcome);
     const Value p = outcome.prediction;
     const Value chosen =
@@ -148,7 +148,7 @@ double finish_overlap(const std::vector<int64_t>& wanted, Totals totals, double 
   return ratio(scores, present);
 }
 
-Gauge intersection_over_union(const Overlap& overlap, const Outcome& outcome) {
+MetricSums intersection_over_union(const Overlap& overlap, const Outcome& outcome) {
   const auto whole = [](Value x) { return cast(cast(x, DType::Int32), DType::Float32); };
   const Value p = outcome.prediction;
   const Value label =

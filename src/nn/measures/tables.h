@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "nn/measure.h"
-#include "nn/option_reader.h"
+#include "nn/options/option_reader.h"
 
 namespace tahr::nn {
 

@@ -4,10 +4,10 @@
 #include <numeric>
 
 #include "core/fail.h"
-#include "nn/constraints.h"
 #include "nn/measures/outcome.h"
 #include "nn/measures/tables.h"
-#include "nn/option_values.h"
+#include "nn/options/option_values.h"
+#include "nn/weights/constraints.h"
 
 // Metrics of the confusion counts at one or many thresholds. The graph sorts each prediction into
 // a bin, by its label and the number of thresholds below it; the host makes the counts from those.
@@ -103,7 +103,7 @@ double read_bins(const Confusion& confusion, std::span<const double> bins, doubl
   return ratio(total, weights);
 }
 
-Gauge gauge(const Confusion& confusion, const Outcome& outcome) {
+MetricSums gauge(const Confusion& confusion, const Outcome& outcome) {
   Value y = expected_values(outcome);
   Value p = confusion.from_logits ? sigmoid(outcome.prediction) : outcome.prediction;
   if (confusion.top_k) p = keep_top(p, *confusion.top_k);

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/patterns.h"
+#include "graph/rewrites/patterns.h"
 #include "nn/ops/function.h"
 
 namespace tahr::nn::ops {

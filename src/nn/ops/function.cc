@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "graph/patterns.h"
+#include "graph/rewrites/patterns.h"
 #include "nn/ops/constant.h"
 
 namespace tahr::nn::ops {

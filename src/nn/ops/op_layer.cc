@@ -77,7 +77,7 @@ class OpLayer : public LayerImpl {
  private:
   bool takes_integers() const override { return true; }
 
-  Values forward(Pass& pass, const Values& inputs) override {
+  Values forward(ForwardContext& pass, const Values& inputs) override {
     ops::Given given = {pass.graph(), std::string_view(class_name()).substr(kOpPrefix.size()),
                         settings_};
     auto next = inputs.begin();

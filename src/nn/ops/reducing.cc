@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "graph/patterns.h"
+#include "graph/rewrites/patterns.h"
 #include "nn/ops/function.h"
 
 namespace tahr::nn::ops {

@@ -4,7 +4,7 @@
 #include <array>
 #include <numeric>
 
-#include "nn/layers/sliding.h"
+#include "nn/layers/spatial/sliding.h"
 #include "nn/ops/constant.h"
 #include "nn/ops/function.h"
 #include "nn/ops/subscript.h"

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <numbers>
 
-#include "graph/patterns.h"
+#include "graph/rewrites/patterns.h"
 #include "nn/layers/noise.h"
-#include "nn/layers/sliding.h"
+#include "nn/layers/spatial/sliding.h"
 
 namespace tahr::nn {
 namespace {
@@ -82,7 +82,8 @@ Value attend(const ops::Given& given) {
 
 }  // namespace
 
-ops::Values apply_primitive(const ops::Given& given, Pass& pass, const Replication& replicas) {
+ops::Values apply_primitive(const ops::Given& given, ForwardContext& pass,
+                            const Replication& replicas) {
   const std::string_view name = given.function;
   const auto shape = [&] { return ops::integers(given.required("shape")); };
   if (name == "rows") return {replicas.batch_rows(given.graph) * given.number("times", 1)};

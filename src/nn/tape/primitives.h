@@ -1,8 +1,8 @@
 #pragma once
 
 #include "nn/ops/function.h"
-#include "nn/pass.h"
-#include "nn/replication.h"
+#include "nn/step/forward_context.h"
+#include "nn/step/replication.h"
 
 namespace tahr::nn {
 
@@ -21,6 +21,7 @@ namespace tahr::nn {
 ///     batch_normalization(x, mean, variance, offset, scale; epsilon)   With the channels last
 ///     dot_product_attention(query, key, value, bias, mask, scale; is_causal)
 ///     conv(x, filter; strides, dilations, padding)      With the channels last
-ops::Values apply_primitive(const ops::Given& given, Pass& pass, const Replication& replicas);
+ops::Values apply_primitive(const ops::Given& given, ForwardContext& pass,
+                            const Replication& replicas);
 
 }  // namespace tahr::nn

@@ -4,11 +4,11 @@
 
 #include "core/fail.h"
 #include "graph/ops.h"
-#include "nn/constraints.h"
 #include "nn/errors.h"
 #include "nn/measures/outcome.h"
-#include "nn/model_impl.h"
+#include "nn/model/model_impl.h"
 #include "nn/tape/primitives.h"
+#include "nn/weights/constraints.h"
 
 namespace tahr::nn {
 namespace {
@@ -26,7 +26,7 @@ bool is_alike(Shape a, Shape b) {
 }
 
 // Unless the labels were computed, each must be one of the classes.
-void bound_labels(Value labels, int64_t classes, const Measure& loss, Tape::Stage& stage) {
+void bound_labels(Value labels, int64_t classes, const Measure& loss, Tape::Playback& stage) {
   while (labels.op() == Op::Cast || labels.op() == Op::Reshape) labels = labels.input(0);
   if (labels.op() != Op::Input || labels.node().get<int64_t>() >= std::ssize(stage.bounds)) return;
   stage.bounds[labels.node().get<int64_t>()] = {
@@ -82,7 +82,7 @@ int64_t hold_weight(Model& holder, Weight weight, const Tensor& value) {
 
 Tape::Tape(Model holder)
     : holder_(std::move(holder)),
-      pass_(graph_, Pass::Kind::Training, graph_.input({DType::Int32, {kBatch, 2}})),
+      pass_(graph_, ForwardContext::Kind::Training, graph_.input({DType::Int32, {kBatch, 2}})),
       trial_{pass_, alone_} {}
 
 const Value& Tape::value(Id id) const {
@@ -113,7 +113,7 @@ Tape::Ids Tape::record(Ids operands, Action action) {
   return ids;
 }
 
-void Tape::play(Stage& stage, const Values& inputs) const {
+void Tape::play(Playback& stage, const Values& inputs) const {
   stage.bounds.resize(inputs.size());
   Values values;
   auto next_input = inputs.begin();
@@ -136,19 +136,19 @@ Tape::Id Tape::input(const graph::Type& type) {
 
 Tape::Id Tape::constant(const Tensor& value) {
   const DType dtype = value.dtype() == DType::Int32 ? DType::Int32 : DType::Float32;
-  return record({}, [kept = value.cast(dtype).clone()](Stage& stage, const Values&) {
+  return record({}, [kept = value.cast(dtype).clone()](Playback& stage, const Values&) {
     return Values{stage.pass.graph().constant(kept)};
   })[0];
 }
 
 Tape::Id Tape::read(int64_t weight) {
-  return record({}, [held = &this->weight(weight)](Stage& stage, const Values&) {
+  return record({}, [held = &this->weight(weight)](Playback& stage, const Values&) {
     return Values{stage.pass.read(*held)};
   })[0];
 }
 
 void Tape::assign(int64_t weight, Id value) {
-  record({value}, [held = &this->weight(weight)](Stage& stage, const Values& given) {
+  record({value}, [held = &this->weight(weight)](Playback& stage, const Values& given) {
     if (held->trainable) reject("it assigns to the trainable weight '{}'", held->name);
     if (given[0].shape() != held->shape) reject("its value does not fit '{}'", held->name);
     stage.pass.assign(*held, floats(given[0]));
@@ -160,7 +160,7 @@ Tape::Ids Tape::apply(const std::string& function, const Config& settings,
                       const std::vector<std::pair<std::string, Id>>& operands) {
   Ids ids;
   for (const auto& operand : operands) ids.push_back(operand.second);
-  return record(ids, [function, settings, operands](Stage& stage, const Values& values) {
+  return record(ids, [function, settings, operands](Playback& stage, const Values& values) {
     ops::Given given{stage.pass.graph(), function, settings};
     for (size_t i = 0; i < values.size(); ++i) {
       given.tensors.emplace_back(operands[i].first, values[i]);
@@ -172,8 +172,8 @@ Tape::Ids Tape::apply(const std::string& function, const Config& settings,
 // A pass over shapes alone builds the layer, whose weights then become the holder's.
 void Tape::share_weights(const LayerCall& call, const Action& invoke, const Ids& operands) {
   graph::Graph graph;
-  Pass shapes(graph, Pass::Kind::Shapes);
-  Stage stage{shapes, alone_};
+  ForwardContext shapes(graph, ForwardContext::Kind::Shapes);
+  Playback stage{shapes, alone_};
   Values given;
   for (const Id id : operands) given.push_back(id == kNone ? Value() : graph.input(type(id)));
   invoke(stage, given);
@@ -198,7 +198,7 @@ Tape::Ids Tape::call(const LayerCall& call) {
   Ids operands = call.inputs;
   operands.insert(operands.end(), call.masks.begin(), call.masks.end());
   for (const auto& tensor : call.tensors) operands.push_back(tensor.second);
-  const Action invoke = [call](Stage& stage, const Values& given) {
+  const Action invoke = [call](Playback& stage, const Values& given) {
     auto next = given.begin() + std::ssize(call.inputs);
     Arguments arguments{.inputs = {given.begin(), next}, .flags = call.flags};
     while (arguments.masks.size() < call.masks.size()) arguments.masks.push_back(floats(*next++));
@@ -215,7 +215,7 @@ Tape::Ids Tape::call(const LayerCall& call) {
 
 Tape::Id Tape::loss(const Config& loss, const Comparison& of) {
   return record({of.target, of.prediction, of.weight, of.mask},
-                [measure = read_loss(loss)](Stage& stage, const Values& given) {
+                [measure = read_loss(loss)](Playback& stage, const Values& given) {
                   const Outcome outcome =
                       outcome_of(measure, measure.target, given, stage.replicas);
                   if (has_class_numbers(outcome)) {
@@ -230,14 +230,14 @@ Tape::Id Tape::loss(const Config& loss, const Comparison& of) {
 void Tape::log_metric(const Config& metric, const Comparison& of, bool has_class_numbers) {
   const TargetKind kind = has_class_numbers ? TargetKind::ClassNumbers : TargetKind::Numbers;
   record({of.target, of.prediction, of.weight, of.mask},
-         [measure = read_metric(metric), kind](Stage& stage, const Values& given) {
+         [measure = read_metric(metric), kind](Playback& stage, const Values& given) {
            stage.gauges.push_back(measure.gauge(outcome_of(measure, kind, given, stage.replicas)));
            return Values();
          });
 }
 
 void Tape::log_ratio(Id numerator, Id denominator) {
-  record({numerator, denominator}, [](Stage& stage, const Values& given) {
+  record({numerator, denominator}, [](Playback& stage, const Values& given) {
     graph::Graph& graph = stage.pass.graph();
     const Value share = graph.row_count() / stage.replicas.batch_rows(graph);
     stage.gauges.push_back(
@@ -248,14 +248,14 @@ void Tape::log_ratio(Id numerator, Id denominator) {
 }
 
 void Tape::expose(Id value) {
-  record({value}, [](Stage& stage, const Values& given) {
+  record({value}, [](Playback& stage, const Values& given) {
     stage.exposed.push_back(given[0]);
     return Values();
   });
 }
 
 void Tape::set_loss(Id loss) {
-  record({loss}, [](Stage& stage, const Values& given) {
+  record({loss}, [](Playback& stage, const Values& given) {
     stage.loss = reshape(floats(given[0]), {});
     return Values();
   });

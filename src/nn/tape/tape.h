@@ -9,8 +9,8 @@
 
 #include "nn/layer_impl.h"
 #include "nn/measure.h"
-#include "nn/replication.h"
-#include "nn/step.h"
+#include "nn/step/replication.h"
+#include "nn/step/step_graph.h"
 
 namespace tahr::nn {
 
@@ -33,12 +33,12 @@ class Tape {
   static constexpr Id kNone = -1;
 
   /// What playing a tape draws on, and what it leaves.
-  struct Stage {
-    Pass& pass;
+  struct Playback {
+    ForwardContext& pass;
     const Replication& replicas;
     std::vector<std::optional<Bounds>> bounds;  ///< For each input.
     graph::Value loss;
-    std::vector<Gauge> gauges;
+    std::vector<MetricSums> gauges;
     Values exposed;
   };
 
@@ -93,10 +93,10 @@ class Tape {
   bool predicts() const { return !trial_.loss; }
 
   /// The pass must be of the kind Training, also for evaluation: each call says how it runs.
-  void play(Stage& stage, const Values& inputs) const;
+  void play(Playback& stage, const Values& inputs) const;
 
  private:
-  using Action = std::function<Values(Stage&, const Values&)>;
+  using Action = std::function<Values(Playback&, const Values&)>;
 
   struct Entry {
     Action action;  // Empty for an input.
@@ -114,9 +114,9 @@ class Tape {
   std::vector<LayerPtr> layers_;  // The pass points to their weights, even if their call failed.
 
   graph::Graph graph_;
-  Pass pass_;
+  ForwardContext pass_;
   Replication alone_;
-  Stage trial_;
+  Playback trial_;
   Values values_;
 };
 

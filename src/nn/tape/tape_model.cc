@@ -2,7 +2,7 @@
 
 #include "graph/ops.h"
 #include "nn/layers/input.h"
-#include "nn/model_impl.h"
+#include "nn/model/model_impl.h"
 
 namespace tahr::nn {
 namespace {
@@ -21,13 +21,13 @@ class TapeLayer : public LayerImpl {
     own_weights() = tape_->holder().impl().network->own_weights();
   }
 
-  Values forward(Pass& outer, const Values& inputs) override {
+  Values forward(ForwardContext& outer, const Values& inputs) override {
     graph::Graph& graph = outer.graph();
     // The exporters refuse random draws, so the rows' keys are never read.
     const graph::Value keys = cast(broadcast(graph.scalar(0), {graph::kBatch, 2}), DType::Int32);
-    Pass pass(graph, Pass::Kind::Training, keys);
+    ForwardContext pass(graph, ForwardContext::Kind::Training, keys);
     const Replication alone;
-    Tape::Stage stage{pass, alone};
+    Tape::Playback stage{pass, alone};
     Values typed;
     for (size_t i = 0; i < inputs.size(); ++i) {
       typed.push_back(cast(inputs[i], tape_->inputs()[i].dtype));

@@ -12,7 +12,7 @@
 #include "recipe/profile/profile_data.h"
 #include "recipe/shell_word.h"
 #include "storage/environment.h"
-#include "storage/unicode.h"
+#include "storage/text/unicode.h"
 
 namespace tahr::recipe {
 namespace {

@@ -6,8 +6,8 @@
 #include <map>
 
 #include "core/trace_recording.h"
-#include "recipe/settings.h"
-#include "train/progress.h"
+#include "recipe/settings/settings.h"
+#include "train/reporting/progress.h"
 
 // A profile as short tables, in milliseconds for each step.
 

@@ -7,8 +7,8 @@
 #include "collective/world.h"
 #include "recipe/profile/profile_data.h"
 #include "storage/environment.h"
-#include "storage/file.h"
-#include "storage/json.h"
+#include "storage/files/file.h"
+#include "storage/text/json.h"
 
 namespace tahr::recipe {
 namespace {
@@ -134,7 +134,7 @@ bool Profiler::finish(const std::filesystem::path& folder, const Config& facts, 
   const ProcessProfile& first = profile.processes[0];
   if (first.record.steps == 0 && std::filesystem::exists(folder / kProfileFile)) return false;
 
-  const Group::Excuse writing(group);
+  const Group::BusyScope writing(group);
   for (const Config& part : {first.machine, facts}) {
     for (const auto& [key, value] : part.as_map()) profile.metadata[key] = value;
   }

@@ -4,7 +4,7 @@
 #include <iterator>
 
 #include "recipe/profile/profile_data.h"
-#include "storage/json.h"
+#include "storage/text/json.h"
 
 namespace tahr::recipe {
 namespace {

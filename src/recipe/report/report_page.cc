@@ -9,8 +9,8 @@
 #include "recipe/report/chart.h"
 #include "recipe/report/class_cards.h"
 #include "recipe/report/html.h"
-#include "recipe/settings.h"
-#include "train/progress.h"
+#include "recipe/settings/settings.h"
+#include "train/reporting/progress.h"
 
 namespace tahr::recipe {
 namespace {

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "core/fail.h"
-#include "storage/sha256.h"
-#include "storage/unicode.h"
+#include "storage/checksums/sha256.h"
+#include "storage/text/unicode.h"
 
 namespace tahr::storage::s3 {
 namespace {

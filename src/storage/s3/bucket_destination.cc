@@ -2,7 +2,7 @@
 #include <deque>
 
 #include "core/fail.h"
-#include "storage/destination.h"
+#include "storage/files/destination.h"
 #include "storage/s3/upload.h"
 
 namespace tahr::storage {

@@ -6,7 +6,7 @@
 
 #include "core/fail.h"
 #include "storage/environment.h"
-#include "storage/file.h"
+#include "storage/files/file.h"
 #include "storage/s3/upload.h"
 
 namespace tahr::storage::s3 {

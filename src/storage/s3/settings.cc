@@ -7,8 +7,8 @@
 
 #include "core/fail.h"
 #include "storage/environment.h"
-#include "storage/file.h"
-#include "storage/unicode.h"
+#include "storage/files/file.h"
+#include "storage/text/unicode.h"
 
 namespace tahr::storage::s3 {
 namespace {

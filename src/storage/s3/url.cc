@@ -7,7 +7,7 @@
 #include <new>
 
 #include "core/fail.h"
-#include "storage/unicode.h"
+#include "storage/text/unicode.h"
 
 namespace tahr::storage::s3 {
 namespace {

@@ -8,9 +8,9 @@
 #include <fstream>
 
 #include "core/fail.h"
-#include "train/csv.h"
 #include "train/model_output.h"
-#include "train/progress.h"
+#include "train/reporting/csv.h"
+#include "train/reporting/progress.h"
 
 namespace tahr {
 namespace {

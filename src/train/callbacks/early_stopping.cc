@@ -2,7 +2,7 @@
 #include <tahr/train/callbacks.h>
 
 #include "train/callbacks/monitor.h"
-#include "train/progress.h"
+#include "train/reporting/progress.h"
 
 namespace tahr {
 namespace {

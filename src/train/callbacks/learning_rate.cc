@@ -5,7 +5,7 @@
 
 #include "core/fail.h"
 #include "train/callbacks/monitor.h"
-#include "train/progress.h"
+#include "train/reporting/progress.h"
 
 namespace tahr {
 namespace {

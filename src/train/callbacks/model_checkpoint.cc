@@ -9,7 +9,7 @@
 #include "core/fail.h"
 #include "train/callbacks/monitor.h"
 #include "train/model_output.h"
-#include "train/progress.h"
+#include "train/reporting/progress.h"
 
 namespace tahr {
 namespace {
@@ -124,7 +124,7 @@ class Checkpointer : public Callback {
     }
     training.average_weights();
     if (!collective::world().leads()) return;
-    const collective::Group::Excuse saving(collective::world());
+    const collective::Group::BusyScope saving(collective::world());
     const std::string file = path(training, logs);
     train::check_weights_finite(training.model());
     try {

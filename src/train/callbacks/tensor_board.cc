@@ -12,11 +12,11 @@
 
 #include "core/fail.h"
 #include "formats/event_file.h"
-#include "nn/compile.h"
-#include "storage/file.h"
-#include "storage/input_file.h"
+#include "nn/model/compile.h"
+#include "storage/files/file.h"
+#include "storage/files/input_file.h"
 #include "train/model_output.h"
-#include "train/progress.h"
+#include "train/reporting/progress.h"
 
 namespace tahr {
 namespace {

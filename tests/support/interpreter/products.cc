@@ -157,14 +157,14 @@ std::vector<Array> max_pool(const Array& x, const Window& window, Margin& margin
   const int64_t channels = x.shape.back();
   Array y(slid_shape(x.shape, window, channels));
   Array taps(y.shape);
-  std::ranges::fill(taps.values, -1);
+  std::ranges::fill(argmax.values, -1);
   for_each_tap(x.shape, window, [&](int64_t output, int64_t input, int64_t tap) {
     for (int64_t c = 0; c < channels; ++c) {
       const int64_t out = output * channels + c;
       const double value = x[input * channels + c];
-      if (taps[out] < 0 || value > y[out] || std::isnan(value)) {
+      if (argmax[out] < 0 || value > y[out] || std::isnan(value)) {
         y[out] = value;
-        taps[out] = static_cast<double>(tap);
+        argmax[out] = static_cast<double>(tap);
       }
     }
   });
@@ -174,16 +174,17 @@ std::vector<Array> max_pool(const Array& x, const Window& window, Margin& margin
       margin.note(x[input * channels + c], y[output * channels + c], magnitude);
     }
   });
-  return {y, taps};
+  return {y, argmax};
 }
 
-Array max_pool_grad(const Array& dy, const Array& taps, const Window& window, const Shape& shape) {
+Array max_pool_grad(const Array& dy, const Array& argmax, const Window& window,
+                    const Shape& shape) {
   const int64_t channels = shape.back();
   Array dx(shape);
   for_each_tap(shape, window, [&](int64_t output, int64_t input, int64_t tap) {
     for (int64_t c = 0; c < channels; ++c) {
       const int64_t out = output * channels + c;
-      if (taps[out] == static_cast<double>(tap)) dx[input * channels + c] += dy[out];
+      if (argmax[out] == static_cast<double>(tap)) dx[input * channels + c] += dy[out];
     }
   });
   return dx;

@@ -49,7 +49,7 @@ Array conv_input_grad(const Array& dy, const Array& filter, const graph::Window&
 Array conv_filter_grad(const Array& x, const Array& dy, const graph::Window& window,
                        const Shape& shape);
 std::vector<Array> max_pool(const Array& x, const graph::Window& window, Margin& margin);
-Array max_pool_grad(const Array& dy, const Array& taps, const graph::Window& window,
+Array max_pool_grad(const Array& dy, const Array& argmax, const graph::Window& window,
                     const Shape& shape);
 
 /// With `adjoint`, these give the gradient.

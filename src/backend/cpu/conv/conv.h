@@ -29,7 +29,7 @@ struct ConvWork {
   bool relu = false;
   float* y = nullptr;
   const float* dy = nullptr;
-  const float* taps = nullptr;  ///< If `dy` is the gradient of a max-pool of y.
+  const float* argmax = nullptr;  ///< If `dy` is the gradient of a max-pool of y.
   float* dx = nullptr;
   float* sums = nullptr;  ///< The filter's gradient so far, in the kernel's own layout.
   float* scratch = nullptr;

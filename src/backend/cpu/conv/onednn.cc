@@ -63,9 +63,9 @@ struct Argument {
   const float* data;
 };
 
-struct Pass {
-  Pass() = default;
-  explicit Pass(const dnnl::primitive_desc_base& description)
+struct Primitive {
+  Primitive() = default;
+  explicit Primitive(const dnnl::primitive_desc_base& description)
       : primitive(description.get()), scratch(description.scratchpad_desc()) {}
 
   void run(std::initializer_list<Argument> arguments, float* scratch_memory) const {
@@ -82,8 +82,8 @@ struct Pass {
   memory::desc scratch;
 };
 
-Pass reorder(const memory::desc& from, const memory::desc& to) {
-  return Pass(dnnl::reorder::primitive_desc(engine(), from, engine(), to, own_scratch()));
+Primitive reorder(const memory::desc& from, const memory::desc& to) {
+  return Primitive(dnnl::reorder::primitive_desc(engine(), from, engine(), to, own_scratch()));
 }
 
 // Runs one image at a time, so that one primitive serves every tile.
@@ -113,7 +113,7 @@ class OneDnnConv : public ConvKernel {
     if (job.filter_gradient) {
       const auto description = describer<dnnl::convolution_backward_weights>(attributes, forward)(
           kDirect, x_, any, y_, strides, gaps, before, after);
-      filter_pass_ = Pass(description);
+      filter_pass_ = Primitive(description);
       sums_ = description.diff_weights_desc();
       unpacking_ = reorder(sums_, filter_);
       needs_.sums = size_of(sums_);
@@ -172,7 +172,7 @@ class OneDnnConv : public ConvKernel {
 
   template <typename Description>
   void use_weights(const Description& description) {
-    data_pass_ = Pass(description);
+    data_pass_ = Primitive(description);
     packed_ = description.weights_desc();
     packing_ = reorder(filter_, packed_);
     needs_.packed = size_of(packed_);
@@ -181,7 +181,7 @@ class OneDnnConv : public ConvKernel {
   ConvJob job_;
   Sliding conv_;
   memory::desc x_, y_, filter_, packed_, sums_;
-  Pass data_pass_, filter_pass_, packing_, unpacking_;
+  Primitive data_pass_, filter_pass_, packing_, unpacking_;
 };
 
 }  // namespace

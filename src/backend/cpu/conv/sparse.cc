@@ -134,7 +134,7 @@ class SparseConv : public ConvKernel {
         const int64_t first =
             (image * pool_.y.output + band.first_cell_row) * pool_.x.output * conv_.filters;
         const Cells cells = {.dy = work.dy + first,
-                             .taps = pooled_ ? work.taps + first : nullptr,
+                             .argmax = pooled_ ? work.argmax + first : nullptr,
                              .count = images * band.cell_rows * pool_.x.output,
                              .filters = conv_.filters,
                              .offsets = band.cell_offsets.data(),
@@ -247,7 +247,7 @@ class SparseConv : public ConvKernel {
                        .dy = work.dy + image * pool_.output_size(),
                        .scratch = work.scratch + unpooled_size()};
       if (pooled_) {
-        max_unpool(pool_, part.dy, work.taps + image * pool_.output_size(), part.images,
+        max_unpool(pool_, part.dy, work.argmax + image * pool_.output_size(), part.images,
                    work.scratch);
         part.dy = work.scratch;
       }

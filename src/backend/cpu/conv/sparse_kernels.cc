@@ -161,7 +161,7 @@ void list_hits(const Cells& given_cells, int64_t plane_channels, const HitLists&
     const int32_t origin = cells.offsets[cell];
     const float* values = cells.dy + cell * lists.filters;
     const int32_t* winners =
-        cells.taps != nullptr ? as_ints(cells.taps) + cell * lists.filters : nullptr;
+        cells.argmax != nullptr ? as_ints(cells.argmax) + cell * lists.filters : nullptr;
     for (int64_t first = 0; first < lists.filters; first += 64) {
       for (uint64_t bits = nonzero_bits(values + first, lists.filters - first); bits != 0;
            bits &= bits - 1) {
@@ -196,9 +196,9 @@ void scatter_patches(const Cells& cells, const PatchVectors& patch, int64_t chan
       if (alive == 0) continue;
       uint64_t has_digit[32];  // By binary digit of the winning tap.
       for (int digit = 0; digit < tap_digits; ++digit) {
-        has_digit[digit] = bits_where(cells.taps + at, count, [=](Vec taps) HWY_ATTR {
+        has_digit[digit] = bits_where(cells.argmax + at, count, [=](Vec argmax) HWY_ATTR {
           return hn::RebindMask(
-              Floats(), hn::TestBit(hn::BitCast(Ints(), taps), hn::Set(Ints(), 1 << digit)));
+              Floats(), hn::TestBit(hn::BitCast(Ints(), argmax), hn::Set(Ints(), 1 << digit)));
         });
       }
       for (int64_t tap = 0; tap < cells.pool_taps; ++tap) {

@@ -11,7 +11,7 @@ namespace tahr::backend::cpu {
 /// Some cells of dy, [count, filters], and where their patches start, in pixels.
 struct Cells {
   const float* dy = nullptr;
-  const float* taps = nullptr;  ///< Null with no pool.
+  const float* argmax = nullptr;  ///< Null with no pool.
   int64_t count = 0;
   int64_t filters = 0;
   const int32_t* offsets = nullptr;

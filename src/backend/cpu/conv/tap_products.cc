@@ -16,8 +16,8 @@ constexpr int64_t kBlock = 256;  // Each side of a product for the filter's grad
 constexpr int64_t kBlockRow = kBlock + kMostLanes;  // An odd number of cache lines.
 
 // The outputs for which a tap reads inside the input.
-struct Stretch {
-  Stretch(const SlidingAxis& axis, int64_t tap)
+struct ValidOutputs {
+  ValidOutputs(const SlidingAxis& axis, int64_t tap)
       : shift(tap * axis.dilation - axis.before),
         begin(shift < 0 ? ceil_div(-shift, axis.stride) : 0),
         end(std::clamp<int64_t>(ceil_div(std::max<int64_t>(axis.input - shift, 0), axis.stride), 0,
@@ -29,7 +29,7 @@ struct Stretch {
 double pairs_along(const SlidingAxis& axis) {
   int64_t count = 0;
   for (int64_t tap = 0; tap < axis.taps; ++tap) {
-    const Stretch stretch(axis, tap);
+    const ValidOutputs stretch(axis, tap);
     count += std::max<int64_t>(0, stretch.end - stretch.begin);
   }
   return static_cast<double>(count);
@@ -54,8 +54,8 @@ TapProducts::TapProducts(const ConvJob& job)
     : job_(job), task_images_(even_share(job.images, ceil_div(kTaskPixels, job.conv.pixels()))) {
   const auto& [y, x, channels, filters] = job.conv;
   for (int64_t tap = 0; tap < job.conv.taps(); ++tap) {
-    const Stretch rows(y, tap / x.taps);
-    const Stretch columns(x, tap % x.taps);
+    const ValidOutputs rows(y, tap / x.taps);
+    const ValidOutputs columns(x, tap % x.taps);
     Tap& pairs = taps_.emplace_back();
     for (int64_t image = 0; image < job.images; ++image) {
       for (int64_t i = rows.begin; i < rows.end; ++i) {

@@ -34,15 +34,15 @@ struct Winner {
   }
 };
 
-HWY_INLINE Vec share_of(int64_t tap, Vec gradient, Vec taps) {
-  const auto won = hn::Eq(hn::BitCast(Ints(), taps), hn::BitCast(Ints(), tap_bits(tap)));
+HWY_INLINE Vec share_of(int64_t tap, Vec gradient, Vec argmax) {
+  const auto won = hn::Eq(hn::BitCast(Ints(), argmax), hn::BitCast(Ints(), tap_bits(tap)));
   return hn::IfThenElseZero(hn::RebindMask(Floats(), won), gradient);
 }
 
 // kSide is the side of a square window that lies whole inside the image, or 0 for any window.
 template <int kSide>
 HWY_INLINE void pool_window(const Sliding& pool, const float* x, Overlap rows, Overlap columns,
-                            float* y, float* taps) {
+                            float* y, float* argmax) {
   const int64_t channels = pool.channels;
   const int64_t pitch = pool.x.input * channels;
   const int64_t width = kSide > 0 ? kSide : pool.x.taps;
@@ -62,7 +62,7 @@ HWY_INLINE void pool_window(const Sliding& pool, const float* x, Overlap rows, O
       }
     }
     store(winner.value, y + c, channels - c);
-    if (taps != nullptr) store(winner.tap, taps + c, channels - c);
+    if (argmax != nullptr) store(winner.tap, argmax + c, channels - c);
   }
 }
 
@@ -72,7 +72,7 @@ bool tiles_exactly(const SlidingAxis& axis) {
 
 }  // namespace
 
-void max_pool(const Sliding& shape, const float* x, int64_t images, float* y, float* taps) {
+void max_pool(const Sliding& shape, const float* x, int64_t images, float* y, float* argmax) {
   const Sliding pool = shape;  // A copy that the stores cannot alias.
   for (int64_t image = 0; image < images; ++image, x += pool.input_size()) {
     for (int64_t oy = 0; oy < pool.y.output; ++oy) {
@@ -81,17 +81,17 @@ void max_pool(const Sliding& shape, const float* x, int64_t images, float* y, fl
       for (int64_t ox = 0; ox < pool.x.output; ++ox, y += pool.channels) {
         const Overlap columns(pool.x, ox);
         if (is_pair && columns.end - columns.begin == 2) {
-          pool_window<2>(pool, x, rows, columns, y, taps);
+          pool_window<2>(pool, x, rows, columns, y, argmax);
         } else {
-          pool_window<0>(pool, x, rows, columns, y, taps);
+          pool_window<0>(pool, x, rows, columns, y, argmax);
         }
-        if (taps != nullptr) taps += pool.channels;
+        if (argmax != nullptr) argmax += pool.channels;
       }
     }
   }
 }
 
-void max_unpool(const Sliding& shape, const float* dy, const float* taps, int64_t images,
+void max_unpool(const Sliding& shape, const float* dy, const float* argmax, int64_t images,
                 float* dx) {
   const Sliding pool = shape;
   const int64_t channels = pool.channels;
@@ -100,13 +100,13 @@ void max_unpool(const Sliding& shape, const float* dy, const float* taps, int64_
     if (!tiles_exactly(pool.y) || !tiles_exactly(pool.x)) std::fill_n(dx, pool.input_size(), 0.F);
     for (int64_t oy = 0; oy < pool.y.output; ++oy) {
       const Overlap rows(pool.y, oy);
-      for (int64_t ox = 0; ox < pool.x.output; ++ox, dy += channels, taps += channels) {
+      for (int64_t ox = 0; ox < pool.x.output; ++ox, dy += channels, argmax += channels) {
         const Overlap columns(pool.x, ox);
         for (int64_t i = rows.begin; i < rows.end; ++i) {
           for (int64_t j = columns.begin; j < columns.end; ++j) {
             float* to = dx + ((rows.origin + i) * pool.x.input + columns.origin + j) * channels;
             for (int64_t c = 0; c < channels; c += kLanes) {
-              const Vec share = share_of(i * pool.x.taps + j, load(dy + c), load(taps + c));
+              const Vec share = share_of(i * pool.x.taps + j, load(dy + c), load(argmax + c));
               store(overlaps ? share + load(to + c) : share, to + c, channels - c);
             }
           }
@@ -125,13 +125,13 @@ namespace tahr::backend::cpu {
 HWY_EXPORT(max_pool);
 HWY_EXPORT(max_unpool);
 
-void max_pool(const Sliding& pool, const float* x, int64_t images, float* y, float* taps) {
-  HWY_DYNAMIC_DISPATCH(max_pool)(pool, x, images, y, taps);
+void max_pool(const Sliding& pool, const float* x, int64_t images, float* y, float* argmax) {
+  HWY_DYNAMIC_DISPATCH(max_pool)(pool, x, images, y, argmax);
 }
 
-void max_unpool(const Sliding& pool, const float* dy, const float* taps, int64_t images,
+void max_unpool(const Sliding& pool, const float* dy, const float* argmax, int64_t images,
                 float* dx) {
-  HWY_DYNAMIC_DISPATCH(max_unpool)(pool, dy, taps, images, dx);
+  HWY_DYNAMIC_DISPATCH(max_unpool)(pool, dy, argmax, images, dx);
 }
 
 }  // namespace tahr::backend::cpu

@@ -5,7 +5,7 @@
 
 #include "backend/cpu/lower/rules.h"
 #include "core/fail.h"
-#include "graph/patterns.h"
+#include "graph/rewrites/patterns.h"
 
 namespace tahr::backend::cpu {
 namespace {

@@ -9,7 +9,7 @@ struct BuiltChain {
   Chain chain;
   std::vector<BufferId> inputs;   ///< The producer's come first.
   std::vector<BufferId> outputs;  ///< The stored values', then those of the group's sums.
-  std::vector<Step::Overwrite> overwrites;
+  std::vector<KernelCall::Overwrite> overwrites;
 };
 
 /// Writes a group's program. `sums` has a buffer for each of the group's.

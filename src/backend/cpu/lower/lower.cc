@@ -3,7 +3,7 @@
 #include "backend/cpu/lower/rules.h"
 #include "core/fail.h"
 #include "core/switches.h"
-#include "graph/patterns.h"
+#include "graph/rewrites/patterns.h"
 
 namespace tahr::backend::cpu {
 namespace {

@@ -7,7 +7,7 @@
 #include "backend/cpu/kernels/product.h"
 #include "backend/cpu/lower/rules.h"
 #include "core/switches.h"
-#include "graph/patterns.h"
+#include "graph/rewrites/patterns.h"
 
 namespace tahr::backend::cpu {
 namespace {

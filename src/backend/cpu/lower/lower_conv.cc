@@ -11,7 +11,7 @@
 #include "core/fail.h"
 #include "core/switches.h"
 #include "graph/image_ops.h"
-#include "graph/patterns.h"
+#include "graph/rewrites/patterns.h"
 
 namespace tahr::backend::cpu {
 namespace {
@@ -88,10 +88,10 @@ BufferId add_finishing(Lowering& lowering, const ConvKernelPtr& kernel, Value gr
   return lowering.lanes_summed_into(sums, needs.sums);
 }
 
-Step tile_step(const std::string& name, const ConvKernel& kernel, int64_t frames) {
+KernelCall tile_step(const std::string& name, const ConvKernel& kernel, int64_t frames) {
   const ConvKernel::Needs& needs = kernel.needs();
   return {.name = name + ": " + needs.name,
-          .kind = Step::Kind::Tile,
+          .kind = KernelCall::Kind::Tile,
           .cycles = needs.cycles * static_cast<double>(frames),
           .min_rows = ceil_div(needs.min_images, frames),
           .best_rows = ceil_div(needs.best_images, frames),
@@ -220,12 +220,12 @@ void add_split_gradient(Lowering& lowering, const Gradients& gradients) {
 }
 
 void add_gradients(Lowering& lowering, const Gradients& gradients, const ConvKernelPtr& kernel,
-                   Value dy, Value taps) {
+                   Value dy, Value argmax) {
   const auto [input, filter, unpooled, conv, groups] = gradients;
   const int64_t frames = frames_of(unpooled.shape());
   const char* which = input == nullptr ? "Filter" : filter == nullptr ? "Input" : "InputAndFilter";
-  Step step = tile_step(fmt::format("Conv{}Grad {}", which, name_of(conv)), *kernel, frames);
-  step.inputs = {lowering.read(dy), lowering.read(taps), kNone, kNone};
+  KernelCall step = tile_step(fmt::format("Conv{}Grad {}", which, name_of(conv)), *kernel, frames);
+  step.inputs = {lowering.read(dy), lowering.read(argmax), kNone, kNone};
   step.outputs = {kNone, kNone};
   if (input != nullptr) {
     step.inputs[2] = add_packing(lowering, kernel, input->inputs[1]);
@@ -240,7 +240,7 @@ void add_gradients(Lowering& lowering, const Gradients& gradients, const ConvKer
                  .x = call.in(3),
                  .packed = call.in(2),
                  .dy = call.in(0),
-                 .taps = call.in(1),
+                 .argmax = call.in(1),
                  .dx = call.out(0),
                  .sums = call.out(1),
                  .scratch = call.scratch});
@@ -262,7 +262,7 @@ void lower_conv(Lowering& lowering, const Affine& affine) {
   const ConvKernelPtr kernel = choose_dense_conv(job);
   if (prefers_taps(job, cycles_in_tiles(job, *kernel)))
     return add_tap_products(lowering, job, affine);
-  Step step = tile_step("Conv " + name_of(conv) + affine.suffix(), *kernel, frames);
+  KernelCall step = tile_step("Conv " + name_of(conv) + affine.suffix(), *kernel, frames);
   step.inputs = {lowering.read(node.inputs[0]), add_packing(lowering, kernel, node.inputs[1]),
                  lowering.read(affine.bias)};
   step.outputs = {lowering.write(affine.result)};
@@ -320,7 +320,7 @@ void lower_max_pool(Lowering& lowering, const Node& node) {
   const BufferId maxima = lowering.write(node.output(0));
   lowering.add({
       .name = "MaxPool " + name_of(pool),
-      .kind = Step::Kind::Tile,
+      .kind = KernelCall::Kind::Tile,
       .inputs = {lowering.read(node.inputs[0])},
       .outputs = {maxima != kNone ? maxima : lowering.new_batch(node.types[0].size()),
                   lowering.write(node.output(1))},
@@ -337,7 +337,7 @@ void lower_max_pool_gradient(Lowering& lowering, const Node& node) {
   const int64_t frames = frames_of(node.types[0].shape);
   lowering.add({
       .name = "MaxPoolGrad " + name_of(pool),
-      .kind = Step::Kind::Tile,
+      .kind = KernelCall::Kind::Tile,
       .inputs = {lowering.read(node.inputs[0]), lowering.read(node.inputs[1])},
       .outputs = {lowering.write(node.output())},
       .run =

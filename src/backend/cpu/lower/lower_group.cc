@@ -86,9 +86,9 @@ void lower_group(Lowering& lowering, const Group& group) {
   BuiltChain built = build_chain(lowering, group, sums);
   built.chain.is_far = !group.batched && !group.produced;
   const Producer& producer = group.producer;
-  Step step = {
+  KernelCall step = {
       .name = name_of(group),
-      .kind = group.batched ? Step::Kind::Tile : Step::Kind::Whole,
+      .kind = group.batched ? KernelCall::Kind::Tile : KernelCall::Kind::Whole,
       .inputs = std::move(built.inputs),
       .outputs = std::move(built.outputs),
       .tasks = tasks,

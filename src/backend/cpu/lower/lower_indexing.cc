@@ -19,7 +19,7 @@ void add_for_each(Lowering& lowering, const Node& node, Value like, BufferId to,
                   Function function) {
   const int64_t size = like.type().size();
   const bool batched = like.batched();
-  Step step = {
+  KernelCall step = {
       .name = fmt::format("{} [{}]", to_string(node.op), node.types[0].size()),
       .kind = step_kind(like),
       .outputs = {to},

@@ -10,7 +10,7 @@
 #include "backend/cpu/kernels/isa.h"
 #include "backend/cpu/lower/rules.h"
 #include "core/fail.h"
-#include "graph/patterns.h"
+#include "graph/rewrites/patterns.h"
 
 namespace tahr::backend::cpu {
 namespace {
@@ -74,7 +74,7 @@ void lower_integer_elementwise(Lowering& lowering, const Node& node) {
   const graph::Type& result = node.types[0];
   const int64_t size = result.size();
   const bool batched = result.batched();
-  Step step = {
+  KernelCall step = {
       .name = fmt::format("{} of int32 [{}]", to_string(node.op), size),
       .kind = step_kind(node.output()),
       .outputs = {lowering.write(node.output())},

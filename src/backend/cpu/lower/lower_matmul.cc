@@ -123,7 +123,7 @@ void add_partial_sum(Lowering& lowering, const Split& split, bool relu, BufferId
 }
 
 // `step` has the name, the inputs (A, B and a bias or kNone) and the output.
-void add_whole_product(Lowering& lowering, Step step, Split split, bool relu) {
+void add_whole_product(Lowering& lowering, KernelCall step, Split split, bool relu) {
   const int64_t rows = lowering.max_rows();
   split.cut(rows);
   if (split.k_parts > 1) {
@@ -175,7 +175,7 @@ void lower_matmul(Lowering& lowering, const Affine& affine) {
   const MatrixView weights =
       affine.linear->op == Op::MatMul ? MatrixView{.row = n} : MatrixView{.row = k}.transposed();
   const bool relu = affine.relu;
-  Step step = {
+  KernelCall step = {
       .name = fmt::format("{} [{} x {}]{}", to_string(affine.linear->op), k, n, affine.suffix()),
       .inputs = {lowering.read(x), lowering.read(w), lowering.read(affine.bias)},
       .outputs = {lowering.write(affine.result)},
@@ -183,7 +183,7 @@ void lower_matmul(Lowering& lowering, const Affine& affine) {
   if (!suits_tiles(x, k * n)) {
     return add_whole_product(lowering, std::move(step), {m, n, {k}, {.row = k}, weights}, relu);
   }
-  step.kind = Step::Kind::Tile;
+  step.kind = KernelCall::Kind::Tile;
   step.inputs[1] = add_packing(lowering, w, weights, {k}, n);
   step.run = [=](const Call& call) {
     multiply({.m = m.at(call.rows),
@@ -207,7 +207,7 @@ void lower_weight_gradient(Lowering& lowering, const Node& node) {
   const Side depth = height_of(x);
   const int64_t m = node.types[0].shape[0];
   const int64_t n = node.types[0].shape[1];
-  Step step = {
+  KernelCall step = {
       .name = gradient_name(node),
       .inputs = {lowering.read(x), lowering.read(node.inputs[1]), kNone},
       .outputs = {lowering.write(node.output())},
@@ -216,7 +216,7 @@ void lower_weight_gradient(Lowering& lowering, const Node& node) {
     const Split split = {{m}, n, depth, MatrixView{.row = m}.transposed(), {.row = n}};
     return add_whole_product(lowering, std::move(step), split, false);
   }
-  step.kind = Step::Kind::Tile;
+  step.kind = KernelCall::Kind::Tile;
   step.outputs[0] = lowering.lanes_summed_into(step.outputs[0], m * n);
   step.run = [=](const Call& call) {
     gemm({.m = m,

@@ -77,9 +77,9 @@ void add_copies(Lowering& lowering, Op op, const std::vector<Piece>& pieces,
   };
   const int64_t size = result.size();
   const bool batched = result.batched();
-  Step step = {
+  KernelCall step = {
       .name = fmt::format("{} [{}]", to_string(op), size),
-      .kind = batched ? Step::Kind::Tile : Step::Kind::Whole,
+      .kind = batched ? KernelCall::Kind::Tile : KernelCall::Kind::Whole,
       .outputs = {to},
       .cycles = static_cast<double>(size),
   };

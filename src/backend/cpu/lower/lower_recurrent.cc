@@ -116,7 +116,7 @@ class RecurrentLowering {
   // The prefix's buffer holds its number of turns, after its records.
   static int64_t turns_at(const RecurrentLayout& layout) { return layout.steps * layout.record; }
 
-  Step tile_step(std::string_view op, double products) const {
+  KernelCall tile_step(std::string_view op, double products) const {
     const int64_t weights = layout_.kernel_size();
     const int64_t min_rows = weights > (64 << 10) ? 12 : 6;
     // A mask or a shared prefix leaves only some of a tile's rows at work.
@@ -127,7 +127,7 @@ class RecurrentLowering {
         .name = fmt::format("{} [{} steps of {} units]{}{}", op, layout_.steps, layout_.units,
                             tokens_ != kNone ? ", from a table" : "",
                             prefix_ != kNone ? ", after the shared prefix" : ""),
-        .kind = Step::Kind::Tile,
+        .kind = KernelCall::Kind::Tile,
         .cycles = static_cast<double>(layout_.steps) *
                   (products * multiply_cycles(weights) + 60 * pass_cycles(layout_.padded)),
         .min_rows = min_rows,
@@ -183,7 +183,7 @@ class RecurrentLowering {
   }
 
   void add_forward(BufferId packed) {
-    Step step = tile_step("Recurrent", 1);
+    KernelCall step = tile_step("Recurrent", 1);
     step.inputs = inputs_with(values_, packed);
     step.outputs.resize(2 + kMostStates, kNone);
     step.outputs[0] = history_;
@@ -236,7 +236,7 @@ class RecurrentLowering {
 
   void add_backward() {
     const BufferId packed = add_packing(true);
-    Step step = tile_step("RecurrentGrad", 2);
+    KernelCall step = tile_step("RecurrentGrad", 2);
     step.inputs = inputs_with(kNone, packed);
     step.inputs.push_back(history_);
     step.inputs.resize(kGiven + 1 + kMostStates, kNone);

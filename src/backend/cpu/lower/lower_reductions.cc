@@ -57,7 +57,7 @@ void add_row_sum(Lowering& lowering, BufferId x, int64_t size, BufferId total) {
   const BufferId lanes = lowering.lanes_summed_into(total, size);
   lowering.add({
       .name = fmt::format("Sum of rows [{}]", size),
-      .kind = Step::Kind::Tile,
+      .kind = KernelCall::Kind::Tile,
       .inputs = {x},
       .outputs = {lanes},
       .run =
@@ -127,7 +127,7 @@ void lower_moments(Lowering& lowering, const Node& node) {
   const BufferId lanes = lowering.new_lanes(moments_offset(2, channels));
   lowering.add({
       .name = fmt::format("Moments [{}]", channels),
-      .kind = Step::Kind::Tile,
+      .kind = KernelCall::Kind::Tile,
       .inputs = {lowering.read(x)},
       .outputs = {lanes},
       .run =

@@ -24,7 +24,7 @@ void lower_resize(Lowering& lowering, const Node& node) {
   const int64_t outer = node.inputs[0].type().size() / (from * inner);
   lowering.add({
       .name = fmt::format("{} {} to {} [{}]", to_string(node.op), from, to, outer * inner),
-      .kind = Step::Kind::Tile,
+      .kind = KernelCall::Kind::Tile,
       .inputs = {lowering.read(node.inputs[0])},
       .outputs = {lowering.write(node.output())},
       .run =
@@ -40,7 +40,7 @@ void lower_warp(Lowering& lowering, const Node& node) {
   const auto kernel = node.op == Op::Warp ? &ImageWarp::forward : &ImageWarp::backward;
   lowering.add({
       .name = fmt::format("{} [{}x{}x{}]", to_string(node.op), shape[1], shape[2], shape[3]),
-      .kind = Step::Kind::Tile,
+      .kind = KernelCall::Kind::Tile,
       .inputs = {lowering.read(node.inputs[0]), lowering.read(node.inputs[1])},
       .outputs = {lowering.write(node.output())},
       .run =

@@ -22,7 +22,9 @@ Value source_of(Value value) {
   return value;
 }
 
-Step::Kind step_kind(Value value) { return value.batched() ? Step::Kind::Tile : Step::Kind::Whole; }
+KernelCall::Kind step_kind(Value value) {
+  return value.batched() ? KernelCall::Kind::Tile : KernelCall::Kind::Whole;
+}
 
 double multiply_cycles(double count) { return pass_cycles(count) / 2; }
 
@@ -151,7 +153,7 @@ BufferId Lowering::lanes_summed_into(BufferId total, int64_t size) {
   return lanes;
 }
 
-void Lowering::add(Step step) {
+void Lowering::add(KernelCall step) {
   step.position = position_;
   plan_.steps.push_back(std::move(step));
 }
@@ -170,7 +172,7 @@ void Lowering::drop_unread_steps() {
     needed[id] = true;
     for (const StepId before : flow.predecessors(plan_.steps[id])) open.push_back(before);
   }
-  std::vector<Step> steps;
+  std::vector<KernelCall> steps;
   for (StepId id = 0; id < plan_.steps.size(); ++id) {
     if (needed[id]) steps.push_back(std::move(plan_.steps[id]));
   }

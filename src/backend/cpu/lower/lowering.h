@@ -48,7 +48,7 @@ class Lowering {
   /// Lanes of `size` sums, and the step that adds them up into `total`.
   BufferId lanes_summed_into(BufferId total, int64_t size);
 
-  void add(Step step);
+  void add(KernelCall step);
 
   /// Where in the graph the next steps belong.
   void set_position(int position) { position_ = position; }
@@ -79,7 +79,7 @@ class Lowering {
 };
 
 /// Tile for a batch, else Whole.
-Step::Kind step_kind(Value value);
+KernelCall::Kind step_kind(Value value);
 
 /// The cycles that `count` multiply-adds, or `count` elements of a light pass, take at best.
 double multiply_cycles(double count);

@@ -25,12 +25,12 @@ std::string describe(const Plan& plan, int threads, const std::vector<double>& s
   int number = 0;
   for (const Phase& phase : plan.phases) {
     text += fmt::format("Phase {}: ", ++number);
-    text += phase.kind == Step::Kind::Whole
+    text += phase.kind == KernelCall::Kind::Whole
                 ? "whole arrays\n"
                 : fmt::format("tiles of {}, in {}\n", count_of(phase.tile_rows, "row"),
                               count_of(phase.lanes, "lane"));
     for (const StepId id : phase.steps) {
-      const Step& step = plan.steps[id];
+      const KernelCall& step = plan.steps[id];
       if (total > 0) {
         text += fmt::format("{:6.1f}% {:9.1f} us", 100 * seconds[id] / total, 1e6 * seconds[id]);
       }

@@ -30,9 +30,9 @@ class Placer {
   // An earlier value on the way from the old one to the new, such as weights before their
   // constraint. Keeping that in the variable too halves the memory that the update passes over.
   BufferId draft_of(const Plan::Update& update) const {
-    const Step& last = plan_.steps[flow_.writer[update.value]];
+    const KernelCall& last = plan_.steps[flow_.writer[update.value]];
     if (position_of(last.inputs, update.variable) != kNone) return kNone;
-    for (const Step::Overwrite& overwrite : last.overwrites) {
+    for (const KernelCall::Overwrite& overwrite : last.overwrites) {
       const BufferId draft = last.inputs[overwrite.input];
       if (last.outputs[overwrite.output] == update.value && !plan_.buffers[draft].is_result &&
           flow_.writer[draft] != kNone &&
@@ -43,10 +43,11 @@ class Placer {
     return kNone;
   }
 
-  static bool may_overwrite(const Step& step, BufferId output, BufferId input) {
-    const auto allowed = std::ranges::count_if(step.overwrites, [&](Step::Overwrite overwrite) {
-      return step.outputs[overwrite.output] == output && step.inputs[overwrite.input] == input;
-    });
+  static bool may_overwrite(const KernelCall& step, BufferId output, BufferId input) {
+    const auto allowed =
+        std::ranges::count_if(step.overwrites, [&](KernelCall::Overwrite overwrite) {
+          return step.outputs[overwrite.output] == output && step.inputs[overwrite.input] == input;
+        });
     return allowed == std::ranges::count(step.inputs, input);
   }
 
@@ -65,7 +66,7 @@ class Placer {
 
   bool take_over(BufferId occupant, BufferId next) {
     const StepId writer = flow_.writer[next];
-    Step& step = plan_.steps[writer];
+    KernelCall& step = plan_.steps[writer];
     std::vector<StepId> others = flow_.readers[occupant];
     std::erase(others, writer);
     if (plan_.buffers[next].home != Buffer::Home::Shared || !may_overwrite(step, next, occupant) ||
@@ -96,7 +97,7 @@ void place_updates(Plan& plan) {
     if (occupants[i] == value) continue;
     const Buffer target = plan.buffers[variable];
     plan.buffers.push_back(target);
-    Step copy = copy_step(plan, value, static_cast<BufferId>(plan.buffers.size()) - 1);
+    KernelCall copy = copy_step(plan, value, static_cast<BufferId>(plan.buffers.size()) - 1);
     copy.after = placer.readers(occupants[i]);
     plan.steps.push_back(std::move(copy));
   }

@@ -16,7 +16,7 @@ Flow::Flow(const Plan& plan) : writer(plan.buffers.size(), kNone), readers(plan.
   }
 }
 
-std::vector<StepId> Flow::predecessors(const Step& step) const {
+std::vector<StepId> Flow::predecessors(const KernelCall& step) const {
   std::vector<StepId> steps = step.after;
   for (const BufferId buffer : step.inputs) {
     if (buffer != kNone && writer[buffer] != kNone) steps.push_back(writer[buffer]);
@@ -24,12 +24,12 @@ std::vector<StepId> Flow::predecessors(const Step& step) const {
   return steps;
 }
 
-Step copy_step(const Plan& plan, BufferId from, BufferId to) {
+KernelCall copy_step(const Plan& plan, BufferId from, BufferId to) {
   const bool batched = plan.buffers[from].kind == Buffer::Kind::Batch;
   const int64_t size = plan.buffers[from].size;
   return {
       .name = "copy",
-      .kind = batched ? Step::Kind::Tile : Step::Kind::Whole,
+      .kind = batched ? KernelCall::Kind::Tile : KernelCall::Kind::Whole,
       .inputs = {from},
       .outputs = {to},
       .run =
@@ -52,7 +52,7 @@ std::vector<Sources> find_settled_steps(const Plan& plan) {
   std::vector<Sources> of_step(plan.steps.size());
   for (const Phase& phase : plan.phases) {
     for (const StepId id : phase.steps) {
-      const Step& step = plan.steps[id];
+      const KernelCall& step = plan.steps[id];
       const auto is_known = [&](BufferId input) { return input == kNone || of_buffer[input]; };
       const auto is_kept = [&](BufferId output) {
         return output == kNone || (plan.buffers[output].kind == Buffer::Kind::Whole &&

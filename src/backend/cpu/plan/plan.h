@@ -56,7 +56,7 @@ struct Call {
   float* out(int position) const { return buffers[inputs + position]; }
 };
 
-struct Step {
+struct KernelCall {
   enum class Kind {
     Tile,   ///< Treats rows apart, so it runs on a few at a time, between its neighbours.
     Whole,  ///< Needs its inputs complete. Its tasks write apart, and run side by side.
@@ -96,7 +96,7 @@ struct Step {
 /// A stage cuts the batch into lanes, and each lane into tiles that go through all of its steps.
 /// The cuts depend on shapes alone, so no thread count changes a bit.
 struct Phase {
-  Step::Kind kind = Step::Kind::Whole;
+  KernelCall::Kind kind = KernelCall::Kind::Whole;
   std::vector<StepId> steps;
   int64_t lanes = 0;
   int64_t tile_rows = 0;
@@ -118,7 +118,7 @@ struct Plan {
 
   int64_t max_rows = 0;
   std::vector<Buffer> buffers;
-  std::vector<Step> steps;
+  std::vector<KernelCall> steps;
   std::vector<BufferId> outputs;
   std::vector<Update> updates;
 
@@ -134,14 +134,14 @@ struct Flow {
   explicit Flow(const Plan& plan);
 
   /// The steps that must end before `step` starts.
-  std::vector<StepId> predecessors(const Step& step) const;
+  std::vector<StepId> predecessors(const KernelCall& step) const;
 
   std::vector<StepId> writer;
   std::vector<std::vector<StepId>> readers;
 };
 
 /// A step that copies one buffer to another of its kind and size.
-Step copy_step(const Plan& plan, BufferId from, BufferId to);
+KernelCall copy_step(const Plan& plan, BufferId from, BufferId to);
 
 // The passes after lowering, in their order.
 

@@ -57,8 +57,9 @@ class MemoryPlanner {
     for (const Phase& phase : plan_.phases) {
       local_.clear();
       for (const StepId id : phase.steps) {
-        const Step& step = plan_.steps[id];
-        const int64_t rows = phase.kind == Step::Kind::Tile ? phase.tile_rows : plan_.max_rows;
+        const KernelCall& step = plan_.steps[id];
+        const int64_t rows =
+            phase.kind == KernelCall::Kind::Tile ? phase.tile_rows : plan_.max_rows;
         scratch = std::max(scratch, step.scratch + step.scratch_per_row * rows);
         for (int output = 0; output < step.outputs.size(); ++output) house(phase, id, output);
       }
@@ -84,8 +85,8 @@ class MemoryPlanner {
 
   // An input that this step is the last to read, and whose memory its output may take.
   int inherited_block(const Phase& phase, StepId id, int output) {
-    const Step& step = plan_.steps[id];
-    for (const Step::Overwrite& overwrite : step.overwrites) {
+    const KernelCall& step = plan_.steps[id];
+    for (const KernelCall::Overwrite& overwrite : step.overwrites) {
       const BufferId input = step.inputs[overwrite.input];
       if (overwrite.output != output || block_of_[input] == kNone ||
           plan_.buffers[input].home != plan_.buffers[step.outputs[output]].home ||
@@ -96,7 +97,7 @@ class MemoryPlanner {
       const auto runs_beside = [&](StepId reader) {
         return reader != id && time_[reader].phase == time_[id].phase;
       };
-      if (phase.kind == Step::Kind::Tile ||
+      if (phase.kind == KernelCall::Kind::Tile ||
           std::ranges::none_of(flow_.readers[input], runs_beside)) {
         return std::exchange(block_of_[input], kNone);
       }
@@ -110,8 +111,8 @@ class MemoryPlanner {
     Buffer& buffer = plan_.buffers[buffer_id];
     const Time now = time_[id];
     const Time last = last_use(buffer_id);
-    const bool is_local = phase.kind == Step::Kind::Tile && buffer.kind == Buffer::Kind::Batch &&
-                          last.phase == now.phase;
+    const bool is_local = phase.kind == KernelCall::Kind::Tile &&
+                          buffer.kind == Buffer::Kind::Batch && last.phase == now.phase;
     if (is_local) buffer.home = Buffer::Home::Thread;
 
     std::vector<Block>& blocks = is_local ? local_ : shared_;

@@ -25,7 +25,7 @@ std::vector<Parcel> list_parcels(const Plan& plan) {
   }
   std::vector<Parcel> parcels;
   for (StepId id = 0; id < plan.steps.size(); ++id) {
-    const Step& step = plan.steps[id];
+    const KernelCall& step = plan.steps[id];
     if (step.exchange) parcels.push_back({id, phase_of[flow.writer[step.inputs[0]]], phase_of[id]});
   }
   std::ranges::stable_sort(parcels, {}, &Parcel::ready);
@@ -42,7 +42,7 @@ void mark_replicated(Plan& plan, const std::function<bool(const graph::Variable&
   }
   for (const Phase& phase : plan.phases) {
     for (const StepId id : phase.steps) {
-      Step& step = plan.steps[id];
+      KernelCall& step = plan.steps[id];
       if (step.exchange) continue;
       for (const std::vector<BufferId>* buffers : {&step.inputs, &step.outputs}) {
         for (const BufferId buffer : *buffers) {
@@ -63,7 +63,7 @@ void mark_replicated(Plan& plan, const std::function<bool(const graph::Variable&
 void fill_buckets(Plan& plan, const collective::Reducer& reducer) {
   std::map<bool, size_t> open;  // By whether it is compressed.
   for (const auto& [id, ready, due] : list_parcels(plan)) {
-    const Step& step = plan.steps[id];
+    const KernelCall& step = plan.steps[id];
     const bool is_table = step.exchange->row_width > 0;
     const bool compressed = step.exchange->compressible && reducer.compresses() && !is_table;
     const auto has_room = [&, phase = ready](const Plan::Bucket& bucket) {

@@ -17,7 +17,7 @@ constexpr double kCyclesPerSummedFloat = 0.5;  // To clear a lane's sums, and la
 constexpr double kShareForSumming = 0.02;
 constexpr int64_t kTileFloats = 48 << 10;  // What one step touches should stay in any L2.
 
-bool is_tile(const Step& step) { return step.kind == Step::Kind::Tile; }
+bool is_tile(const KernelCall& step) { return step.kind == KernelCall::Kind::Tile; }
 
 class Scheduler {
  public:
@@ -79,7 +79,7 @@ class Scheduler {
   // A step that writes no less than it reads waits for its readers, so that less is kept.
   void delay_expanders() {
     for (auto id = order_.rbegin(); id != order_.rend(); ++id) {
-      const Step& step = plan_.steps[*id];
+      const KernelCall& step = plan_.steps[*id];
       if (!is_tile(step) || successors_[*id].empty() ||
           floats_of(step.outputs, Buffer::Kind::Lanes) > 0 ||
           floats_of(step.outputs, Buffer::Kind::Batch) <
@@ -126,7 +126,7 @@ class Scheduler {
       phase.steps.push_back(id);
     }
     for (auto& [key, phase] : phases) {
-      if (phase.kind == Step::Kind::Tile) {
+      if (phase.kind == KernelCall::Kind::Tile) {
         cut_into_tiles(phase);
       } else {  // The longest tasks first, so that the threads end together.
         std::ranges::stable_sort(phase.steps, std::greater(), [&](StepId id) {
@@ -148,7 +148,7 @@ class Scheduler {
     int64_t min_rows = 1;
     int64_t best_rows = 1;
     for (const StepId id : stage.steps) {
-      const Step& step = plan_.steps[id];
+      const KernelCall& step = plan_.steps[id];
       for (const BufferId output : step.outputs) {
         if (output != kNone) summed += static_cast<double>(plan_.buffers[output].touched);
       }

@@ -222,7 +222,8 @@ class Walk {
     Arrays parts;
     for (const Node* node : nodes_) {
       if (!is_exchanged(*node) || facts_[node->id].stage != stage) continue;
-      const bool is_gradient = node->get<int64_t>() == static_cast<int64_t>(graph::Cargo::Gradient);
+      const bool is_gradient =
+          node->get<int64_t>() == static_cast<int64_t>(graph::PayloadKind::Gradient);
       if ((is_gradient && target_.compresses) != compressible) continue;
       sums.push_back(node);
       parts.push_back(flat(local_sum(node->inputs[0])));

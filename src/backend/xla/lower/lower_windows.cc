@@ -88,7 +88,8 @@ std::string window_attributes(const Slide& slide) {
       slide.after[0], slide.before[1], slide.after[1]);
 }
 
-// The taps of windows that overlap or leave gaps, by gathering the windows. No gradient needs them.
+// The argmax of windows that overlap or leave gaps, by gathering the windows. No gradient needs
+// them.
 Array as_tiles(Array images, const Slide& slide) {
   for (int axis = 1; axis >= 0; --axis) {
     const Type places = {Element::Int32, {slide.stops[axis], slide.window.size[axis]}};
@@ -165,8 +166,8 @@ Arrays lower_max_pool(const Site& site) {
   const Array padded = covered(x, slide, NAN);
   const Array windows = slide.tiles() ? reshape(padded, tiles) : as_tiles(padded, slide);
   const Array wins = compare(windows, "EQ", spread(maxima, tiles));
-  const Array taps = min(select(wins, tap_numbers(code, tiles), INT32_MAX), {2, 4});
-  return {reshape(maxima, site.shape()), reshape(taps, site.shape())};
+  const Array argmax = min(select(wins, tap_numbers(code, tiles), INT32_MAX), {2, 4});
+  return {reshape(maxima, site.shape()), reshape(argmax, site.shape())};
 }
 
 Array lower_max_pool_grad(const Site& site) {

@@ -1,0 +1,89 @@
+"""The part of a model that Keras runs in the loader: what works on strings, and the look-ups."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .._arrays import dtype_name, to_array
+from .._nests import leaves, map_leaves
+from .emit import is_traced
+from .recorder import BATCH, Batch, HostTransform, Refusal, current
+from .tensor import Traced
+
+_LOOK_UPS = {
+    *("TextVectorization", "StringLookup", "IntegerLookup", "Hashing", "HashedCrossing"),
+    "FeatureSpace",
+}
+_ENCODERS = {"CategoryEncoding", "Discretization"}
+
+
+def host_transform_of(function: Callable[..., Any], arguments: Any, options: Any) -> HostTransform | None:
+    """The call on real arrays, if each traced argument can be had without the tape."""
+    given = (arguments, options)
+    if not all(isinstance(x, Traced) and x.host_transform for x in leaves(given) if is_traced(x)):
+        return None
+    transforms = map_leaves(lambda x: x.host_transform if isinstance(x, Traced) else x, given)
+
+    def compute(batch: Batch) -> Any:
+        real, named = map_leaves(lambda x: batch[x] if isinstance(x, HostTransform) else x, transforms)
+        return function(*real, **named)
+
+    return HostTransform(compute)
+
+
+def input_from(front: HostTransform, name: str, sample: Any) -> Traced:
+    """It becomes an input of the tape if anything there needs it."""
+    recorder = current()
+    array = to_array(sample)
+    dims, dtype = (BATCH, *array.shape[1:]), dtype_name(array)
+    return Traced(lambda: recorder.add_input(name, front, dims, dtype), dims, dtype, front=front)
+
+
+def run_on_host(front: HostTransform, name: str) -> Any:
+    """The stand-ins for its results, which the sample batch gives their shapes."""
+    sample = current().sample
+    with current().eagerly():
+        results = sample[front]
+    places = iter(range(len(leaves(results))))
+
+    def part(result: Any) -> Traced:
+        place = next(places)
+        return input_from(HostTransform(lambda batch: leaves(batch[front])[place]), name, result)
+
+    return map_leaves(part, results)
+
+
+def has_strings(nest: Any) -> bool:
+    return any(isinstance(x, Traced) and x.dtype == "string" for x in leaves(nest))
+
+
+def traced_sample(takes_all_fields: bool) -> tuple[Any, Any, Any]:
+    """x, y and sample_weight. The tape takes the fields that it needs, or all, in their order."""
+    rows = current().sample.rows
+    inputs = [
+        input_from(HostTransform.of_field(index), name, rows.fields[index])
+        for index, name in enumerate(rows.names)
+    ]
+    if takes_all_fields:
+        for field in inputs:
+            field.id  # noqa: B018
+    remaining = iter(inputs)
+    return map_leaves(lambda _: next(remaining), rows.nest)
+
+
+def call_in_front(layer: Any, arguments: tuple[Any, ...]) -> Any:
+    """The layer's outputs, or None if it does not belong there."""
+    kinds = {kind.__name__ for kind in type(layer).__mro__}
+    is_plain = not layer.trainable_weights and "Model" not in kinds
+    if not kinds & (_LOOK_UPS | _ENCODERS) and not (has_strings(arguments) and is_plain):
+        return None
+    front = host_transform_of(layer, arguments, {})
+    if front is None:
+        if kinds & _LOOK_UPS:
+            raise Refusal("Keras runs it in the loader, so only another such may come before it")
+        return None
+    current().plan.pads_each_batch |= any(
+        part._output_mode == "int" and part._output_sequence_length is None
+        for part in layer._flatten_layers()
+        if hasattr(part, "_output_sequence_length")
+    )
+    return run_on_host(front, layer.name)

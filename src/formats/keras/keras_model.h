@@ -1,0 +1,19 @@
+#pragma once
+
+#include <tahr/nn/model.h>
+
+#include "formats/keras/model_file.h"
+
+namespace tahr::formats {
+
+/// The version of tahr.json.
+inline constexpr int kExtrasVersion = 3;
+
+/// Throws InputError if it is of a later Tahr. It may be null.
+void check_extras_version(const Config& extras);
+
+/// The model that a file describes, with no weights or preprocessing yet. Throws InputError,
+/// listing all of its layers and options that are unsupported.
+Model read_model(const ModelTexts& texts);
+
+}  // namespace tahr::formats

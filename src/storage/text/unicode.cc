@@ -1,0 +1,275 @@
+#include "storage/text/unicode.h"
+
+#include <iconv.h>
+#include <uchardet.h>
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <memory>
+
+#include "core/fail.h"
+#include "storage/files/reader.h"
+
+namespace tahr::storage {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr int32_t kStrayByte = -1;
+
+const uint8_t* bytes_of(std::string_view text) {
+  return reinterpret_cast<const uint8_t*>(std::to_address(text.begin()));
+}
+
+// Takes one code point, or one stray byte, from the front.
+int32_t take(std::string_view& text) {
+  int32_t code = static_cast<uint8_t>(text.front());
+  const auto size = code < 0x80 ? 1 : utf8proc_iterate(bytes_of(text), std::ssize(text), &code);
+  text.remove_prefix(size > 0 ? size : 1);
+  return size > 0 ? code : kStrayByte;
+}
+
+void append(std::string& text, int32_t code) {
+  std::array<uint8_t, 4> bytes = {};
+  const auto size = utf8proc_encode_char(code == kStrayByte ? 0xFFFD : code, bytes.data());
+  text.append(bytes.begin(), bytes.begin() + size);
+}
+
+std::optional<std::string> convert(std::string& bytes, const char* encoding) {
+  iconv_t converter = iconv_open("UTF-8", encoding);
+  if (reinterpret_cast<intptr_t>(converter) == -1) return std::nullopt;
+  std::string text;
+  std::array<char, 4096> piece = {};
+  char* in = bytes.data();
+  size_t in_left = bytes.size();
+  for (size_t before = 0; in_left != 0 && in_left != before;) {
+    before = in_left;
+    char* out = piece.data();
+    size_t out_left = piece.size();
+    iconv(converter, &in, &in_left, &out, &out_left);
+    text.append(piece.data(), out);
+  }
+  iconv_close(converter);
+  if (in_left != 0) return std::nullopt;
+  return text;
+}
+
+size_t ascii_length(std::string_view text) {
+  return std::ranges::find_if(text, [](uint8_t byte) { return byte >= 0x80; }) - text.begin();
+}
+
+std::string guess_encoding(std::string_view bytes) {
+  // uchardet knows UTF-16 only by its byte-order mark.
+  if (bytes.size() >= 2 && (bytes[0] == 0) != (bytes[1] == 0)) {
+    return bytes[0] == 0 ? "UTF-16BE" : "UTF-16LE";
+  }
+  // It is slow, so it gets a sample from where the encodings first differ.
+  constexpr size_t kLeadIn = 1000;
+  constexpr size_t kSampleBytes = 500'000;
+  bytes = bytes.substr(std::max(ascii_length(bytes), kLeadIn) - kLeadIn, kSampleBytes);
+  const std::unique_ptr<uchardet, decltype(&uchardet_delete)> detector(uchardet_new(),
+                                                                       &uchardet_delete);
+  uchardet_handle_data(detector.get(), std::to_address(bytes.begin()), bytes.size());
+  uchardet_data_end(detector.get());
+  const std::string guess = uchardet_get_charset(detector.get());
+  // A table has few words, and a quarter of Western ones pass for one of these Latin alphabets.
+  constexpr std::array kLikeWestern = {
+      "ISO-8859-1",  "ISO-8859-3",        "ISO-8859-4",   "ISO-8859-10",  "ISO-8859-13",
+      "ISO-8859-15", "ISO-8859-16",       "WINDOWS-1257", "WINDOWS-1258", "IBM852",
+      "IBM865",      "MAC-CENTRALEUROPE", "VISCII"};
+  if (std::ranges::count(kLikeWestern, guess) > 0) return "WINDOWS-1252";
+  // Windows adds characters to these.
+  if (guess == "ISO-8859-9") return "WINDOWS-1254";
+  return guess == "SHIFT_JIS" ? "CP932" : guess;
+}
+
+size_t line_at(std::string_view text, size_t offset) {
+  return std::ranges::count(text.substr(0, offset), '\n') + 1;
+}
+
+std::string mapped(std::string_view text, int options) {
+  uint8_t* result = nullptr;
+  const auto size =
+      utf8proc_map(bytes_of(text), std::ssize(text), &result,
+                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE | options));
+  const std::unique_ptr<uint8_t, decltype(&std::free)> owner(result, &std::free);
+  return size < 0 ? std::string(text) : std::string(result, result + size);
+}
+
+// Putting a run of accents in order takes time that grows with the square of its length.
+bool has_endless_accents(std::string_view text) {
+  constexpr int kLongestRun = 100;
+  for (int run = 0; !text.empty();) {
+    const int32_t code = take(text);
+    run = code >= 0x300 && utf8proc_get_property(code)->boundclass == UTF8PROC_BOUNDCLASS_EXTEND
+              ? run + 1
+              : 0;
+    if (run > kLongestRun) return true;
+  }
+  return false;
+}
+
+bool is_cased(int32_t code) {
+  const utf8proc_category_t kind = utf8proc_category(code);
+  return kind == UTF8PROC_CATEGORY_LU || kind == UTF8PROC_CATEGORY_LL ||
+         kind == UTF8PROC_CATEGORY_LT;
+}
+
+bool is_case_ignorable(int32_t code) {
+  const utf8proc_category_t kind = utf8proc_category(code);
+  return kind == UTF8PROC_CATEGORY_MN || kind == UTF8PROC_CATEGORY_ME ||
+         kind == UTF8PROC_CATEGORY_CF || kind == UTF8PROC_CATEGORY_LM ||
+         kind == UTF8PROC_CATEGORY_SK ||
+         U"'.:·‘’"sv.find(static_cast<char32_t>(code)) != std::u32string_view::npos;
+}
+
+bool starts_cased(std::string_view text) {
+  while (!text.empty()) {
+    if (const int32_t code = take(text); !is_case_ignorable(code)) return is_cased(code);
+  }
+  return false;
+}
+
+// Rejects text that is mostly UTF-8, as any other reading would garble that part.
+bool is_utf8(std::string_view bytes, std::string_view name) {
+  size_t sequences = 0;
+  size_t strays = 0;
+  size_t first_stray = 0;
+  for (std::string_view rest = bytes; !rest.empty();) {
+    const int32_t code = take(rest);
+    if (code == 0) return false;
+    sequences += code >= 0x80 ? 1 : 0;
+    if (code == kStrayByte && strays++ == 0) first_stray = bytes.size() - rest.size() - 1;
+  }
+  if (strays > 0 && sequences >= strays) {
+    reject("{}: line {} has a byte that is not UTF-8, though the rest of the file is", name,
+           line_at(bytes, first_stray));
+  }
+  return strays == 0;
+}
+
+std::string word_at(std::string_view text, size_t offset) {
+  constexpr std::string_view kBreaks = " ,;|\"\t\r\n";
+  const std::string_view rest = text.substr(text.find_last_of(kBreaks, offset) + 1);
+  return excerpt(rest.substr(0, rest.find_first_of(kBreaks)));
+}
+
+// uchardet is mostly right about these alphabets, but gives their names to some Western texts too.
+void refuse_if_also_western(std::string& bytes, std::string_view text, std::string_view encoding,
+                            std::string_view name) {
+  if (encoding != "WINDOWS-1250" && encoding != "ISO-8859-2" && encoding != "WINDOWS-1254") return;
+  const std::optional<std::string> western = convert(bytes, "WINDOWS-1252");
+  if (!western || *western == text) return;
+  const size_t at = std::ranges::mismatch(text, *western).in1 - text.begin();
+  reject(
+      "{}: its encoding is ambiguous: line {} has {} in {}, and {} in WINDOWS-1252; save it as "
+      "UTF-8",
+      name, line_at(text, at), word_at(text, at), encoding, word_at(*western, at));
+}
+
+}  // namespace
+
+std::optional<std::string> decode_text(std::string bytes, std::string_view name,
+                                       const GuessListener& on_guess) {
+  if (is_utf8(bytes, name)) {
+    constexpr std::string_view kMark = "\uFEFF";
+    if (bytes.starts_with(kMark)) bytes.erase(0, kMark.size());
+    return bytes;
+  }
+  const std::string encoding = guess_encoding(bytes);
+  if (encoding.empty()) return std::nullopt;
+  std::optional<std::string> text = convert(bytes, encoding.c_str());
+  if (!text || encoding.starts_with("UTF") || text->find('\0') != std::string::npos) return text;
+  refuse_if_also_western(bytes, *text, encoding, name);
+  if (on_guess) {
+    const size_t at = ascii_length(*text);
+    on_guess(fmt::format(
+        "{}: is not in UTF-8, and its encoding is taken to be {}, so that line {} has {}; if that "
+        "is wrong, save it as UTF-8",
+        name, encoding, line_at(*text, at), word_at(*text, at)));
+  }
+  return text;
+}
+
+std::string read_text(const std::filesystem::path& path, size_t limit,
+                      const GuessListener& on_guess) {
+  const std::string name = path.string();
+  std::optional<std::string> text =
+      decode_text(open_reader(path)->read_rest(limit), name, on_guess);
+  if (!text) reject("{}: is not text in a known encoding; if it is text, save it as UTF-8", name);
+  if (const size_t zero = text->find('\0'); zero != std::string::npos) {
+    reject("{}: is not text: line {} has a zero byte", name, line_at(*text, zero));
+  }
+  return std::move(*text);
+}
+
+bool is_ascii(std::string_view text) {
+  return std::ranges::all_of(text, [](uint8_t byte) { return byte < 0x80; });
+}
+
+bool is_interchangeable(std::string_view text) {
+  while (!text.empty()) {
+    const int32_t code = take(text);
+    if ((code & 0xFFFE) == 0xFFFE || (code >= 0xFDD0 && code <= 0xFDEF)) return false;
+  }
+  return true;
+}
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::array kSpaces = {" "sv,      "\t"sv,     "\r"sv,    "\n"sv,
+                                  "\u00A0"sv, "\u3000"sv, "\uFEFF"sv};
+  const auto is_plain = [](char c) { return c > ' ' && c <= '~'; };
+  for (size_t before = 0; text.size() != before && !text.empty();) {
+    if (is_plain(text.front()) && is_plain(text.back())) break;
+    before = text.size();
+    for (const std::string_view space : kSpaces) {
+      if (text.starts_with(space)) text.remove_prefix(space.size());
+      if (text.ends_with(space)) text.remove_suffix(space.size());
+    }
+  }
+  return text;
+}
+
+std::string composed(std::string_view text) {
+  return is_ascii(text) || has_endless_accents(text) ? std::string(text) : mapped(text, 0);
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower;
+  if (is_ascii(text)) {
+    lower = text;
+    for (char& letter : lower) letter += letter >= 'A' && letter <= 'Z' ? 'a' - 'A' : 0;
+    return lower;
+  }
+  for (bool in_word = false; !text.empty();) {
+    const int32_t code = take(text);
+    if (code == U'İ') {
+      lower += "i\u0307";
+    } else if (code == U'Σ' && in_word && !starts_cased(text)) {
+      lower += "ς";
+    } else {
+      append(lower, utf8proc_tolower(code));
+    }
+    if (!is_case_ignorable(code)) in_word = is_cased(code);
+  }
+  return lower;
+}
+
+std::string folded(std::string_view text) {
+  if (is_ascii(text) || has_endless_accents(text)) return lower_case(text);
+  return mapped(text, UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE);
+}
+
+std::string excerpt(std::string_view text) {
+  constexpr int kLongest = 50;
+  std::string shown = "'";
+  for (int count = 0; count < kLongest && !text.empty(); ++count) {
+    const int32_t code = take(text);
+    append(shown, utf8proc_category(code) == UTF8PROC_CATEGORY_CC ? U'?' : code);
+  }
+  return shown + (text.empty() ? "'" : "...'");
+}
+
+}  // namespace tahr::storage

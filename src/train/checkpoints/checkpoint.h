@@ -1,0 +1,36 @@
+#pragma once
+
+#include <tahr/train/fit.h>
+
+#include <optional>
+
+#include "strategy/strategy.h"
+#include "train/checkpoints/checkpoint_files.h"
+#include "train/engine/loop_state.h"
+#include "train/engine/model_state.h"
+
+// From a run in progress to a checkpoint, and back. Every process must make each call; only the
+// leader touches a file.
+
+namespace tahr::train {
+
+struct RunParts {
+  const Model& model;
+  ModelState& model_state;
+  strategy::Strategy& strategy;
+  LoopState& loop;
+  const std::vector<CallbackPtr>& callbacks;
+  collective::Group& group;
+};
+
+/// The checkpoint to resume from, if any. Only the leader's has the copies.
+std::optional<CheckpointData> open_checkpoint(const CheckpointOptions& options,
+                                              collective::Group& group);
+
+/// The replicas' weights must have been averaged. It is whole only on the leader, and shares the
+/// model's memory.
+CheckpointData capture(const RunParts& run, const Config& identity);
+
+void restore(const RunParts& run, const CheckpointData& checkpoint, Training& training);
+
+}  // namespace tahr::train
