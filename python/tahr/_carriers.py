@@ -1,7 +1,7 @@
 """A live model's preprocessing, and how it gets into the files that Keras saves.
 
-src/formats/keras/keras_preprocessing.h says what carriers are. The live model gets none: they are added
-to its config, so its layers stay as the user made them.
+src/formats/keras/keras_preprocessing.h says what carriers are. The live model gets none: they
+are added to its config, so its layers stay as the user made them.
 """
 
 import json

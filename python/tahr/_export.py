@@ -79,12 +79,14 @@ def _through_tape(live: LiveModel, sample: Rows) -> _native.Model:
         live.build(sample)
         tracer = Tracer(live, Engine(live, [], trains=False), "predict")
         plan = tracer.trace(sample, takes_all_fields=True)
-        if in_front := [name for name, front in plan.inputs if front.field is None]:
+        if on_host := [
+            name for name, host_transform in plan.inputs if host_transform.field is None
+        ]:
             raise UnsupportedError(
                 [
                     f"'{name}' is run by Keras, in front of the traced part; export the model "
                     "that comes after it"
-                    for name in dict.fromkeys(in_front)
+                    for name in dict.fromkeys(on_host)
                 ]
             )
     stated = [leaves(specs) for specs in live.specs()] if live.input_shapes() else [[], []]

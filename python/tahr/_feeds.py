@@ -134,7 +134,9 @@ class DatasetFeed(Feed):
         left = self._sweep.batches_left
         if (self.reading.steps or 0) > left:
             self._warn_of_end()
-        yield BatchRun(self._plan, self._program, self._sweep, min(left, self.reading.steps or left))
+        yield BatchRun(
+            self._plan, self._program, self._sweep, min(left, self.reading.steps or left)
+        )
 
 
 class FileFeed(DatasetFeed):
@@ -164,7 +166,7 @@ class FileFeed(DatasetFeed):
     def trace(self, engine: Engine, tracer: Tracer) -> None:
         super().trace(engine, tracer)
         self._plan = tracer.trace(self.sample(), takes_all_fields=True)
-        if self._plan.has_front:
+        if self._plan.has_host_transform:
             raise InputError("a model with look-up layers needs arrays or batches, not a path")
 
 
@@ -190,14 +192,14 @@ class ArrayFeed(DatasetFeed):
         if (
             rows.is_sparse
             or plan.pads_each_batch
-            or (plan.has_front and size > MOST_PREPARED_BYTES)
+            or (plan.has_host_transform and size > MOST_PREPARED_BYTES)
         ):
             reading = Reading(self.reading.name, steps=self.reading.steps)
             self._in_batches = StreamFeed(reading, Stream(self._slices, self.length))
             self._in_batches.trace(self._engine, self._tracer)
             self._in_batches.prepare(allows_nan)
             return
-        if plan.has_front:
+        if plan.has_host_transform:
             starts = range(0, rows.count, PREPARED_ROWS)
             parts = [plan.arrays(rows[start : start + PREPARED_ROWS]) for start in starts]
             arrays = [np.concatenate(column) for column in zip(*parts, strict=True)]

@@ -11,7 +11,7 @@ from typing import Any
 from . import _native
 from ._arrays import Array
 from ._engine import Engine, Mirror
-from ._feeds import Feed, BatchRun
+from ._feeds import BatchRun, Feed
 from ._live import LiveModel
 from ._nests import leaves, map_leaves
 from ._run_folder import RunFolder

@@ -13,7 +13,7 @@ from keras.src.backend.common import global_state
 from .._patching import Patches
 from . import control_ops, nn_ops  # noqa: F401  With what they import, they fill OPS.
 from .emit import is_traced, read, traced
-from .host_transform import host_transform_of, has_strings, run_on_host
+from .host_transform import has_strings, host_transform_of, run_on_host
 from .recorder import Recorder, Refusal, active, recording
 from .tensor import OPS, Traced
 
@@ -62,8 +62,8 @@ def _dispatch(name: str, original: Callable[..., Any], arguments: Any, options: 
         return isinstance(arguments[0], Traced)
     if has_strings(arguments) and name not in _KEEP_STRINGS:
         on_strings = getattr(np, name) if name in ("expand_dims", "squeeze") else original
-        if front := host_transform_of(on_strings, arguments, options):
-            return run_on_host(front, name)
+        if host_transform := host_transform_of(on_strings, arguments, options):
+            return run_on_host(host_transform, name)
     if name not in OPS:
         raise Refusal(f"the op '{name}' is not supported")
     result = OPS[name](*arguments, **options)

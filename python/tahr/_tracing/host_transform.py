@@ -16,7 +16,9 @@ _LOOK_UPS = {
 _ENCODERS = {"CategoryEncoding", "Discretization"}
 
 
-def host_transform_of(function: Callable[..., Any], arguments: Any, options: Any) -> HostTransform | None:
+def host_transform_of(
+    function: Callable[..., Any], arguments: Any, options: Any
+) -> HostTransform | None:
     """The call on real arrays, if each traced argument can be had without the tape."""
     given = (arguments, options)
     if not all(isinstance(x, Traced) and x.host_transform for x in leaves(given) if is_traced(x)):
@@ -24,30 +26,39 @@ def host_transform_of(function: Callable[..., Any], arguments: Any, options: Any
     transforms = map_leaves(lambda x: x.host_transform if isinstance(x, Traced) else x, given)
 
     def compute(batch: Batch) -> Any:
-        real, named = map_leaves(lambda x: batch[x] if isinstance(x, HostTransform) else x, transforms)
+        real, named = map_leaves(
+            lambda x: batch[x] if isinstance(x, HostTransform) else x, transforms
+        )
         return function(*real, **named)
 
     return HostTransform(compute)
 
 
-def input_from(front: HostTransform, name: str, sample: Any) -> Traced:
+def input_from(host_transform: HostTransform, name: str, sample: Any) -> Traced:
     """It becomes an input of the tape if anything there needs it."""
     recorder = current()
     array = to_array(sample)
     dims, dtype = (BATCH, *array.shape[1:]), dtype_name(array)
-    return Traced(lambda: recorder.add_input(name, front, dims, dtype), dims, dtype, front=front)
+    return Traced(
+        lambda: recorder.add_input(name, host_transform, dims, dtype),
+        dims,
+        dtype,
+        host_transform=host_transform,
+    )
 
 
-def run_on_host(front: HostTransform, name: str) -> Any:
+def run_on_host(host_transform: HostTransform, name: str) -> Any:
     """The stand-ins for its results, which the sample batch gives their shapes."""
     sample = current().sample
     with current().eagerly():
-        results = sample[front]
+        results = sample[host_transform]
     places = iter(range(len(leaves(results))))
 
     def part(result: Any) -> Traced:
         place = next(places)
-        return input_from(HostTransform(lambda batch: leaves(batch[front])[place]), name, result)
+        return input_from(
+            HostTransform(lambda batch: leaves(batch[host_transform])[place]), name, result
+        )
 
     return map_leaves(part, results)
 
@@ -70,14 +81,14 @@ def traced_sample(takes_all_fields: bool) -> tuple[Any, Any, Any]:
     return map_leaves(lambda _: next(remaining), rows.nest)
 
 
-def call_in_front(layer: Any, arguments: tuple[Any, ...]) -> Any:
+def call_on_host(layer: Any, arguments: tuple[Any, ...]) -> Any:
     """The layer's outputs, or None if it does not belong there."""
     kinds = {kind.__name__ for kind in type(layer).__mro__}
     is_plain = not layer.trainable_weights and "Model" not in kinds
     if not kinds & (_LOOK_UPS | _ENCODERS) and not (has_strings(arguments) and is_plain):
         return None
-    front = host_transform_of(layer, arguments, {})
-    if front is None:
+    host_transform = host_transform_of(layer, arguments, {})
+    if host_transform is None:
         if kinds & _LOOK_UPS:
             raise Refusal("Keras runs it in the loader, so only another such may come before it")
         return None
@@ -86,4 +97,4 @@ def call_in_front(layer: Any, arguments: tuple[Any, ...]) -> Any:
         for part in layer._flatten_layers()
         if hasattr(part, "_output_sequence_length")
     )
-    return run_on_host(front, layer.name)
+    return run_on_host(host_transform, layer.name)

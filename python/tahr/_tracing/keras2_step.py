@@ -18,7 +18,7 @@ from .._patching import Patches
 from .._weights import variable_name
 from . import math_ops, shape_ops
 from .emit import traced
-from .host_transform import call_in_front, traced_sample
+from .host_transform import call_on_host, traced_sample
 from .natives import (
     call_native_layer,
     describe_layer,
@@ -90,7 +90,7 @@ class _Step:
             self._training = outer
 
     def _call(self, layer: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        if (outputs := call_in_front(layer, arguments)) is not None:
+        if (outputs := call_on_host(layer, arguments)) is not None:
             return outputs
         if is_built_in(layer) and hasattr(layer, "symbol"):
             return _tensorflow_op(layer.symbol, arguments, options)

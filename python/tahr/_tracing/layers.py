@@ -13,7 +13,7 @@ from .._errors import InputError
 from .._nests import leaves, map_leaves
 from .._patching import Patches, patched
 from .backend import eagerly
-from .host_transform import call_in_front
+from .host_transform import call_on_host
 from .natives import ATTENDED, call_native_layer, describe_layer, is_built_in
 from .recorder import BATCH, Abandoned, Recorder, Refusal, active
 from .tensor import RowCount, Traced, unknown_rows
@@ -109,7 +109,7 @@ def _trace_call(layer: Any, call: Callable[..., Any], *arguments: Any, **options
     try:
         if getattr(layer, "stateful", False) and isinstance(layer, keras.layers.RNN):
             raise Refusal("stateful=True is not supported")
-        if (outputs := call_in_front(layer, arguments)) is not None:
+        if (outputs := call_on_host(layer, arguments)) is not None:
             return outputs
         if is_keras_code and not isinstance(layer, keras.Model):
             bound = inspect.signature(call).bind(*arguments, **options)
@@ -153,7 +153,7 @@ def intercept_layers(patches: Patches) -> None:
     encode = keras.utils.FeatureSpace.__call__
 
     def call_feature_space(layer: Any, features: Any) -> Any:
-        return call_in_front(layer, (features,)) if active() else encode(layer, features)
+        return call_on_host(layer, (features,)) if active() else encode(layer, features)
 
     patches.set(keras.layers.Layer, "__call__", call_layer)
     for name in ("_maybe_build", "_assert_input_compatibility"):

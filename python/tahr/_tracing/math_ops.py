@@ -58,7 +58,7 @@ def cast(x: Any, dtype: Any) -> Traced:
     if name == "bool" or x.dtype == FLOAT or x.pooled:
         return emit("cast", x, name, **settings)
 
-    # Not until the tape needs it, since an input may be wanted only in front.
+    # Not until the tape needs it, since an input may be wanted only by a host transform.
     def record() -> int:
         return emit("cast", x, name, **settings).id if name == FLOAT else x.id
 

@@ -36,7 +36,7 @@ class HostTransform:
         self.field = field  # If it is one of the batch's own arrays.
 
     @classmethod
-    def of_field(cls, index: int) -> "Front":
+    def of_field(cls, index: int) -> "HostTransform":
         return cls(lambda batch: batch.rows.fields[index], index)
 
 
@@ -47,10 +47,10 @@ class Batch:
         self.rows = rows
         self._known: dict[HostTransform, Any] = {}
 
-    def __getitem__(self, front: HostTransform) -> Any:
-        if front not in self._known:
-            self._known[front] = front.compute(self)
-        return self._known[front]
+    def __getitem__(self, host_transform: HostTransform) -> Any:
+        if host_transform not in self._known:
+            self._known[host_transform] = host_transform.compute(self)
+        return self._known[host_transform]
 
 
 @dataclass
@@ -73,13 +73,13 @@ class Plan:
     pads_each_batch: bool = False
 
     @property
-    def has_front(self) -> bool:
-        return any(front.field is None for _, front in self.inputs)
+    def has_host_transform(self) -> bool:
+        return any(host_transform.field is None for _, host_transform in self.inputs)
 
     def arrays(self, rows: Rows) -> list[Array]:
         """The tape's inputs."""
         batch = Batch(rows)
-        return [to_array(batch[front]) for _, front in self.inputs]
+        return [to_array(batch[host_transform]) for _, host_transform in self.inputs]
 
 
 class Recorder:
@@ -108,8 +108,10 @@ class Recorder:
     def apply(self, function: str, operands: Sequence[tuple[str, int]], settings: Any) -> list[int]:
         return self.write("apply", function, to_json(settings), operands)
 
-    def add_input(self, name: str, front: HostTransform, dims: Sequence[int], dtype: str) -> int:
-        self.plan.inputs.append((name, front))
+    def add_input(
+        self, name: str, host_transform: HostTransform, dims: Sequence[int], dtype: str
+    ) -> int:
+        self.plan.inputs.append((name, host_transform))
         # The loader makes floats of pixels faster than the graph would.
         return self.write("input", dims, dtype.startswith(("int", "uint")) and dtype != "uint8")
 

@@ -43,13 +43,13 @@ class Traced:
         dims: Sequence[int],
         dtype: str,
         folded: bool = False,
-        front: HostTransform | None = None,
+        host_transform: HostTransform | None = None,
     ) -> None:
         self._source = source
         self.dims = tuple(dims)
         self.dtype = dtype
         self.folded = folded
-        self.host_transform = front
+        self.host_transform = host_transform
         self.pooled = False  # It follows from a sum over the batch.
         self.partial = False  # And is so far only over one replica's rows.
         self.elements: tuple[Any, ...] | None = None  # Of a shape that was made a tensor.
