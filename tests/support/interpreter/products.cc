@@ -156,15 +156,15 @@ Array conv_filter_grad(const Array& x, const Array& dy, const Window& window, co
 std::vector<Array> max_pool(const Array& x, const Window& window, Margin& margin) {
   const int64_t channels = x.shape.back();
   Array y(slid_shape(x.shape, window, channels));
-  Array taps(y.shape);
-  std::ranges::fill(argmax.values, -1);
+  Array winners(y.shape);
+  std::ranges::fill(winners.values, -1);
   for_each_tap(x.shape, window, [&](int64_t output, int64_t input, int64_t tap) {
     for (int64_t c = 0; c < channels; ++c) {
       const int64_t out = output * channels + c;
       const double value = x[input * channels + c];
-      if (argmax[out] < 0 || value > y[out] || std::isnan(value)) {
+      if (winners[out] < 0 || value > y[out] || std::isnan(value)) {
         y[out] = value;
-        argmax[out] = static_cast<double>(tap);
+        winners[out] = static_cast<double>(tap);
       }
     }
   });
@@ -174,7 +174,7 @@ std::vector<Array> max_pool(const Array& x, const Window& window, Margin& margin
       margin.note(x[input * channels + c], y[output * channels + c], magnitude);
     }
   });
-  return {y, argmax};
+  return {y, winners};
 }
 
 Array max_pool_grad(const Array& dy, const Array& argmax, const Window& window,

@@ -15,7 +15,7 @@ namespace tahr::backend::xla {
 namespace {
 
 namespace fs = std::filesystem;
-using collective::Stretch;
+using collective::IndexRange;
 using storage::environment;
 
 /// A process's place among those that see the same devices.
@@ -27,7 +27,7 @@ struct Place {
   }
 
   /// If there are too few to go round, processes share them.
-  Stretch part_of(int64_t devices) const {
+  IndexRange part_of(int64_t devices) const {
     if (devices >= processes) return collective::share_of(devices, rank, processes);
     return {rank % devices, rank % devices + 1};
   }
@@ -73,7 +73,7 @@ std::unique_ptr<Client> start(const fs::path& plugin, const std::string& advice,
 // A client takes memory on each GPU that it sees, so they are divided before it starts.
 Platform open_cuda(const fs::path& plugin, collective::Group& group) {
   const CudaDriver driver = find_cuda_driver();
-  const Stretch own = Place(driver.identity, group).part_of(driver.gpus);
+  const IndexRange own = Place(driver.identity, group).part_of(driver.gpus);
   const Client& client = client_of(plugin, [&] {
     return start(plugin, load_cuda_libraries(plugin), cuda_client_options(own.begin, own.end));
   });
@@ -109,7 +109,7 @@ Platform open_platform(const fs::path& plugin, collective::Group& group) {
   }
   const Client& client = client_of(plugin, [&] { return start(plugin, {}, {}); });
   const std::vector<Device>& all = client.devices();
-  const Stretch own = place.part_of(std::ssize(all));
+  const IndexRange own = place.part_of(std::ssize(all));
   std::vector<CompilerFlag> flags;
   if (client.platform() == "cpu") {
     // By default its maximum loses a NaN, so ReLU would hide a run that has diverged.
