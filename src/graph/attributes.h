@@ -3,6 +3,7 @@
 #include <tahr/core/tensor.h>
 
 #include <array>
+#include <memory>
 #include <variant>
 
 #include "graph/variable.h"
@@ -125,6 +126,42 @@ struct RecurrenceGrad {
   bool operator==(const RecurrenceGrad&) const = default;
 };
 
+/// How Attention turns the products of queries and keys into shares.
+struct Attending {
+  float scale = 1;
+  float cap = 0;        ///< If not 0, a scaled product s becomes cap * tanh(s).
+  bool zeroes = false;  ///< A query that may see no key gives zeros, not equal shares.
+  float dropout = 0;    ///< A share is dropped where its draw from `stream` is less,
+  float boost = 1;      ///< and else multiplied by this.
+  int64_t stream = 0;
+  // Which AttentionExtras the node has. attention() sets these.
+  bool biased = false;
+  bool masked = false;
+  bool dropped = false;
+
+  int inputs() const { return 3 + (biased ? 1 : 0) + (masked ? 1 : 0) + (dropped ? 1 : 0); }
+
+  bool operator==(const Attending&) const = default;
+};
+
+struct Normalizing {
+  float epsilon = 0;
+  bool centred = true;  ///< Else it divides by the root of the mean square.
+
+  bool operator==(const Normalizing&) const = default;
+};
+
+/// How SoftmaxCrossEntropy gets its logits.
+struct Classifying {
+  bool transposed = false;  ///< The weights have a row for each class, as a tied embedding has.
+  bool biased = false;
+
+  bool operator==(const Classifying&) const = default;
+};
+
+struct Loop;  // See loops.h.
+using LoopPtr = std::shared_ptr<const Loop>;
+
 enum class Intent;
 
 /// What an unknown length keeps the other ops from saying: see stand_ins.h.
@@ -141,8 +178,8 @@ struct ConstantData {
   bool operator==(const ConstantData& other) const;
 };
 
-using Attributes =
-    std::variant<std::monostate, int64_t, Axes, Window, Resampling, Warping, Range, Transposes,
-                 Recurrence, RecurrenceGrad, StandIn, ConstantData, VariablePtr>;
+using Attributes = std::variant<std::monostate, int64_t, Axes, Window, Resampling, Warping, Range,
+                                Transposes, Recurrence, RecurrenceGrad, Attending, Normalizing,
+                                Classifying, StandIn, ConstantData, VariablePtr, LoopPtr>;
 
 }  // namespace tahr::graph

@@ -43,6 +43,7 @@ enum class Op {
   Select,  // condition, then, otherwise
 
   StopGradient,
+  Mark,  // x, others...; int64_t label
   Cast,
   Reshape,
   Broadcast,
@@ -81,6 +82,23 @@ enum class Op {
   ResizeGrad,        // dy; Resampling
   Warp,              // x, motions; Warping
   WarpGrad,          // dy, motions; Warping
+
+  // Fused ops, which only rewrites make. Each can be written with the others: see
+  // fused/fused_ops.h.
+  Attention,      // query, key, value, extras...; Attending -> mixture, statistics
+  AttentionGrad,  // Attention's, its outputs, dy; Attending -> those of query, key, value, bias
+  Normalize,      // x; Normalizing -> y, the factor of each run
+  NormalizeGrad,  // dy, Normalize's outputs; Normalizing
+  Gelu,           // x; int64_t, 1 for the approximation by tanh
+  GeluGrad,       // dy, x; the same
+  SoftmaxCrossEntropy,      // x, labels, w, bias; Classifying -> losses, top classes
+  SoftmaxCrossEntropyGrad,  // those, dy; Classifying -> the same, then those of x, w and bias
+
+  // Only in the CPU back end's own graphs: see backend/cpu/tokens/token_list.h.
+  ListTokens,  // mask
+  MoveTokens,  // x, lists...; int64_t TokenMove
+
+  Scan,           // carried..., sliced..., fixed...; LoopPtr -> see loops.h
   Recurrent,      // projected, recurrent kernel, extras...; Recurrence -> sequence, final states...
   RecurrentGrad,  // Recurrent's, gradients...; RecurrenceGrad -> those of all but mask and dropout
 };
@@ -90,5 +108,6 @@ inline constexpr int kOpCount = static_cast<int>(Op::RecurrentGrad) + 1;
 std::string_view to_string(Op op);
 
 constexpr bool is_elementwise(Op op) { return op >= Op::Neg && op <= Op::Select; }
+constexpr bool is_fused(Op op) { return op >= Op::Attention && op <= Op::SoftmaxCrossEntropyGrad; }
 
 }  // namespace tahr::graph

@@ -14,11 +14,15 @@ using ShapeRule = std::vector<Type>(const Node& node, const Type& stated);
 /// An empty result stands for zero.
 using GradientRule = Value(const Node& node, const std::vector<Value>& given, int position);
 
+/// The node's outputs in other ops, computed from `inputs`, which have the types of its own.
+using Decomposition = std::vector<Value>(const Node& node, const std::vector<Value>& inputs);
+
 struct OpRecord {
   Op op;
   std::string_view name;
   ShapeRule* shape;
-  GradientRule* gradient;  ///< Null for the ops that are gradients themselves.
+  GradientRule* gradient;              ///< Null for the ops that are gradients themselves.
+  Decomposition* decompose = nullptr;  ///< Of the fused ops.
 };
 
 const OpRecord& record_of(Op op);
@@ -28,9 +32,16 @@ ShapeRule stated, elementwise, arithmetic, quotient, comparison, select, same, c
     broadcast, transpose, concat, slice, pad, reverse, reduce, moments, all_reduce, argmax, top_k,
     softmax, one_hot, gather, take_along, random_uniform, matmul, matmul_input_grad,
     matmul_weight_grad, conv, max_pool, resize, warp, batch_matmul, recurrent, recurrent_grad;
+ShapeRule attention, attention_grad, normalize, cross_entropy, cross_entropy_grad;
 }  // namespace shape_rules
 
+namespace decompositions {
+Decomposition attention, attention_grad, normalize, normalize_grad, gelu, gelu_grad, cross_entropy,
+    cross_entropy_grad;
+}  // namespace decompositions
+
 namespace gradient_rules {
+GradientRule of_decomposition, attention, normalize, gelu, cross_entropy;
 GradientRule zero, neg, abs, exp, log, log1p, sqrt, tanh, sigmoid, relu, relu6, erf, sin, cos, atan,
     add, sub, mul, div, pow, extremum, select, reshape, transpose, concat, slice, pad, reverse, sum,
     max, moments, all_reduce, softmax, log_softmax, gather, take_along, matmul, conv,
