@@ -5,6 +5,7 @@
 #include "formats/upgrade/parts.h"
 #include "nn/model/compile.h"
 #include "nn/model/model_impl.h"
+#include "train/engine/probe.h"
 #include "train/engine/stepper.h"
 
 namespace tahr::python {
@@ -115,6 +116,8 @@ void bind_tape(nb::module_& module) {
            [](Tape& tape, const GivenArray& value) { return tape.constant(view_of(value)); })
       .def("read", &Tape::read)
       .def("assign", &Tape::assign)
+      .def("read_optimizer", &Tape::read_optimizer)
+      .def("follows_from_row", &train::follows_from_row)
       .def("apply",
            [](Tape& tape, const std::string& function, const std::string& settings,
               const NamedIds& operands) { return tape.apply(function, parse(settings), operands); })
@@ -145,6 +148,16 @@ void bind_tape(nb::module_& module) {
       .def("is_integer",
            [](const Tape& tape, Tape::Id id) { return tape.type(id).dtype == DType::Int32; })
       .def("shape", [](const Tape& tape, Tape::Id id) { return tape.type(id).shape; });
+
+  nb::class_<train::Probe>(module, "Probe")
+      .def(nb::init<const Tape&, const Tape::Ids&, int64_t>())
+      .def("run", [](train::Probe& probe, const Dataset& rows, int64_t begin, int64_t end) {
+        std::vector<NumpyArray> arrays;
+        for (const Tensor& value : probe.run(rows, begin, end)) {
+          arrays.push_back(copy_to_numpy(value));
+        }
+        return arrays;
+      });
 }
 
 void bind_stepper(nb::module_& module) {

@@ -80,7 +80,10 @@ Results LayerImpl::invoke(ForwardContext& pass, Arguments arguments) {
     build(inputs[0].shape());
     built_ = true;
   }
+  std::string outer = pass.draw_as(name());
+  if (name().empty()) pass.draw_as(outer);
   Results results = respond(pass, arguments);
+  pass.draw_as(std::move(outer));
   results.masks.resize(results.values.size());
   for (const graph::Value output : results.values) {
     check_size(output.shape());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph/ops.h"
+#include "nn/weights/constraints.h"
 
 // The cross-entropies of the losses, the metrics and keras.ops. Where `p` comes straight from a
 // softmax or a sigmoid, they use its logits, so that a confident mistake still has a gradient.
@@ -8,9 +9,9 @@
 namespace tahr::nn {
 
 /// Along the last axis, which the result lacks.
-graph::Value categorical_crossentropy(graph::Value y, graph::Value p);
+graph::Value categorical_crossentropy(graph::Value y, graph::Value p, double epsilon = kEpsilon);
 
 /// Element by element.
-graph::Value binary_crossentropy(graph::Value y, graph::Value p);
+graph::Value binary_crossentropy(graph::Value y, graph::Value p, double epsilon = kEpsilon);
 
 }  // namespace tahr::nn

@@ -85,8 +85,8 @@ Value smooth(Value y, double smoothing, int64_t classes) {
   return y * (1 - smoothing) + smoothing / static_cast<double>(classes);
 }
 
-Value as_distribution(Value p) {
-  return clip(p / sum(p, {-1}, Keep::Dims), kEpsilon, 1 - kEpsilon);
+Value as_distribution(Value p, double epsilon = kEpsilon) {
+  return clip(p / sum(p, {-1}, Keep::Dims), epsilon, 1 - epsilon);
 }
 
 Score read_categorical_crossentropy(OptionReader& reader) {
@@ -216,7 +216,9 @@ Score plain(OptionReader& /*reader*/) {
 
 constexpr auto kScores = std::to_array<ScoreRow>({
     {"BinaryCrossentropy", "BinaryCrossentropy",
-     [](OptionReader& r) { return read_binary(r, binary_crossentropy); },
+     [](OptionReader& r) {
+       return read_binary(r, [](Value y, Value p) { return binary_crossentropy(y, p); });
+     },
      TargetKind::Probabilities},
     {"CategoricalCrossentropy", "CategoricalCrossentropy", read_categorical_crossentropy,
      TargetKind::Distributions},
@@ -260,14 +262,15 @@ constexpr auto kScores = std::to_array<ScoreRow>({
 
 }  // namespace
 
-Value categorical_crossentropy(Value y, Value p) {
-  return -sum(y * (p.op() == Op::Softmax ? log_softmax(p.input(0)) : log(as_distribution(p))),
-              {-1});
+Value categorical_crossentropy(Value y, Value p, double epsilon) {
+  return -sum(
+      y * (p.op() == Op::Softmax ? log_softmax(p.input(0)) : log(as_distribution(p, epsilon))),
+      {-1});
 }
 
-Value binary_crossentropy(Value y, Value p) {
+Value binary_crossentropy(Value y, Value p, double epsilon) {
   if (p.op() == Op::Sigmoid) return softplus(p.input(0)) - p.input(0) * y;
-  p = clip(p, kEpsilon, 1 - kEpsilon);
+  p = clip(p, epsilon, 1 - epsilon);
   return -(y * log(p) + (1.0 - y) * log(1.0 - p));
 }
 

@@ -78,7 +78,10 @@ Value converted(Value x, const Config& dtype) {
   if (dtype.is_null()) return x;
   if (dtype == "float32" || dtype == "float64") return cast(x, DType::Float32);
   if (dtype == "int32" || dtype == "int64") return cast(x, DType::Int32);
-  if (dtype == "uint8") return cast(clip(x, 0, 255), DType::Int32);
+  if (dtype == "uint8") {
+    if (!graph::is_integer(x)) return cast(clip(x, 0, 255), DType::Int32);
+    return floor_remainder(x, x.graph().constant(Tensor::of<int32_t>({}, {256})));
+  }
   if (dtype != "bool") reject("dtype: {} is not supported", to_string(dtype));
   return as_bool(truth(x));
 }

@@ -31,7 +31,7 @@ Value probabilities(const Given& given) {
 Values categorical(const Given& given) {
   expect_alike(given.floats("target"), given.floats("output"));
   return {categorical_crossentropy(with_classes_last(given, given.floats("target")),
-                                   probabilities(given))};
+                                   probabilities(given), given.number("epsilon", kEpsilon))};
 }
 
 Values sparse_categorical(const Given& given) {
@@ -41,14 +41,15 @@ Values sparse_categorical(const Given& given) {
     labels = drop_axis(labels, p.rank() - 1);
   const Value y = one_hot(labels, p.shape().back());
   expect_alike(y, p);
-  return {categorical_crossentropy(y, p)};
+  return {categorical_crossentropy(y, p, given.number("epsilon", kEpsilon))};
 }
 
 Values binary(const Given& given) {
   const Value y = given.floats("target");
   const Value output = given.floats("output");
   expect_alike(y, output);
-  return {binary_crossentropy(y, given.flag("from_logits") ? sigmoid(output) : output)};
+  return {binary_crossentropy(y, given.flag("from_logits") ? sigmoid(output) : output,
+                              given.number("epsilon", kEpsilon))};
 }
 
 constexpr auto kFunctions = std::to_array<Function>({

@@ -59,6 +59,8 @@ Optimizer::Optimizer(OptionReader& reader, std::string class_name, double learni
       step_updates_(scalar_variable("step updates")),
       step_overwrites_(scalar_variable("step overwrites")),
       step_number_(scalar_variable("step")),
+      steps_before_(scalar_variable("steps before")),
+      steps_taken_(scalar_variable("steps taken")),
       step_rate_(scalar_variable("rate")),
       rate_factor_(scalar_variable("rate factor")) {
   set_rate_factor(1);
@@ -144,6 +146,7 @@ void Optimizer::set_learning_rate(const Config& rate) {
 
 void Optimizer::set_iterations(int64_t iterations) {
   iterations_ = iterations;
+  steps_taken_->assign(static_cast<float>(iterations));
   if (schedule_) learning_rate().set(schedule_->rate(static_cast<double>(iterations)));
 }
 
@@ -154,6 +157,7 @@ Value Optimizer::rate(graph::Graph& graph) const {
 void Optimizer::begin_step() {
   step_rate_->assign(static_cast<float>(learning_rate().get()));
   const int64_t update = iterations_ / accumulated_steps_ + 1;
+  steps_before_->assign(static_cast<float>(iterations_));
   set_iterations(iterations_ + 1);
   step_number_->assign(static_cast<float>(update));
   step_updates_->assign(iterations_ % accumulated_steps_ == 0 ? 1.0F : 0.0F);

@@ -80,6 +80,11 @@ class Optimizer {
   int64_t iterations() const { return iterations_; }
   void set_iterations(int64_t iterations);
 
+  /// iterations() as a graph reads it. For a step of training, that is the count before the step.
+  graph::Value iterations(graph::Graph& graph, bool training) const {
+    return graph.variable(training ? steps_before_ : steps_taken_);
+  }
+
   /// Counts a step, and tells the graph its number.
   void begin_step();
 
@@ -187,6 +192,8 @@ class Optimizer {
   graph::VariablePtr step_updates_;     // 0 in a step that only accumulates, else 1.
   graph::VariablePtr step_overwrites_;  // 1 in a step whose averages replace the weights, else 0.
   graph::VariablePtr step_number_;
+  graph::VariablePtr steps_before_;
+  graph::VariablePtr steps_taken_;
   graph::VariablePtr step_rate_;
   graph::VariablePtr rate_factor_;
   std::optional<Schedule> schedule_;

@@ -49,7 +49,7 @@ Value ForwardContext::look_up(const Weight& table, Value indices) {
 
 Value ForwardContext::uniform(const Shape& shape, std::optional<int64_t> seed) {
   int64_t stream = draws_++;
-  if (seed) stream = static_cast<int64_t>(derive_key(*seed, stream) >> 33);
+  if (seed) stream = static_cast<int64_t>(derive_key(*seed, seeded_draws_[drawer_]++) >> 33);
   return graph::random_uniform(row_keys_, shape, stream);
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -52,7 +54,11 @@ class ForwardContext {
   /// The rows of `table` at Int32 `indices`.
   graph::Value look_up(const Weight& table, graph::Value indices);
 
-  /// Only in training: new draws from [0, 1), of `shape` [kBatch, ...].
+  /// Names the layer or generator that makes the next draws. Returns the name before.
+  std::string draw_as(std::string drawer) { return std::exchange(drawer_, std::move(drawer)); }
+
+  /// Only in training: new draws from [0, 1), of `shape` [kBatch, ...]. As in Keras, two drawers
+  /// with one seed draw the same sequence.
   graph::Value uniform(const Shape& shape, std::optional<int64_t> seed);
 
   /// In training, zeroes `rate` of x and scales up the rest. One draw is made for each element of
@@ -74,6 +80,8 @@ class ForwardContext {
   const Replication* replication_ = nullptr;
   bool paused_ = false;
   int64_t draws_ = 0;
+  std::string drawer_;
+  std::map<std::string, int64_t> seeded_draws_;  // By drawer.
   std::vector<WeightValue> assignments_;
   std::vector<WeightValue> look_ups_;
   std::vector<graph::Value> penalties_;

@@ -297,10 +297,10 @@ void StepGraph::conclude(ForwardContext& pass, const std::vector<MetricSums>& ga
   auto next = results.begin();
   for (size_t i = 0; i < sum_count; ++i) graph_.add_output(replicas.total(*next++));
   for (size_t i = 0; i < exposed.size(); ++i) graph_.add_output(*next++);
-  if (!optimizer_) return;
   for (const auto& [weight, value] : pass.assignments()) {
     graph_.update(weight->variable, replicas.batch_mean(*next++));
   }
+  if (!optimizer_) return;
   auto gradients = weight_gradients(replicas.objective(loss), pass, trainable);
   const graph::Graph::Scope updating(graph_, {"(optimizer)", graph::Origin::Role::Update});
   replicas.update(graph_, *optimizer_, std::move(gradients));

@@ -33,6 +33,21 @@ Value drop_given(const ops::Given& given) {
                        fixed ? graph::Operand(*fixed) : rate);
 }
 
+Value draw(const ops::Given& given, ForwardContext& pass) {
+  const Shape shape = ops::integers(given.required("shape"));
+  std::optional<int64_t> seed;
+  if (given.has("seed")) {
+    seed = given.option("seed").as_int();
+    pass.draw_as(given.required("generator").as_string());
+  }
+  return given.function == "normal" ? normal_draws(pass, shape, seed) : pass.uniform(shape, seed);
+}
+
+ops::Values logits(Value p) {
+  const bool has_logits = p.op() == graph::Op::Softmax || p.op() == graph::Op::Sigmoid;
+  return has_logits ? ops::Values{p.input(0)} : ops::Values();
+}
+
 // As products with the matrix of waves.
 ops::Values fourier(const ops::Given& given) {
   const Value real = given.floats("real");
@@ -90,8 +105,8 @@ ops::Values apply_primitive(const ops::Given& given, ForwardContext& pass,
   if (name == "join") return {replicas.batch_mean(given.floats())};
   if (name == "view") return {reshape(given.operand("x"), shape())};
   if (name == "spread") return {broadcast(given.operand("x"), shape())};
-  if (name == "uniform") return {pass.uniform(shape(), std::nullopt)};
-  if (name == "normal") return {normal_draws(pass, shape(), std::nullopt)};
+  if (name == "uniform" || name == "normal") return {draw(given, pass)};
+  if (name == "logits") return logits(given.floats());
   if (name == "dropout") return {drop_given(given)};
   if (name == "fourier") return fourier(given);
   if (name == "batch_normalization") return {normalize_given(given)};

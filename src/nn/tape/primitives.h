@@ -14,8 +14,9 @@ namespace tahr::nn {
 ///     join(x)                   From a mean over a replica's rows, the mean over the whole batch
 ///     view(x; shape)            A reshape
 ///     spread(x; shape)          A broadcast
-///     uniform(shape)            Draws from [0, 1)
-///     normal(shape)             Draws from the standard normal distribution
+///     uniform(shape, seed, generator)   Draws from [0, 1). A seed needs its generator's name
+///     normal(shape, seed, generator)    Draws from the standard normal distribution
+///     logits(x)                 What a softmax or a sigmoid made x from, or else no result
 ///     dropout(x, draws, rate)   With uniform draws
 ///     fourier(real, imaginary)  The discrete transform of the last axis, and likewise in two parts
 ///     batch_normalization(x, mean, variance, offset, scale; epsilon)   With the channels last

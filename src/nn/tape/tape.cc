@@ -156,6 +156,16 @@ void Tape::assign(int64_t weight, Id value) {
   });
 }
 
+Tape::Id Tape::read_optimizer(const std::string& name, bool training) {
+  return record({}, [holder = holder_, name, training](Playback& stage, const Values&) {
+    Optimizer& optimizer = *holder.impl().optimizer;
+    if (name == "iterations") return Values{optimizer.iterations(stage.pass.graph(), training)};
+    const auto scalar = std::ranges::find(optimizer.scalars(), name, &Scalar::name);
+    if (scalar == optimizer.scalars().end()) reject("the optimizer has no {}", name);
+    return Values{scalar->value(stage.pass.graph())};
+  })[0];
+}
+
 Tape::Ids Tape::apply(const std::string& function, const Config& settings,
                       const std::vector<std::pair<std::string, Id>>& operands) {
   Ids ids;

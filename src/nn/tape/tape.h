@@ -66,6 +66,9 @@ class Tape {
   Id read(int64_t weight);
   void assign(int64_t weight, Id value);
 
+  /// "iterations", or a scalar such as "learning_rate", of the holder's optimizer.
+  Id read_optimizer(const std::string& name, bool training);
+
   /// A function of nn/ops, by its name without the prefix, or one of nn/tape/primitives.h.
   Ids apply(const std::string& function, const Config& settings,
             const std::vector<std::pair<std::string, Id>>& operands);
@@ -83,6 +86,9 @@ class Tape {
   /// Makes it an output of the step, after the sums.
   void expose(Id value);
   void set_loss(Id loss);
+
+  /// In the graph on which the calls are tried. Its inputs are the rows' keys, and then the tape's.
+  const graph::Value& value(Id id) const;
 
   const graph::Type& type(Id id) const { return value(id).type(); }
   const std::vector<graph::Type>& inputs() const { return input_types_; }
@@ -104,7 +110,6 @@ class Tape {
   };
 
   Ids record(Ids operands, Action action);
-  const graph::Value& value(Id id) const;
   Weight& weight(int64_t place) const;
   void share_weights(const LayerCall& call, const Action& invoke, const Ids& operands);
 
