@@ -21,7 +21,7 @@ struct OpRecord {
   Op op;
   std::string_view name;
   ShapeRule* shape;
-  GradientRule* gradient;              ///< Null for the ops that are gradients themselves.
+  GradientRule* gradient;              ///< Null if it has none.
   Decomposition* decompose = nullptr;  ///< Of the fused ops.
 };
 
@@ -32,7 +32,7 @@ ShapeRule stated, elementwise, arithmetic, quotient, comparison, select, same, c
     broadcast, transpose, concat, slice, pad, reverse, reduce, moments, all_reduce, argmax, top_k,
     softmax, one_hot, gather, take_along, random_uniform, matmul, matmul_input_grad,
     matmul_weight_grad, conv, max_pool, resize, warp, batch_matmul, recurrent, recurrent_grad;
-ShapeRule attention, attention_grad, normalize, cross_entropy, cross_entropy_grad;
+ShapeRule attention, attention_grad, normalize, cross_entropy, cross_entropy_grad, scan;
 }  // namespace shape_rules
 
 namespace decompositions {
@@ -42,6 +42,8 @@ Decomposition attention, attention_grad, normalize, normalize_grad, gelu, gelu_g
 
 namespace gradient_rules {
 GradientRule of_decomposition, attention, normalize, gelu, cross_entropy;
+GradientRule scatter_add, take_along_grad, matmul_input_grad, matmul_weight_grad, conv_filter_grad,
+    max_pool_grad, resize_grad, warp_grad;
 GradientRule zero, neg, abs, exp, log, log1p, sqrt, tanh, sigmoid, relu, relu6, erf, sin, cos, atan,
     add, sub, mul, div, pow, extremum, select, reshape, transpose, concat, slice, pad, reverse, sum,
     max, moments, all_reduce, softmax, log_softmax, gather, take_along, matmul, conv,

@@ -258,8 +258,8 @@ Types one_hot(const Node& node, const Type& to) {
 Types gather(const Node& node, const Type& /*stated*/) {
   const Value table = node.inputs[0];
   const Value indices = node.inputs[1];
-  require(table.rank() == 2 && !table.batched() && !is_float(indices) && indices.batched(), node,
-          "a matrix and a batch of int32 indices");
+  require(table.rank() == 2 && !table.batched() && !is_float(indices), node,
+          "a matrix and int32 indices");
   Shape shape = indices.shape();
   shape.push_back(table.shape()[1]);
   return {{table.type().dtype, shape}};

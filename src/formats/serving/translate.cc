@@ -224,6 +224,7 @@ Rule* rule_for(Op op) {
     case Op::StandIn: return translate_stand_in;
     case Op::Cast: return translate_cast;
     case Op::StopGradient:
+    case Op::Mark:
     case Op::Reshape:
     case Op::Broadcast:
     case Op::Transpose:

@@ -1,6 +1,7 @@
 #include "support/interpreter.h"
 
 #include "core/fail.h"
+#include "graph/loops.h"
 #include "support/interpreter/reference.h"
 
 namespace tahr::test {
@@ -72,6 +73,39 @@ class Interpreter {
     return to_array(given == variables_.end() ? variable.value() : given->second);
   }
 
+  std::vector<Array> scan(const Node& node, const reference::Arrays& in) {
+    const graph::Loop& loop = *node.get<graph::LoopPtr>();
+    std::vector<Array> results;
+    for (size_t i = 0; i < node.types.size(); ++i) {
+      results.push_back(i < loop.carried ? *in[i] : Array(node.types[i].with_rows(rows_)));
+    }
+    for (int64_t count = 0; loop.turns > 0 ? count < loop.turns : results[0][0] != 0; ++count) {
+      const int64_t turn = loop.reverse ? loop.turns - 1 - count : count;
+      std::vector<Tensor> inputs;
+      for (size_t i = 0; i < in.size(); ++i) {
+        const graph::Type& type = loop.body.inputs()[i].type();
+        Array input = i < loop.carried ? results[i] : *in[i];
+        if (i >= loop.carried && i < loop.carried + loop.sliced) {
+          input = reference::slice(input, {type.batched() ? 1 : 0, turn, turn + 1});
+        }
+        inputs.push_back(Tensor::of(type.with_rows(rows_), input.values));
+      }
+      Interpreter body(loop.body, inputs, variables_);
+      body.rows_ = rows_;
+      const Evaluation made = body.run();
+      margin_.least = std::min(margin_.least, made.margin);
+      for (size_t i = 0; i < results.size(); ++i) {
+        const Array result = to_array(made.outputs[i]);
+        const int64_t size = loop.body.outputs()[i].type().size();
+        for (int64_t k = 0; k < result.size(); ++k) {
+          results[i][i < loop.carried ? k : (k / size * loop.turns + turn) * size + k % size] =
+              result[k];
+        }
+      }
+    }
+    return results;
+  }
+
   std::vector<Array> evaluate(const Node& node) {
     namespace ref = reference;
     ref::Arrays in;
@@ -90,6 +124,7 @@ class Interpreter {
       case Op::RowCount: return {to_array(Tensor::of<int64_t>({}, {rows_}))};
 
       case Op::AllReduce:
+      case Op::Mark:
       case Op::StopGradient: return {*in[0]};
       case Op::Cast:
         return {node.types[0].dtype == DType::Int32 ? ref::truncate(*in[0], margin_) : *in[0]};
@@ -141,6 +176,7 @@ class Interpreter {
       case Op::Warp:
       case Op::WarpGrad:
         return {ref::warp(*in[0], *in[1], node.get<graph::Warping>(), node.op != Op::Warp)};
+      case Op::Scan: return scan(node, in);
       case Op::Recurrent: return ref::recurrent(in, node.get<graph::Recurrence>(), margin_);
       case Op::RecurrentGrad:
         return ref::recurrent_grad(in, node.get<graph::RecurrenceGrad>(), margin_);

@@ -44,6 +44,7 @@ void lower_alone(Lowering& lowering, const Node& node) {
     case Op::Constant: return;
     case Op::RowCount: return lower_row_count(lowering, node);
     case Op::Cast: return lower_cast(lowering, node);
+    case Op::Mark:
     case Op::Broadcast:
       return lower_broadcast(lowering, node.inputs[0], node.types[0],
                              lowering.write(node.output()));
@@ -78,6 +79,7 @@ void lower_alone(Lowering& lowering, const Node& node) {
     case Op::ResizeGrad: return lower_resize(lowering, node);
     case Op::Warp:
     case Op::WarpGrad: return lower_warp(lowering, node);
+    case Op::Scan: return lower_scan(lowering, node);
     case Op::Recurrent:
     case Op::RecurrentGrad: return lower_recurrent(lowering, node);
     default: fail("the CPU back end has no kernel for {}", to_string(node.op));

@@ -131,6 +131,17 @@ void lower_scatter(Lowering& lowering, const Node& node) {
     return lower_recurrent(lowering, node.inputs[0].node());
   }
   const RowSums sums = layout_of(node.output());
+  if (!node.inputs[1].batched()) {
+    return add_for_each(lowering, node, node.inputs[1], lowering.write(node.output()),
+                        [=](const Call& call, int64_t count) {
+                          std::fill_n(call.out(0), sums.table_rows * sums.width, 0.F);
+                          for (int64_t i = 0; i < count; ++i) {
+                            const int64_t row = sums.clamp(as_ints(call.in(1))[i]);
+                            accumulate(call.in(0) + i * sums.width, sums.width,
+                                       call.out(0) + row * sums.width);
+                          }
+                        });
+  }
   add_for_each(lowering, node, node.inputs[1], row_sums_for(lowering, node),
                [=](const Call& call, int64_t count) {
                  for (int64_t i = 0; i < count; ++i) {

@@ -69,6 +69,8 @@ void lower_max_pool_gradient(Lowering& lowering, const Node& node);
 void lower_resize(Lowering& lowering, const Node& node);
 void lower_warp(Lowering& lowering, const Node& node);
 
+void lower_scan(Lowering& lowering, const Node& node);
+
 /// For Recurrent and RecurrentGrad.
 void lower_recurrent(Lowering& lowering, const Node& node);
 

@@ -124,7 +124,8 @@ Array one_hot(Array indices, const Shape& shape) {
 Array scatter_rows(const Site& site) {
   if (const Array summed = site.replica[site.node.output()]) return summed;
   const int64_t count = site.shape()[0];
-  return scatter_add(site.replica.real_rows(site.input(0)),
+  const bool is_batch = site.node.inputs[0].batched();
+  return scatter_add(is_batch ? site.replica.real_rows(site.input(0)) : site.input(0),
                      clamp(site.input(1), 0, static_cast<double>(count - 1)), count);
 }
 
@@ -189,6 +190,7 @@ Arrays lower_op(const Site& site) {
   const graph::Node& node = site.node;
   const Array x = site.input(0);
   switch (node.op) {
+    case Op::Mark:
     case Op::StopGradient: return {x};
     case Op::Cast:
       return {convert(x, node.types[0].dtype == DType::Int32 ? Element::Int32 : Element::Float32)};
@@ -228,6 +230,7 @@ Arrays lower_op(const Site& site) {
     case Op::ResizeGrad: return {lower_resize(site)};
     case Op::Warp:
     case Op::WarpGrad: return {lower_warp(site)};
+    case Op::Scan: return lower_scan(site);
     case Op::Recurrent: return lower_recurrent(site);
     case Op::RecurrentGrad: return lower_recurrent_grad(site);
     default: return {elementwise(site)};

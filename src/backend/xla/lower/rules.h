@@ -60,6 +60,7 @@ hlo::Array lower_max_pool_grad(const Site& site);
 hlo::Array lower_resize(const Site& site);
 hlo::Array lower_warp(const Site& site);
 
+hlo::Arrays lower_scan(const Site& site);
 hlo::Arrays lower_recurrent(const Site& site);
 
 /// Behind a look-up, this also gives the ScatterAdd of the table's gradient its array.
