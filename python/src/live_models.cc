@@ -121,17 +121,43 @@ void bind_tape(nb::module_& module) {
       .def("apply",
            [](Tape& tape, const std::string& function, const std::string& settings,
               const NamedIds& operands) { return tape.apply(function, parse(settings), operands); })
-      .def("call",
-           [](Tape& tape, const std::string& layer, const std::string& keras_version,
-              const std::vector<int64_t>& weights, const Tape::Ids& inputs, const Tape::Ids& masks,
-              const NamedIds& tensors, const std::string& flags, bool training) {
-             const std::vector<nn::LayerPtr> layers = read_layers(layer, keras_version);
-             Tape::Ids made =
-                 tape.call({layers[0], weights, inputs, masks, tensors, parse(flags), training});
-             for (size_t i = 1; i < layers.size(); ++i) {
-               made = tape.call({layers[i], {}, {made.at(0)}, {made.at(1)}});
-             }
-             return made;
+      .def(
+          "call",
+          [](Tape& tape, const std::string& layer, const std::string& keras_version,
+             const std::vector<int64_t>& weights, const Tape::Ids& inputs, const Tape::Ids& masks,
+             const NamedIds& tensors, const std::string& flags, bool training,
+             const Tape::Ids& weight_values) {
+            const std::vector<nn::LayerPtr> layers = read_layers(layer, keras_version);
+            Tape::Ids made = tape.call({layers[0], weights, inputs, masks, tensors, parse(flags),
+                                        training, weight_values});
+            const Tape::Ids assigned(made.end() - std::ssize(weight_values), made.end());
+            for (size_t i = 1; i < layers.size(); ++i) {
+              made = tape.call({layers[i], {}, {made.at(0)}, {made.at(1)}});
+              made.insert(made.end(), assigned.begin(), assigned.end());
+            }
+            return made;
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+          nb::arg("weight_values") = Tape::Ids())
+      .def("places", &Tape::places)
+      .def("position", &Tape::position)
+      .def("cancel", &Tape::cancel)
+      .def("average", &Tape::average)
+      .def("placeholder",
+           [](Tape& tape, const Shape& shape, bool is_integer) {
+             return tape.placeholder({is_integer ? DType::Int32 : DType::Float32, shape});
+           })
+      .def("gradients",
+           [](Tape& tape, const Tape::Ids& targets, const Tape::Ids& seeds,
+              const std::vector<int64_t>& weights, const Tape::Ids& values,
+              const std::vector<Tape::Span>& spans) {
+             return tape.gradients({targets, seeds, weights, values, spans});
+           })
+      .def("custom_gradient", &Tape::custom_gradient)
+      .def("loop",
+           [](Tape& tape, const std::vector<Tape::Ids>& ids, int64_t turns, bool reverse) {
+             return tape.loop({ids.at(0), ids.at(1), ids.at(2), ids.at(3), ids.at(4), ids.at(5),
+                               turns, reverse});
            })
       .def("loss",
            [](Tape& tape, const std::string& loss, const std::string& keras_version,

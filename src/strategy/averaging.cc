@@ -28,9 +28,6 @@ class Averaging : public Strategy, protected nn::Replication {
   Copies* copies() override { return &*copies_; }
 
  protected:
-  /// The weight that the optimizer starts from.
-  virtual Value average(Value weight) const = 0;
-
   void compile(const Setting& setting, int64_t count, collective::Reducer& reducer) {
     step_.emplace(setting.model, nn::Mode::Train, setting.layout,
                   static_cast<const Replication*>(this));
@@ -54,6 +51,12 @@ class Averaging : public Strategy, protected nn::Replication {
   RowTotal batch_rows_;
 
  private:
+  Value batch_sum(Value /*sum*/) const override {
+    reject(
+        "the model mixes the rows of a batch, which needs the strategy sync: under the others, "
+        "each replica learns from its own rows");
+  }
+
   void update(graph::Graph& graph, nn::Optimizer& optimizer,
               std::vector<nn::Optimizer::Gradient> gradients) const override {
     for (nn::Optimizer::Gradient& gradient : gradients) {

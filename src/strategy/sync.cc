@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "collective/sums/sum.h"
+#include "core/fail.h"
 #include "graph/all_reduce.h"
 #include "graph/extract.h"
 #include "graph/ops.h"
@@ -146,6 +147,17 @@ class Sync final : public Strategy, private nn::Replication {
   Value batch_rows(graph::Graph& graph) const override { return batch_rows_.value(graph); }
   Value synchronized_mean(Value mean) const override { return batch_mean(mean); }
   Value total(Value sum) const override { return join(sum); }
+
+  Value batch_sum(Value sum) const override { return join(sum); }
+
+  Value gradient(Value part, PayloadKind kind) const override {
+    if (accumulates_) {
+      reject(
+          "distribute.accumulate cannot be used with a step that takes its own gradients; give "
+          "its optimizers gradient_accumulation_steps");
+    }
+    return join(part, kind);
+  }
 
   Value objective(Value loss) const override {
     return replicas_ > 1 || accumulates_ ? loss * step_rows_.share(loss.graph()) : loss;

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "graph/all_reduce.h"
 #include "graph/ops.h"
 #include "nn/optimizers/optimizer.h"
 
@@ -34,6 +35,17 @@ class Replication {
 
   /// From the mean loss of this replica's rows, what to differentiate.
   virtual graph::Value objective(graph::Value loss) const { return loss; }
+
+  /// From a sum over this replica's rows, that over the whole batch, for a step to compute with.
+  virtual graph::Value batch_sum(graph::Value sum) const { return sum; }
+
+  /// From this replica's gradient of its objective(), the one that a step's own update gets.
+  virtual graph::Value gradient(graph::Value part, graph::PayloadKind /*kind*/) const {
+    return part;
+  }
+
+  /// The weight that an update starts from.
+  virtual graph::Value average(graph::Value weight) const { return weight; }
 
   virtual void update(graph::Graph& graph, Optimizer& optimizer,
                       std::vector<Optimizer::Gradient> gradients) const {

@@ -143,11 +143,12 @@ Value place_rows(Value batch, Value places, int64_t count) {
 }
 
 std::vector<Optimizer::Gradient> weight_gradients(Value loss, const ForwardContext& pass,
-                                                  const std::vector<Weight*>& trainable) {
+                                                  const std::vector<Weight*>& trainable,
+                                                  const graph::MarkRules& custom_gradients) {
   graph::Graph& graph = pass.graph();
   Values sources;
   for (const Weight* weight : trainable) sources.push_back(graph.variable(weight->variable));
-  const Values values = graph::gradients(loss, sources);
+  const Values values = graph::gradients({{loss, graph.scalar(1)}}, sources, custom_gradients);
   std::vector<Optimizer::Gradient> gradients;
   for (size_t i = 0; i < trainable.size(); ++i) {
     const Weight* weight = trainable[i];
@@ -159,6 +160,18 @@ std::vector<Optimizer::Gradient> weight_gradients(Value loss, const ForwardConte
     }
   }
   return gradients;
+}
+
+/// By node id: whether it follows from a replica's own rows, with no sum over the replicas between.
+std::vector<bool> follows_from_rows(const graph::Graph& graph) {
+  std::vector<bool> follows;
+  for (const graph::Node& node : graph.nodes()) {
+    const auto input_follows = [&](Value input) -> bool { return follows[input.node().id]; };
+    follows.push_back(
+        node.op == graph::Op::RowCount || node.output().batched() ||
+        (node.op != graph::Op::AllReduce && std::ranges::any_of(node.inputs, input_follows)));
+  }
+  return follows;
 }
 
 }  // namespace
@@ -262,25 +275,30 @@ void StepGraph::play_tape(ModelImpl& model, bool training, const BatchLayout& la
   ForwardContext pass(graph_, ForwardContext::Kind::Training,
                       graph_.input({DType::Int32, {graph::kBatch, 2}}));
   pass.replicate(replicas);
-  Tape::Playback stage{pass, replicas};
+  Tape::Playback stage{.pass = pass, .replicas = replicas, .rows = layout.rows};
+  Value places;
+  if (layout.joined_rows > 0 || layout.tape->takes_places()) {
+    places = graph_.input({DType::Int32, {graph::kBatch, 1}});
+    stage.places = reshape(places, {graph::kBatch});
+  }
   layout.tape->play(stage, inputs);
   if (!stage.loss) stage.loss = graph_.scalar(0);
   bounds_ = std::move(stage.bounds);
   bound_tokens(pass, bounds_);
   if (layout.joined_rows > 0) {
-    const Value places = graph_.input({DType::Int32, {graph::kBatch, 1}});
     for (Value& value : stage.exposed) {
       if (value.batched()) value = replicas.total(place_rows(value, places, layout.joined_rows));
     }
   }
   stage.gauges.insert(stage.gauges.begin(), row_mean(stage.loss * graph_.row_count()));
   log_names_.resize(stage.gauges.size());
-  conclude(pass, stage.gauges, stage.exposed, trainable, layout.rows, replicas);
+  conclude(pass, stage.gauges, stage.exposed, trainable, layout.rows, replicas,
+           stage.custom_gradients);
 }
 
 void StepGraph::conclude(ForwardContext& pass, const std::vector<MetricSums>& gauges,
                          const Values& exposed, const std::vector<Weight*>& trainable, int64_t rows,
-                         const Replication& replicas) {
+                         const Replication& replicas, const graph::MarkRules& custom_gradients) {
   log_readers_ = tally_readers(gauges);
   Values results;
   for (const MetricSums& gauge : gauges) {
@@ -297,11 +315,17 @@ void StepGraph::conclude(ForwardContext& pass, const std::vector<MetricSums>& ga
   auto next = results.begin();
   for (size_t i = 0; i < sum_count; ++i) graph_.add_output(replicas.total(*next++));
   for (size_t i = 0; i < exposed.size(); ++i) graph_.add_output(*next++);
-  for (const auto& [weight, value] : pass.assignments()) {
-    graph_.update(weight->variable, replicas.batch_mean(*next++));
+  const std::vector<bool> differs = follows_from_rows(graph_);
+  for (const auto& assigned : pass.assignments()) {
+    const graph::VariablePtr& variable = assigned.weight->variable;
+    const Value value = *next++;
+    const bool is_unchanged =
+        value.op() == graph::Op::Variable && value == graph_.variable(variable);
+    if (is_unchanged) continue;
+    graph_.update(variable, differs[value.node().id] ? replicas.batch_mean(value) : value);
   }
   if (!optimizer_) return;
-  auto gradients = weight_gradients(replicas.objective(loss), pass, trainable);
+  auto gradients = weight_gradients(replicas.objective(loss), pass, trainable, custom_gradients);
   const graph::Graph::Scope updating(graph_, {"(optimizer)", graph::Origin::Role::Update});
   replicas.update(graph_, *optimizer_, std::move(gradients));
 }

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "graph/gradients/gradient.h"
 #include "graph/graph.h"
 
 // The seam between a Model and the fit loop.
@@ -39,7 +40,7 @@ struct BatchLayout {
   const Tape* tape = nullptr;
 
   /// If not 0, an exposed batch has this many rows and holds every replica's. A last input, Int32
-  /// [batch, 1], gives each row's place among them.
+  /// [batch, 1], gives each row's place among them. A tape that takes_places() always has it.
   int64_t joined_rows = 0;
 };
 
@@ -97,7 +98,8 @@ class StepGraph {
   /// Adds the outputs and the updates. The first gauge is the loss, without its regularizers.
   void conclude(ForwardContext& pass, const std::vector<MetricSums>& gauges,
                 const std::vector<graph::Value>& exposed, const std::vector<Weight*>& trainable,
-                int64_t rows, const Replication& replicas);
+                int64_t rows, const Replication& replicas,
+                const graph::MarkRules& custom_gradients = {});
 
   graph::Graph graph_;
   std::vector<std::optional<Bounds>> bounds_;

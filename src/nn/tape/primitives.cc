@@ -23,6 +23,11 @@ Value convolve_given(const ops::Given& given) {
     reject("padding: '{}' is not supported", slide.padding);
   }
   expect_rank(given.floats().shape(), rank + 2, "(batch, ..., channels)");
+  if (given.flag("transposed")) {
+    const Config& added = given.option("output_padding");
+    return convolve_transposed(given.floats(), filter, slide,
+                               added.is_null() ? Shape() : as_sizes(added, rank, 0));
+  }
   return convolve(given.floats(), filter, slide);
 }
 
@@ -44,8 +49,49 @@ Value draw(const ops::Given& given, ForwardContext& pass) {
 }
 
 ops::Values logits(Value p) {
+  // A gradient may have to end at a mark, or be taken there, so it must not be passed by.
+  if (p.op() == graph::Op::Mark && !logits(p.input(0)).empty()) {
+    const Value safe = clip(p, 1e-30, 1 - 0x1p-24);
+    return {p.input(0).op() == graph::Op::Sigmoid ? log(safe) - log1p(-safe) : log(safe)};
+  }
   const bool has_logits = p.op() == graph::Op::Softmax || p.op() == graph::Op::Sigmoid;
   return has_logits ? ops::Values{p.input(0)} : ops::Values();
+}
+
+// Each of `rows` [..., width] is added to the row of a table that `indices` [...] names.
+Value scatter_add(Value rows, Value indices, int64_t count, const Replication& replicas) {
+  if (rows.rank() < 2 || Shape(rows.shape().begin(), rows.shape().end() - 1) != indices.shape()) {
+    reject("rows of shape {} do not fit indices of shape {}", to_string(rows.shape()),
+           to_string(indices.shape()));
+  }
+  const graph::Type table{DType::Float32, {count, rows.shape().back()}};
+  const Value sums = rows.graph()
+                         .add(graph::Op::ScatterAdd, {rows, cast(indices, DType::Int32)}, {}, table)
+                         .output();
+  return rows.batched() ? replicas.batch_sum(sums) : sums;
+}
+
+// Each replica puts its rows in their places among zeros, and those arrays are added.
+Value all_rows(Value x, Value places, int64_t count, const Replication& replicas) {
+  const auto gathered = [&](Value part) {
+    const Value rows = reshape(cast(part, DType::Float32), {graph::kBatch, x.type().size()});
+    const Value whole =
+        reshape(scatter_add(rows, places, count, replicas), x.type().with_rows(count));
+    return cast(whole, x.type().dtype);
+  };
+  if (!graph::is_integer(x)) return gathered(x);
+  // In two halves, each of which a float holds exactly.
+  const Value unit = x.graph().constant(Tensor::of<int32_t>({}, {1 << 16}));
+  return gathered(floor_quotient(x, unit)) * unit + gathered(floor_remainder(x, unit));
+}
+
+Value add_along(Value x, Value indices, int64_t length) {
+  if (x.shape() != indices.shape() || x.rank() < (x.batched() ? 2 : 1)) {
+    reject_mixing("adding along the batch axis");
+  }
+  graph::Type sums = x.type();
+  sums.shape.back() = length;
+  return x.graph().add(graph::Op::TakeAlongGrad, {x, indices}, {}, sums).output();
 }
 
 // As products with the matrix of waves.
@@ -112,6 +158,16 @@ ops::Values apply_primitive(const ops::Given& given, ForwardContext& pass,
   if (name == "batch_normalization") return {normalize_given(given)};
   if (name == "dot_product_attention") return {attend(given)};
   if (name == "conv") return {convolve_given(given)};
+  const auto integers = [&](const char* key) { return cast(given.operand(key), DType::Int32); };
+  const auto count = [&](const char* key) { return given.required(key).as_int(); };
+  if (name == "all_rows") {
+    return {all_rows(given.operand("x"), integers("places"), count("count"), replicas)};
+  }
+  if (name == "gather") return {gather(given.operand("table"), integers("indices"))};
+  if (name == "scatter_add") {
+    return {scatter_add(given.floats("rows"), integers("indices"), count("count"), replicas)};
+  }
+  if (name == "add_along") return {add_along(given.floats(), integers("indices"), count("length"))};
   if (name == "batch_mean") {
     const std::vector<int64_t> axes = ops::integers(given.required("axis"));
     return {mean(given.floats(), graph::Axes(axes.begin(), axes.end()), graph::Keep::Dims)};

@@ -80,19 +80,27 @@ int64_t hold_weight(Model& holder, Weight weight, const Tensor& value) {
   return std::ssize(weights) - 1;
 }
 
-Tape::Tape(Model holder)
-    : holder_(std::move(holder)),
-      pass_(graph_, ForwardContext::Kind::Training, graph_.input({DType::Int32, {kBatch, 2}})),
-      trial_{pass_, alone_} {}
+Tape::Trial::Trial()
+    : pass(graph, ForwardContext::Kind::Training, graph.input({DType::Int32, {kBatch, 2}})),
+      stage{pass, alone} {
+  stage.places = graph.input({DType::Int32, {kBatch}});
+}
+
+Tape::Tape(Model holder) : holder_(std::move(holder)) {}
 
 const Value& Tape::value(Id id) const {
   static const Value kMissing;
-  if (id < kNone || id >= std::ssize(values_)) fail("the tape has no value {}", id);
-  return id == kNone ? kMissing : values_[id];
+  const Values& values = trial_->stage.values;
+  if (id < kNone || id >= std::ssize(values)) fail("the tape has no value {}", id);
+  return id == kNone ? kMissing : values[id];
 }
 
 Weight& Tape::weight(int64_t place) const {
   return holder_.impl().network->own_weights().at(place);
+}
+
+size_t Tape::entry_of(Id id) const {
+  return std::ranges::upper_bound(entries_, id, {}, &Entry::first) - entries_.begin() - 1;
 }
 
 Tape::Ids Tape::record(Ids operands, Action action) {
@@ -100,38 +108,73 @@ Tape::Ids Tape::record(Ids operands, Action action) {
   if (entries_.size() == kMostEntries) reject("a traced model may have {} ops", kMostEntries);
   Values given;
   for (const Id id : operands) given.push_back(value(id));
-  const Values results = action(trial_, given);
+  const std::deque<graph::Node>& nodes = trial_->graph.nodes();
+  const auto known_nodes = std::ssize(nodes);
+  const Values results = action(trial_->stage, given);
   for (const Value result : results) {
     if (result) check_size(result.shape());
   }
+  Values& values = trial_->stage.values;
+  entries_.push_back({std::move(action), std::move(operands), std::ssize(values), results.size()});
+  const auto draws = [](const graph::Node& node) { return node.op == Op::RandomUniform; };
+  if (results.empty() || std::any_of(nodes.begin() + known_nodes, nodes.end(), draws)) {
+    effects_end_ = entries_.size();
+  }
   Ids ids;
   for (const Value result : results) {
-    ids.push_back(result ? std::ssize(values_) : kNone);
-    values_.push_back(result);
+    ids.push_back(result ? std::ssize(values) : kNone);
+    values.push_back(result);
   }
-  entries_.push_back({std::move(action), std::move(operands)});
   return ids;
+}
+
+void Tape::perform(Playback& stage, const Entry& entry) const {
+  Values given;
+  for (const Id id : entry.operands) given.push_back(id == kNone ? Value() : stage.values[id]);
+  const Values results = entry.action(stage, given);
+  for (size_t i = 0; i < entry.count; ++i) {
+    const Id id = entry.first + static_cast<Id>(i);
+    stage.values[id] = marked_.contains(id) ? graph::mark(results.at(i), id) : results.at(i);
+  }
+}
+
+void Tape::cancel(size_t position) {
+  for (; position < entries_.size(); ++position) entries_[position].is_cancelled = true;
 }
 
 void Tape::play(Playback& stage, const Values& inputs) const {
   stage.bounds.resize(inputs.size());
-  Values values;
-  auto next_input = inputs.begin();
-  for (const Entry& entry : entries_) {
-    Values given;
-    for (const Id id : entry.operands) given.push_back(id == kNone ? Value() : values[id]);
-    const Values results = entry.action ? entry.action(stage, given) : Values{*next_input++};
-    values.insert(values.end(), results.begin(), results.end());
+  stage.inputs = inputs;
+  stage.values.resize(trial_->stage.values.size());
+  std::vector<bool> is_played(entries_.size());
+  for (size_t i = entries_.size(); i-- > 0;) {
+    if (entries_[i].is_cancelled && !is_played[i]) continue;
+    is_played[i] = true;
+    for (const Id id : entries_[i].operands) {
+      if (id != kNone) is_played[entry_of(id)] = true;
+    }
+  }
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    if (is_played[i]) perform(stage, entries_[i]);
   }
   if (!stage.loss && stage.exposed.empty()) reject("the model has no loss");
 }
 
 Tape::Id Tape::input(const graph::Type& type) {
   check_size(type.shape);
-  values_.push_back(graph_.input(type));
+  trial_->stage.inputs.push_back(trial_->graph.input(type));
   input_types_.push_back(type);
-  entries_.emplace_back();
-  return std::ssize(values_) - 1;
+  return record({}, [position = input_types_.size() - 1](Playback& stage, const Values&) {
+    return Values{stage.inputs[position]};
+  })[0];
+}
+
+Tape::Id Tape::places() {
+  takes_places_ = true;
+  return record({}, [](Playback& stage, const Values&) {
+    if (!stage.places) reject("it mixes the rows of a batch, so a row has no answer of its own");
+    return Values{stage.places};
+  })[0];
 }
 
 Tape::Id Tape::constant(const Tensor& value) {
@@ -147,11 +190,27 @@ Tape::Id Tape::read(int64_t weight) {
   })[0];
 }
 
+// A later gradient ends at the new value, and does not go on to what that was made from.
+void Tape::store(Playback& stage, int64_t place, Value value) const {
+  stage.pass.assign(weight(place), graph::mark(stop_gradient(value), label_of_weight(place)));
+}
+
 void Tape::assign(int64_t weight, Id value) {
-  record({value}, [held = &this->weight(weight)](Playback& stage, const Values& given) {
-    if (held->trainable) reject("it assigns to the trainable weight '{}'", held->name);
-    if (given[0].shape() != held->shape) reject("its value does not fit '{}'", held->name);
-    stage.pass.assign(*held, floats(given[0]));
+  const Weight& held = this->weight(weight);
+  if (held.trainable) reject("it assigns to the trainable weight '{}'", held.name);
+  if (type(value).shape != held.shape) reject("its value does not fit '{}'", held.name);
+  record({value}, [this, weight](Playback& stage, const Values& given) {
+    store(stage, weight, floats(given[0]));
+    return Values();
+  });
+}
+
+void Tape::average(int64_t weight) {
+  record({}, [this, weight](Playback& stage, const Values&) {
+    const Weight& held = this->weight(weight);
+    const Value before = stage.pass.graph().variable(held.variable);
+    const Value averaged = stage.replicas.average(before);
+    if (averaged != before) store(stage, weight, averaged + (stage.pass.read(held) - before));
     return Values();
   });
 }
@@ -183,7 +242,7 @@ Tape::Ids Tape::apply(const std::string& function, const Config& settings,
 void Tape::share_weights(const LayerCall& call, const Action& invoke, const Ids& operands) {
   graph::Graph graph;
   ForwardContext shapes(graph, ForwardContext::Kind::Shapes);
-  Playback stage{shapes, alone_};
+  Playback stage{shapes, trial_->alone};
   Values given;
   for (const Id id : operands) given.push_back(id == kNone ? Value() : graph.input(type(id)));
   invoke(stage, given);
@@ -220,7 +279,34 @@ Tape::Ids Tape::call(const LayerCall& call) {
   };
   share_weights(call, invoke, operands);
   layers_.push_back(call.layer);
-  return record(operands, invoke);
+  operands.insert(operands.end(), call.weight_values.begin(), call.weight_values.end());
+  const auto with_weights = [this, call, invoke](Playback& stage, const Values& given) {
+    const bool is_stateless = !call.weight_values.empty();
+    Values held;
+    Values read(given.end() - std::ssize(call.weight_values), given.end());
+    for (size_t i = 0; i < call.weights.size(); ++i) {
+      held.push_back(stage.pass.read(weight(call.weights[i])));
+      if (is_stateless) stage.pass.assign(weight(call.weights[i]), read.at(i) = floats(read.at(i)));
+    }
+    Values results = invoke(stage, given);
+    for (size_t i = 0; i < call.weights.size(); ++i) {
+      const Value now = stage.pass.read(weight(call.weights[i]));
+      if (is_stateless) {
+        stage.pass.assign(weight(call.weights[i]), held[i]);
+        results.push_back(now == read[i] ? Value() : stop_gradient(now));
+      } else if (now != held[i]) {
+        store(stage, call.weights[i], now);
+      }
+    }
+    return results;
+  };
+  Values before;
+  for (const int64_t place : call.weights) before.push_back(trial_->pass.read(weight(place)));
+  Ids results = record(operands, with_weights);
+  for (size_t i = 0; i < before.size(); ++i) {
+    if (trial_->pass.read(weight(call.weights[i])) != before[i]) effects_end_ = entries_.size();
+  }
+  return results;
 }
 
 Tape::Id Tape::loss(const Config& loss, const Comparison& of) {

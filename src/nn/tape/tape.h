@@ -3,10 +3,13 @@
 #include <tahr/nn/model.h>
 
 #include <functional>
+#include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "graph/gradients/gradient.h"
 #include "nn/layer_impl.h"
 #include "nn/measure.h"
 #include "nn/step/replication.h"
@@ -21,8 +24,9 @@ Model make_weight_holder();
 /// supported. All that are trainable must be there before the optimizer's slots are made.
 int64_t hold_weight(Model& holder, Weight weight, const Tensor& value);
 
-/// A forward pass with its loss and metrics, recorded call by call from code that cannot be saved,
-/// for one shape of rows. Each call is tried at once, so it throws InputError where it is made.
+/// A step, recorded call by call from code that cannot be saved, for one shape of rows: a forward
+/// pass with its loss and metrics, and perhaps its own gradients and updates. Each call is tried at
+/// once, so it throws InputError where it is made.
 ///
 /// A mean over the batch is of one replica's rows. That is right in sums and multiples, since the
 /// replicas' results are averaged in the end; any other use needs the function "join" first.
@@ -40,6 +44,14 @@ class Tape {
     graph::Value loss;
     std::vector<MetricSums> gauges;
     Values exposed;
+
+    graph::Value places;   ///< Int32 [batch]: each row's in the whole batch, if it takes_places().
+    int64_t rows = 0;      ///< The usual batch size. If not 0, rewrites precede each gradient.
+    bool unrolls = false;  ///< Writes out the turns of each loop.
+
+    graph::MarkRules custom_gradients;
+    Values inputs;
+    Values values;  ///< By Id.
   };
 
   struct LayerCall {
@@ -50,6 +62,29 @@ class Tape {
     std::vector<std::pair<std::string, Id>> tensors;
     Config flags;
     bool training = false;
+
+    /// If not empty, the layer reads these for its weights, which it then leaves as they are.
+    Ids weight_values;
+  };
+
+  /// The entries from one position() to before another.
+  using Span = std::pair<size_t, size_t>;
+
+  struct Differentiation {
+    Ids targets;
+    Ids seeds;  ///< The gradient of each target, in its shape.
+    std::vector<int64_t> weights;
+    Ids values;
+    std::vector<Span> spans;  ///< What other entries give counts as a constant.
+  };
+
+  /// As in graph/loops.h.
+  struct Loop {
+    Ids initial, sequences;
+    Ids carried, slices;  ///< From placeholder().
+    Ids next, kept;
+    int64_t turns = 0;
+    bool reverse = false;
   };
 
   /// A target and a prediction, with weights and a mask that may be kNone.
@@ -63,6 +98,7 @@ class Tape {
 
   Id input(const graph::Type& type);
   Id constant(const Tensor& value);
+  Id places();  ///< As in a Playback.
   Id read(int64_t weight);
   void assign(int64_t weight, Id value);
 
@@ -73,8 +109,33 @@ class Tape {
   Ids apply(const std::string& function, const Config& settings,
             const std::vector<std::pair<std::string, Id>>& operands);
 
-  /// The layer's outputs, and then a mask or kNone for each.
+  /// The layer's outputs, and then a mask or kNone for each. Last, for each of `weight_values`,
+  /// what the layer would have assigned, or kNone.
   Ids call(const LayerCall& call);
+
+  /// The number of entries so far.
+  size_t position() const { return entries_.size(); }
+
+  /// Those from `position` on have no effect, though their values may still be used.
+  void cancel(size_t position);
+
+  /// Of the sum of the targets over the whole batch: one for each weight, and then for each value.
+  /// kNone where the targets do not depend on it.
+  Ids gradients(const Differentiation& asked);
+
+  /// Stands for any value of that type, in a loop's turn or in a custom gradient.
+  Id placeholder(const graph::Type& type);
+
+  /// `output`, whose gradient reaches only `inputs`. The entries from the placeholder `upstream` on
+  /// work out their `gradients` from its own, and run again whenever that is known.
+  Id custom_gradient(Id output, const Ids& inputs, Id upstream, const Ids& gradients);
+
+  /// The last carried values, then the kept sequences. Throws InputError if the turn draws,
+  /// assigns or differentiates, since only a loop that is written out can do that in each turn.
+  Ids loop(const Loop& loop);
+
+  /// Under a strategy that averages the replicas' weights, moves it as that does.
+  void average(int64_t weight);
 
   /// The mean loss of the batch.
   Id loss(const Config& loss, const Comparison& of);
@@ -87,16 +148,18 @@ class Tape {
   void expose(Id value);
   void set_loss(Id loss);
 
-  /// In the graph on which the calls are tried. Its inputs are the rows' keys, and then the tape's.
+  /// In the graph on which the calls are tried. Its inputs are the rows' keys, their places, and
+  /// then the tape's.
   const graph::Value& value(Id id) const;
 
   const graph::Type& type(Id id) const { return value(id).type(); }
   const std::vector<graph::Type>& inputs() const { return input_types_; }
-  size_t exposed_count() const { return trial_.exposed.size(); }
+  size_t exposed_count() const { return trial_->stage.exposed.size(); }
+  bool takes_places() const { return takes_places_; }
   const Model& holder() const { return holder_; }
 
   /// Whether it has no loss. What it exposes are then the model's outputs.
-  bool predicts() const { return !trial_.loss; }
+  bool predicts() const { return !trial_->stage.loss; }
 
   /// The pass must be of the kind Training, also for evaluation: each call says how it runs.
   void play(Playback& stage, const Values& inputs) const;
@@ -105,24 +168,47 @@ class Tape {
   using Action = std::function<Values(Playback&, const Values&)>;
 
   struct Entry {
-    Action action;  // Empty for an input.
+    Action action;
     Ids operands;
+    Id first = 0;  // Of its results.
+    size_t count = 0;
+    bool is_cancelled = false;
   };
 
+  struct Trial {
+    Trial();
+
+    graph::Graph graph;
+    ForwardContext pass;
+    Replication alone;
+    Playback stage;
+  };
+
+  /// The label of the marks that stand for a weight once it is assigned. A value's is its Id.
+  static int64_t label_of_weight(int64_t place) { return (int64_t{1} << 40) + place; }
+
   Ids record(Ids operands, Action action);
+  void perform(Playback& stage, const Entry& entry) const;
+  size_t entry_of(Id id) const;
   Weight& weight(int64_t place) const;
+  void store(Playback& stage, int64_t place, graph::Value value) const;
   void share_weights(const LayerCall& call, const Action& invoke, const Ids& operands);
+
+  /// Gives these values marks, from the entry on that makes them.
+  void mark(const Ids& ids);
+  Values differentiate(Playback& stage, const Differentiation& asked, const Ids& stops) const;
+
+  /// Rewrites all that the entries from `position` on, and the step's end, will use.
+  void rewrite_values(Playback& stage, size_t position) const;
 
   Model holder_;
   std::vector<graph::Type> input_types_;
   std::vector<Entry> entries_;
   std::vector<LayerPtr> layers_;  // The pass points to their weights, even if their call failed.
-
-  graph::Graph graph_;
-  ForwardContext pass_;
-  Replication alone_;
-  Playback trial_;
-  Values values_;
+  std::set<Id> marked_;
+  size_t effects_end_ = 0;  // No entry from here on draws, assigns or differentiates.
+  bool takes_places_ = false;
+  std::unique_ptr<Trial> trial_ = std::make_unique<Trial>();
 };
 
 }  // namespace tahr::nn

@@ -27,7 +27,7 @@ class TapeLayer : public LayerImpl {
     const graph::Value keys = cast(broadcast(graph.scalar(0), {graph::kBatch, 2}), DType::Int32);
     ForwardContext pass(graph, ForwardContext::Kind::Training, keys);
     const Replication alone;
-    Tape::Playback stage{pass, alone};
+    Tape::Playback stage{.pass = pass, .replicas = alone, .unrolls = true};
     Values typed;
     for (size_t i = 0; i < inputs.size(); ++i) {
       typed.push_back(cast(inputs[i], tape_->inputs()[i].dtype));

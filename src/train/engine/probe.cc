@@ -1,6 +1,7 @@
 #include "train/engine/probe.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "data/loading/loader.h"
 #include "data/sources/source.h"
@@ -27,10 +28,12 @@ const std::vector<Tensor>& Probe::run(const Dataset& rows, int64_t begin, int64_
   data::Loader loader(rows, data::conform(rows, std::move(layout)), {.batch_size = end - begin});
   loader.request(0, begin, end);
   const data::Batch& batch = *loader.next();
-  std::vector<Tensor> arguments = {batch.keys};
+  Tensor places(DType::Int32, {batch.keys.shape()[0]});
+  std::iota(places.values<int32_t>().begin(), places.values<int32_t>().end(), 0);
+  std::vector<Tensor> arguments = {batch.keys, places};
   arguments.insert(arguments.end(), batch.inputs.begin(), batch.inputs.end());
   arguments.insert(arguments.end(), batch.targets.begin(), batch.targets.end());
-  arguments.resize(1 + input_types_.size());
+  arguments.resize(2 + input_types_.size());
   return program_->run(arguments);
 }
 
@@ -41,8 +44,9 @@ bool follows_from_row(const nn::Tape& tape, nn::Tape::Id value) {
   return std::ranges::none_of(graph.nodes(), [&](const graph::Node& node) {
     const bool pools_rows =
         !node.output().batched() && std::ranges::any_of(node.inputs, &graph::Value::batched);
-    return needed[node.id] && (node.op == Op::Variable || node.op == Op::RandomUniform ||
-                               node.op == Op::RowCount || pools_rows);
+    return needed[node.id] &&
+           (node.op == Op::Variable || node.op == Op::RandomUniform || node.op == Op::RowCount ||
+            node.output() == graph.inputs()[1] || pools_rows);
   });
 }
 
