@@ -11,11 +11,9 @@ from ._arrays import Rows
 from ._live import LiveModel, OnTouch, Stream
 from ._nests import map_leaves
 from ._patching import Patches
+from ._tracing.built_in import has_own_method
 from ._tracing.keras2_step import trace_step
-from ._tracing.natives import is_built_in
-from ._tracing.precision import in_float32
 from ._tracing.recorder import Phase, Recorder
-from ._weights import Weights
 
 
 class Keras2Model(LiveModel):
@@ -27,8 +25,8 @@ class Keras2Model(LiveModel):
     def static_problems(self, *phases: Phase) -> list[str]:
         return super().static_problems(*phases) + [
             f"the model has a custom {name}, which is not supported in Keras 2"
-            for name in ("compute_loss", "compute_metrics")
-            if phases != ("predict",) and not is_built_in(getattr(type(self.model), name))
+            for name in ("compute_loss", "compute_metrics", "get_metrics_result")
+            if phases != ("predict",) and has_own_method(self.model, name)
         ]
 
     def is_compiled(self) -> bool:
@@ -99,13 +97,8 @@ class Keras2Model(LiveModel):
             return float(schedule(tf.constant(step, tf.int64)))
         return float(schedule())
 
-    def trace(
-        self, weights: Weights, sample: Rows, phase: Phase, takes_all_fields: bool = False
-    ) -> Recorder:
-        recorder = Recorder(weights, sample, self.version)
-        with in_float32(self.model):
-            trace_step(self.keras, self.model, recorder, phase, takes_all_fields)
-        return recorder
+    def record_step(self, recorder: Recorder, phase: Phase, takes_all_fields: bool) -> None:
+        trace_step(self.keras, self.model, recorder, phase, takes_all_fields)
 
     def on_trial(self) -> Patches:
         patches = Patches()

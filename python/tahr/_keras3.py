@@ -1,5 +1,6 @@
 """A model of Keras 3, on any back end."""
 
+import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,22 +12,31 @@ from keras.src.trainers import data_adapters
 from ._arrays import Rows, dtype_name
 from ._errors import UnsupportedError
 from ._live import LiveModel, OnTouch, Stream
+from ._methods import refused_settings
 from ._nests import map_leaves
 from ._patching import Patches, patched
-from ._tracing.natives import is_built_in
-from ._tracing.precision import in_float32
-from ._tracing.recorder import Phase, Recorder
+from ._tracing.built_in import is_plain
+from ._tracing.recorder import DEFAULT_EPSILON, Phase, Recorder
 from ._tracing.step import trace_step
-from ._weights import Weights
+
+_RELEASE = tuple(map(int, keras.__version__.split(".")[:2]))
 
 
 class Keras3Model(LiveModel):
     def __init__(self, model: Any) -> None:
         super().__init__(model, keras, keras.__version__)
+        self.framework = keras.backend.backend()
         self.has_back_doors = keras.backend.backend() != "jax"
 
     def static_problems(self, *phases: Phase) -> list[str]:
-        problems = super().static_problems(*phases)
+        if _RELEASE < (3, 7):
+            raise UnsupportedError([f"Keras {self.version} is too old; upgrade to 3.7 or later"])
+        problems = super().static_problems(*phases) + refused_settings(keras.config)
+        problems += [
+            f"the weight '{variable.path}' has overwrite_with_gradient, which is not supported"
+            for variable in self.model.trainable_weights
+            if "train" in phases and getattr(variable, "overwrite_with_gradient", False)
+        ]
         is_muon = "train" in phases and type(self.optimizer).__name__ == "Muon"
         if is_muon and not hasattr(self.optimizer, "rms_rate"):
             problems.append(f"Keras {self.version} has an earlier rule for Muon; upgrade Keras")
@@ -62,8 +72,10 @@ class Keras3Model(LiveModel):
             self.model(map_leaves(keras.ops.convert_to_tensor, x))  # Its error is the clearer.
 
     def trainable_variables(self) -> list[Any]:
-        optimizer = self.optimizer
-        own = list(self.model.trainable_variables)
+        model, optimizer = self.model, self.optimizer
+        own = list(
+            model.trainable_variables if self.framework == "jax" else model.trainable_weights
+        )
         if optimizer is None or not optimizer.built:
             return own
         known = list(optimizer._trainable_variables)
@@ -77,7 +89,8 @@ class Keras3Model(LiveModel):
         given = variable.constraint
         if given is None:
             return None
-        if not is_built_in(given):
+        is_exact = keras.config.epsilon() == DEFAULT_EPSILON or type(given).__name__ == "NonNeg"
+        if not is_plain(given) or not is_exact:
             return {"module": None, "class_name": getattr(given, "__name__", type(given).__name__)}
         return keras.constraints.serialize(given)
 
@@ -112,11 +125,8 @@ class Keras3Model(LiveModel):
             return float(schedule(keras.ops.convert_to_tensor(step, "int32")))
         return float(schedule())
 
-    def trace(
-        self, weights: Weights, sample: Rows, phase: Phase, takes_all_fields: bool = False
-    ) -> Recorder:
-        with in_float32(self.model):
-            return trace_step(self.model, weights, sample, phase, takes_all_fields)
+    def record_step(self, recorder: Recorder, phase: Phase, takes_all_fields: bool) -> None:
+        trace_step(self.model, recorder, phase, takes_all_fields)
 
     def on_trial(self) -> Patches:
         patches = Patches()
@@ -163,7 +173,12 @@ class Keras3Model(LiveModel):
         return None
 
     def seed(self) -> int:
-        return int(global_state.get_global_attribute("global_random_seed") or 0) % 2**63
+        if (seed := global_state.get_global_attribute("global_random_seed")) is not None:
+            return int(seed) % 2**63
+        if _RELEASE >= (3, 10) or self.framework == "tensorflow":
+            return super().seed()
+        # Earlier releases keep no seed, but have seeded Python's generator with it.
+        return vars(self.model).setdefault("_tahr_seed", hash(random.getstate()[1][:-1]) % 2**63)
 
 
 def _zeros(initializer: Any, shape: Any, dtype: Any = None) -> Any:

@@ -1,5 +1,7 @@
 """What Tahr needs of a model that lives in Keras, whichever Keras that is."""
 
+import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -7,18 +9,27 @@ from typing import Any
 
 from ._arrays import Rows
 from ._errors import InputError
+from ._methods import refused_methods
 from ._nests import leaves
-from ._tracing.natives import has_own_method, is_built_in
-from ._tracing.recorder import Phase, Recorder
+from ._tracing.built_in import has_own_method, is_built_in, is_variable, replaced_methods
+from ._tracing.journal import Journal
+from ._tracing.precision import in_float32
+from ._tracing.python_state import PythonState
+from ._tracing.recorder import Abandoned, Phase, Recorder, Refusal
+from ._tracing.replay import first_difference
 from ._weights import Weights
 
 # Called with a variable before Python reads or changes it.
 OnTouch = Callable[[Any], None]
 
+_one_trace_at_a_time = threading.RLock()  # The patches are the whole process's.
+
 
 class LiveModel(ABC):
     # Whether code can reach the variables past watch_variables, as a tf.function does.
     has_back_doors = True
+
+    framework = "tensorflow"  # The back end.
 
     def __init__(self, model: Any, keras: Any, version: str) -> None:
         self.model = model
@@ -33,6 +44,7 @@ class LiveModel(ABC):
             for name in (f"{phase}_step" for phase in phases)
             if has_own_method(self.model, name)
         ]
+        problems += refused_methods(self.model, self.framework, phases)
         # A mixed policy keeps its weights in float32, and is computed in that too.
         dtypes = {layer.variable_dtype for layer in self.model._flatten_layers()}
         problems += [
@@ -40,8 +52,10 @@ class LiveModel(ABC):
             for dtype in sorted(dtypes & {"float16", "bfloat16", "float64"})
         ]
         if "train" in phases and self.optimizer is not None and not is_built_in(self.optimizer):
+            own = ", ".join(sorted(set(replaced_methods(self.optimizer)) - {"__init__"}))
             problems.append(
                 f"the custom optimizer {type(self.optimizer).__name__} is not supported"
+                + (f" (it has its own {own})" if own else "")
             )
         return problems
 
@@ -54,6 +68,81 @@ class LiveModel(ABC):
             if is_built_in(optimizer)
             else optimizer
         )
+
+    def recording_key(self) -> Any:
+        """Equal to an earlier one only if a recording that was made then would be the same now.
+
+        It covers the Python values that the model's code can reach, but not the optimizer's.
+        """
+        backend = self.keras.backend
+        return PythonState.of(self.model).version(), backend.epsilon(), backend.image_data_format()
+
+    def runs_eagerly(self) -> bool:
+        """Whether Keras would run the model's Python code in each step, and heed its changes."""
+        if self.framework == "tensorflow":
+            is_switched_off = sys.modules["tensorflow"].config.functions_run_eagerly()
+        else:
+            is_switched_off = self.framework != "jax" or sys.modules["jax"].config.jax_disable_jit
+        return bool(is_switched_off or self.model.run_eagerly)
+
+    def trace(
+        self, weights: Weights, sample: Rows, phase: Phase, takes_all_fields: bool = False
+    ) -> Recorder:
+        """What could not be recorded, or differs from Keras, is among the recorder's problems."""
+        recorder = Recorder(weights, sample, self.version, Journal())
+        with _one_trace_at_a_time:
+            state = PythonState.of(self.model)
+            state.version()
+            self._prepare(recorder, phase, state)
+            with in_float32(self.model):
+                try:
+                    self.record_step(recorder, phase, takes_all_fields)
+                except Abandoned:
+                    pass
+                except (Refusal, TypeError, AttributeError) as error:  # From outside any layer.
+                    recorder.add_problem("the model", error)
+            state.take_changes()
+            outline = phase, recorder.outline.digest()
+            if recorder.journal.entries and not recorder.problems and outline not in state.checked:
+                self._check(recorder, state)
+                if not recorder.problems:
+                    state.checked.add(outline)
+        return recorder
+
+    def _prepare(self, recorder: Recorder, phase: Phase, state: PythonState) -> None:
+        recorder.framework = self.framework
+        recorder.training = phase == "train"
+        recorder.epsilon = self.keras.backend.epsilon()
+        recorder.generators = [(f"the generator '{n}'", g) for n, g in state.snapshot.generators]
+        optimizer = self.optimizer
+        held = list(filter(is_variable, leaves(vars(optimizer)))) if optimizer is not None else []
+        if self.framework != "jax":  # Whose arrays never change.
+            for variable in [*self.model.weights, *held]:
+                if hasattr(variable, "_direct_assign"):
+                    recorder.owners[id(variable._value)] = variable
+        if is_built_in(optimizer) and not has_own_method(self.model, "train_step"):
+            weights = set(map(id, self.model.weights))
+            recorder.reserved = {id(v): None for v in held if id(v) not in weights}
+            recorder.reserved[id(self.step_counter())] = "iterations"
+            if is_variable(rate := self.learning_rate()):
+                recorder.reserved[id(rate)] = "learning_rate"
+
+    def _check(self, recorder: Recorder, state: PythonState) -> None:
+        """Runs the user's code once more, in Keras."""
+        is_eager = self.runs_eagerly()
+        with in_float32(self.model):
+            difference = first_difference(self.keras, recorder, is_eager)
+        restless = state.take_restless()
+        if difference:
+            recorder.problems.append(difference)
+        elif restless and is_eager:
+            recorder.problems.append(
+                f"the model's code changes '{min(restless.values())}' each time it runs. With "
+                "run_eagerly, and on PyTorch, Keras runs it in every step, but Tahr records it "
+                "once; use a keras.Variable"
+            )
+        else:
+            state.ignore(restless)
 
     def undecayed_variables(self) -> list[Any]:
         """Those that the optimizer's `exclude_from_weight_decay` selects."""
@@ -124,9 +213,7 @@ class LiveModel(ABC):
     def scheduled_rate(self, step: int) -> float: ...
 
     @abstractmethod
-    def trace(
-        self, weights: Weights, sample: Rows, phase: Phase, takes_all_fields: bool = False
-    ) -> Recorder: ...
+    def record_step(self, recorder: Recorder, phase: Phase, takes_all_fields: bool) -> None: ...
 
     @abstractmethod
     def on_trial(self) -> AbstractContextManager[Any]:
@@ -143,7 +230,10 @@ class LiveModel(ABC):
         """For a kind of data that is this Keras's own."""
 
     def seed(self) -> int:
-        return 0
+        """That of set_random_seed, which on TensorFlow is also tf.random.set_seed's; or else 0."""
+        if self.framework != "tensorflow":
+            return 0
+        return int(sys.modules["tensorflow.python.eager.context"].global_seed() or 0) % 2**63
 
 
 class Stream:

@@ -1,5 +1,8 @@
 """Attributes that are replaced for a while."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, Self
 
 _MISSING = object()
@@ -9,19 +12,26 @@ class Patches:
     """A context that puts back what it has replaced, last first."""
 
     def __init__(self) -> None:
-        self._undo: list[tuple[Any, str, Any]] = []
+        self._undo: list[Callable[[], Any]] = []
 
     def set(self, owner: Any, name: str, value: Any) -> None:
         """An instance's own __setattr__ is not called, so Keras tracks nothing."""
-        self._undo.append((owner, name, vars(owner).get(name, _MISSING)))
+        self.defer(partial(_put, owner, name, vars(owner).get(name, _MISSING)))
         _put(owner, name, value)
+
+    def enter(self, context: AbstractContextManager[Any]) -> None:
+        context.__enter__()
+        self.defer(partial(context.__exit__, None, None, None))
+
+    def defer(self, undo: Callable[[], Any]) -> None:
+        self._undo.append(undo)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         while self._undo:
-            _put(*self._undo.pop())
+            self._undo.pop()()
 
 
 def patched(owner: Any, name: str, value: Any) -> Patches:
@@ -33,7 +43,7 @@ def patched(owner: Any, name: str, value: Any) -> Patches:
 def _put(owner: Any, name: str, value: Any) -> None:
     if not isinstance(owner, type):
         if value is _MISSING:
-            del vars(owner)[name]
+            vars(owner).pop(name, None)
         else:
             vars(owner)[name] = value
     elif value is _MISSING:

@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import keras
@@ -12,9 +12,12 @@ from keras.src.backend.common import global_state
 
 from .._patching import Patches
 from . import control_ops, nn_ops  # noqa: F401  With what they import, they fill OPS.
-from .emit import is_traced, read, traced
+from .built_in import is_library_code
+from .emit import assign, is_traced, read, traced
+from .escapes import while_recording
 from .host_transform import has_strings, host_transform_of, run_on_host
-from .recorder import Recorder, Refusal, active, recording
+from .recorder import Refusal, active, current, recording
+from .seeds import NextSeed, with_fixed_seed
 from .tensor import OPS, Traced
 
 _MODULES = ("ops", "core", "numpy", "nn", "math", "image", "linalg", "random", "rnn")
@@ -25,9 +28,8 @@ _KEEP_STRINGS = ("is_tensor", "convert_to_tensor", "shape", "ndim")
 class VariableScope(keras.StatelessScope):
     """Every variable that is read in it is read from the tape, and none is changed."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self) -> None:
         super().__init__(collect_losses=True)
-        self._recorder = recorder
         self.scratch: dict[int, Any] = {}  # By id: variables that stand for no weight.
 
     def get_current_value(self, variable: Any) -> Any:
@@ -41,8 +43,7 @@ class VariableScope(keras.StatelessScope):
         if id(variable) in self.scratch:
             self.scratch[id(variable)] = traced(value)
             return
-        self._recorder.write("assign", self._recorder.place(variable), traced(value).id)
-        self.state_mapping[id(variable)] = traced(value)
+        self.state_mapping[id(variable)] = assign(variable, value)
 
 
 @contextmanager
@@ -64,11 +65,15 @@ def _dispatch(name: str, original: Callable[..., Any], arguments: Any, options: 
         on_strings = getattr(np, name) if name in ("expand_dims", "squeeze") else original
         if host_transform := host_transform_of(on_strings, arguments, options):
             return run_on_host(host_transform, name)
+    is_draw = original.__module__.endswith("random")
+    if is_draw and (fixed := with_fixed_seed(original, arguments, options)) is not None:
+        return fixed
     if name not in OPS:
         raise Refusal(f"the op '{name}' is not supported")
-    result = OPS[name](*arguments, **options)
+    with current().journal.in_loop() if name in control_ops.NAMES else nullcontext():
+        result = OPS[name](*arguments, **options)
     if isinstance(result, Traced) and result.host_transform is None and result.batched:
-        is_pure = not original.__module__.endswith("random") and name not in control_ops.NAMES
+        is_pure = not is_draw and name not in control_ops.NAMES
         result.host_transform = host_transform_of(original, arguments, options) if is_pure else None
     return result
 
@@ -101,6 +106,7 @@ def _replacements() -> list[tuple[Any, str, Any]]:
         if callable(function)
         and not isinstance(function, type)
         and str(getattr(function, "__module__", "")).startswith(package)
+        and is_library_code(function)
         and not name.startswith("_")
         and name not in _NEVER_TRACED
     ]
@@ -127,6 +133,8 @@ def _subclasses(kind: type) -> set[type]:
 def intercept_ops(patches: Patches) -> None:
     for owner, name, function in _replacements():
         patches.set(owner, name, function)
+    generator = keras.random.SeedGenerator
+    patches.set(generator, "next", while_recording(NextSeed, generator.next))
     if keras.backend.backend() == "torch":
         _refuse_own_gradients(sys.modules["torch"].autograd.Function, patches)
 

@@ -6,10 +6,11 @@ from typing import Any
 from keras import tree
 
 from .._nests import leaves, map_leaves
-from .emit import is_traced, op, traced
-from .math_ops import where
-from .recorder import Refusal
-from .shape_ops import expand_dims, full_like, ndim, stack, unstack
+from .._patching import patched
+from .emit import is_traced, joined, op, traced, where_taken
+from .math_ops import cast, where
+from .recorder import Branch, Refusal, current
+from .shape_ops import expand_dims, full_like, ndim, reshape, stack, unstack
 
 MOST_TURNS = 10_000
 
@@ -21,12 +22,27 @@ NAMES = ("cond", "switch", "fori_loop", "while_loop", "scan", "map", "vectorized
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
     if not is_traced(pred):
         return true_fn() if pred else false_fn()
-    return tree.map_structure(lambda a, b: where(pred, a, b), true_fn(), false_fn())
+    holds = reshape(cast(joined(traced(pred)), "bool"), ())
+    results = _in_branch(holds, true_fn), _in_branch(~holds, false_fn)
+    return tree.map_structure(lambda a, b: None if a is None else where(holds, a, b), *results)
+
+
+def _in_branch(is_taken: Any, function: Callable[[], Any]) -> Any:
+    is_taken = where_taken(is_taken, False)
+    with patched(current(), "branch", Branch(is_taken, is_taken.id)):
+        return function()
 
 
 @op()
 def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
-    return branches[max(0, min(int(index), len(branches) - 1))](*operands)
+    if is_traced(index) and len(branches) > 1:
+        first, others = branches[0], branches[1:]
+        return cond(
+            index <= 0, lambda: first(*operands), lambda: switch(index - 1, others, *operands)
+        )
+    return branches[0 if is_traced(index) else max(0, min(int(index), len(branches) - 1))](
+        *operands
+    )
 
 
 @op()

@@ -7,8 +7,10 @@ import numpy as np
 
 from .._arrays import dtype_name, to_array
 from .._nests import leaves
+from .._patching import patched
 from .._weights import read_variable, variable_name
-from .recorder import BATCH, Refusal, current
+from .built_in import is_variable
+from .recorder import BATCH, Branch, Refusal, active, current
 from .tensor import OPS, Displaced, RowCount, Traced, refuse_mixing
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -36,47 +38,94 @@ def is_whole(dtype: str) -> bool:
     return dtype.startswith(("int", "uint"))
 
 
-def is_variable(value: Any) -> bool:
-    """Of Keras 3, or of TensorFlow."""
-    return hasattr(value, "trainable") and hasattr(value, "assign")
-
-
 def read(variable: Any) -> Traced:
     recorder = current()
     dtype = getattr(variable.dtype, "name", variable.dtype)
 
     def record() -> int:
-        if is_whole(dtype) and np.abs(read_variable(variable)).max() >= _WHOLE_FLOATS:
+        if not is_whole(dtype) or id(variable) in recorder.reserved:
+            return recorder.read(variable)
+        with recorder.eagerly():
+            largest = np.abs(read_variable(variable)).max()
+        if largest >= _WHOLE_FLOATS:
             raise Refusal(
                 f"the weight '{variable_name(variable)}' has integers from {_WHOLE_FLOATS:,} up, "
                 "but weights are held in float32; make it a constant array"
             )
-        return recorder.write("read", recorder.place(variable))
+        # The replicas' mean of one integer may fall just short of it.
+        return recorder.apply("round", [("x", recorder.read(variable))], {})[0]
 
-    return Traced(record, tuple(variable.shape), "float32" if "float" in dtype else dtype)
+    value = Traced(record, tuple(variable.shape), "float32" if "float" in dtype else dtype)
+    value.is_read = True
+    if recorder.framework == "jax":  # On the others, a variable's value changes with it.
+        recorder.pending_reads.append((variable, value))
+    return value
+
+
+def assign(variable: Any, value: Any) -> Traced:
+    """Returns its new value. For a variable of Keras 3 or of TensorFlow."""
+    recorder = current()
+    if recorder.is_owned(variable):
+        return recorder.owners[id(variable)].assign(value)
+    for source, earlier in recorder.pending_reads:
+        if source is variable:
+            earlier.resolve()
+    value = where_taken(traced(value), variable)
+    recorder.write("assign", recorder.place(variable), value.id)
+    return value
+
+
+def where_taken(x: Traced, otherwise: Any) -> Traced:
+    """x, unless it is in a branch that is not taken."""
+    branch = current().branch
+    if branch is None:
+        return x
+    with patched(current(), "may_mix_rows", True):  # The `cond` as a whole answers for that.
+        choice = [("condition", branch.is_taken), ("x1", x), ("x2", otherwise)]
+        return emit_all("where", choice, x.dtype)[0]
+
+
+def _is_live(value: Any) -> bool:
+    if isinstance(value, Traced) or is_variable(value):
+        return True
+    return (recorder := active()) is not None and recorder.is_owned(value)
 
 
 def is_traced(nest: Any) -> bool:
-    return any(isinstance(leaf, Traced) or is_variable(leaf) for leaf in leaves(nest))
+    return any(map(_is_live, leaves(nest)))
 
 
 def traced(value: Any) -> Traced:
     """A variable is read, and anything else that is not traced becomes a constant."""
     if isinstance(value, Traced):
         return value
+    value = current().owners.get(id(value), value)
     if is_variable(value):
         return value.value if hasattr(value, "_direct_assign") else read(value)
     if is_traced(value):
         return OPS["stack"](value)
+    if getattr(value, "grad_fn", None) is not None:
+        raise Refusal(
+            "it uses a tensor that was made from a weight before its call; use the weight"
+        )
     array = to_array(value)
     dtype, int32 = dtype_name(array), np.iinfo(np.int32)
     too_large = is_whole(dtype) and bool(np.any((array < int32.min) | (array > int32.max)))
     held = np.asarray(array, np.float32 if too_large or dtype == "float32" else np.int32, order="C")
-    kind = LargeConstant if too_large else Traced
-    return kind(lambda: current().write("constant", held), array.shape, dtype)
+    kind = LargeConstant if too_large else Constant
+    constant = kind(lambda: current().write("constant", held), array.shape, dtype)
+    constant.is_weak = isinstance(value, int)
+    return constant
 
 
-class LargeConstant(Traced):
+class Constant(Traced):
+    is_weak = False  # A Python integer, which takes the type of what it meets.
+
+    def enters(self, branch: Branch) -> bool:
+        return False
+
+
+class LargeConstant(Constant):
     """Integers that do not fit 32 bits. The tape holds them as floats."""
 
 
@@ -91,7 +140,11 @@ def _as_integers(x: Traced) -> int:
 
 def common_dtype(*values: Traced) -> str:
     types = [value.dtype for value in values if value.dtype != "bool"]
-    return "float32" if "float32" in types else next(iter(types), "bool")
+    if "float32" in types or not types:
+        return "float32" if types else "bool"
+    types = [x.dtype for x in values if is_whole(x.dtype) and not getattr(x, "is_weak", False)]
+    wide = [dtype for dtype in types if np.dtype(dtype).itemsize >= 4]
+    return wide[0] if wide else np.result_type(*types).name if types else "int32"
 
 
 def joined(x: Traced) -> Traced:

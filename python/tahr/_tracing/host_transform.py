@@ -5,7 +5,9 @@ from typing import Any
 
 from .._arrays import dtype_name, to_array
 from .._nests import leaves, map_leaves
+from .built_in import is_plain
 from .emit import is_traced
+from .escapes import noticing_change
 from .recorder import BATCH, Batch, HostTransform, Refusal, current
 from .tensor import Traced
 
@@ -81,13 +83,13 @@ def traced_sample(takes_all_fields: bool) -> tuple[Any, Any, Any]:
     return map_leaves(lambda _: next(remaining), rows.nest)
 
 
-def call_on_host(layer: Any, arguments: tuple[Any, ...]) -> Any:
+def call_on_host(layer: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """The layer's outputs, or None if it does not belong there."""
     kinds = {kind.__name__ for kind in type(layer).__mro__}
-    is_plain = not layer.trainable_weights and "Model" not in kinds
-    if not kinds & (_LOOK_UPS | _ENCODERS) and not (has_strings(arguments) and is_plain):
+    is_fixed = not layer.trainable_weights and "Model" not in kinds
+    if not kinds & (_LOOK_UPS | _ENCODERS) and not (has_strings(arguments) and is_fixed):
         return None
-    host_transform = host_transform_of(layer, arguments, {})
+    host_transform = host_transform_of(layer, arguments, options)
     if host_transform is None:
         if kinds & _LOOK_UPS:
             raise Refusal("Keras runs it in the loader, so only another such may come before it")
@@ -97,4 +99,9 @@ def call_on_host(layer: Any, arguments: tuple[Any, ...]) -> Any:
         for part in layer._flatten_layers()
         if hasattr(part, "_output_sequence_length")
     )
-    return run_on_host(host_transform, layer.name)
+    if is_plain(layer):
+        return run_on_host(host_transform, layer.name)
+    with noticing_change() as notices:
+        outputs = run_on_host(host_transform, layer.name)
+    current().plan.pads_each_batch |= bool(notices)
+    return outputs

@@ -5,36 +5,34 @@ TensorFlow functions may stand between the layers of a Functional model.
 """
 
 import inspect
-import threading
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from .._arrays import Array, to_json
+from .._arrays import Array
 from .._errors import InputError
 from .._nests import leaves, map_leaves
 from .._patching import Patches
-from .._weights import variable_name
 from . import math_ops, shape_ops
+from .built_in import has_own_method, is_built_in, is_library_code
 from .emit import traced
+from .escapes import intercept_escapes, while_recording
 from .host_transform import call_on_host, traced_sample
+from .journal import listen_to_calls
 from .natives import (
     call_native_layer,
     describe_layer,
     expose_outputs,
-    has_own_method,
-    is_built_in,
     is_nameable,
+    is_native,
     log_native_metric,
     mask_of,
     native_loss,
+    own_activation,
     update_in_keras,
 )
-from .recorder import BATCH, Abandoned, Phase, Recorder, Refusal, active, recording
+from .recorder import BATCH, Abandoned, Phase, Recorder, Refusal, recording
 from .tensor import OPS, Traced
-
-_one_at_a_time = threading.RLock()  # The patches are the whole process's.
 
 # TensorFlow's functions whose leading arguments are those of an op, by their last names.
 _OP_NAMES = {
@@ -82,7 +80,8 @@ class _Step:
         if options.get("training") is not None:
             self._training = bool(options["training"])
         try:
-            return self._call(layer, arguments, options)
+            with self._recorder.running(describe_layer(layer)):
+                return self._call(layer, arguments, options)
         except Exception as error:
             self._recorder.add_problem(describe_layer(layer), error)
             return self._stand_ins(layer)
@@ -90,7 +89,9 @@ class _Step:
             self._training = outer
 
     def _call(self, layer: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        if (outputs := call_on_host(layer, arguments)) is not None:
+        signature = inspect.signature(layer.call)
+        flags = {"training": self._training} if "training" in signature.parameters else {}
+        if (outputs := call_on_host(layer, arguments, flags)) is not None:
             return outputs
         if is_built_in(layer) and hasattr(layer, "symbol"):
             return _tensorflow_op(layer.symbol, arguments, options)
@@ -98,29 +99,34 @@ class _Step:
         if is_recurrent and len(leaves(arguments)) > 1:  # A Functional model passes them as one.
             sequence, *states = leaves(arguments)
             arguments, options = (sequence,), options | {"initial_state": states}
-        signature = inspect.signature(layer.call)
         masks = map_leaves(mask_of, arguments[0] if arguments else None)
-        if "training" in signature.parameters:
-            options = options | {"training": self._training}
+        options = options | flags
         bound = signature.bind(*arguments, **options)
-        if is_built_in(layer) and not isinstance(
-            layer, self._keras.Model | self._keras.layers.Lambda
-        ):
-            outputs = call_native_layer(layer, self._config, bound.arguments)
+        is_model = isinstance(layer, self._keras.Model)
+        if not is_model and not isinstance(layer, self._keras.layers.Lambda) and is_native(layer):
+            activation = own_activation(layer)
+            if activation and layer.activity_regularizer:
+                raise Refusal(
+                    "in Keras 2, an activity regularizer needs one of Keras's activations"
+                )
+            outputs = call_native_layer(layer, self._config, bound.arguments, activation)
             if outputs is None:
                 raise Refusal("its inputs must have a row for each sample")
             return outputs
 
         if layer.activity_regularizer or layer._callable_losses:
-            raise Refusal("in Keras 2, only Keras's own layers may have regularizers")
+            raise Refusal("in Keras 2, only Keras's own regularizers, on its own layers, work")
         if any(weight.constraint for weight in layer._trainable_weights):
-            raise Refusal("in Keras 2, only Keras's own layers may have constraints")
+            raise Refusal("in Keras 2, only Keras's own constraints, on its own layers, work")
         if "mask" in signature.parameters and "mask" not in bound.arguments and leaves(masks):
             options = options | {"mask": masks}
-        if isinstance(layer, self._keras.Model) and layer.inputs:
+        if is_model and layer.inputs:
             arguments = (self._with_expected_rank(layer, arguments[0]), *arguments[1:])
-        outputs = layer.call(*arguments, **options)
-        if not isinstance(layer, self._keras.Model) and layer._supports_masking:
+        if is_model and not has_own_method(layer, "call"):
+            return layer.call(*arguments, **options)
+        given = arguments, options
+        outputs = self._recorder.journal.run(describe_layer(layer), layer, layer.call, given)
+        if not is_model and layer._supports_masking:
             made = layer.compute_mask(arguments[0], masks if leaves(masks) else None)
             for output, mask in zip(leaves(outputs), leaves(made), strict=False):
                 output._keras_mask = mask
@@ -138,8 +144,11 @@ class _Step:
             conformed.append(x)
         return conformed if len(conformed) > 1 else conformed[0]
 
-    def _config(self, layer: Any) -> str:
-        return to_json({"class_name": type(layer).__name__, "config": layer.get_config()})
+    def _config(self, layer: Any) -> dict[str, Any]:
+        with Patches() as patches:
+            if own_activation(layer):
+                patches.set(layer, "activation", self._keras.activations.linear)
+            return {"class_name": type(layer).__name__, "config": layer.get_config()}
 
     def _stand_ins(self, layer: Any) -> Any:
         def stand_in(spec: Any) -> Traced:
@@ -155,10 +164,11 @@ class _Step:
         losses, metrics = model.compiled_loss, model.compiled_metrics
         y, weight = (losses._conform_to_outputs(y_pred, nest) for nest in (y, weight))
         specs = map_leaves(lambda x: tf.TensorSpec([None, *x.lengths[1:]]), (y_pred, y))
-        if not losses.built:
-            losses.build(specs[0])
-        if not metrics.built:
-            metrics.build(*specs)
+        with recording(None):
+            if not losses.built:
+                losses.build(specs[0])
+            if not metrics.built:
+                metrics.build(*specs)
         predictions = tf.nest.flatten(y_pred)
         missing = [None] * len(predictions)
         targets, weights = (tf.nest.flatten(nest) + missing for nest in (y, weight))
@@ -183,16 +193,20 @@ class _Step:
                 for metric in filter(None, listed[i]) if targets[i] is not None else ():
                     logs[metric.name] = self._metric(metric, targets[i], prediction, own)
 
-    def _measure_config(self, measure: Any) -> str:
-        if type(measure).__name__.endswith("Wrapper"):
-            return to_json((getattr(measure, "fn", None) or measure._fn).__name__)
-        return to_json({"class_name": type(measure).__name__, "config": measure.get_config()})
+    def _measure_config(self, measure: Any) -> dict[str, Any]:
+        if not type(measure).__name__.endswith("Wrapper"):
+            return {"class_name": type(measure).__name__, "config": measure.get_config()}
+        is_loss = hasattr(measure, "fn")
+        options = {"reduction": measure.reduction} if is_loss else {}
+        return {"class_name": (measure.fn if is_loss else measure._fn).__name__, "config": options}
 
     def _loss(self, loss: Any, *compared: Any) -> Any:
         try:
             if not is_nameable(loss):
-                raise Refusal("in Keras 2, only Keras's own losses are supported")
-            return native_loss(self._measure_config(loss), *compared)
+                raise Refusal(
+                    "in Keras 2, only Keras's own losses are supported, with the default epsilon"
+                )
+            return native_loss(loss, self._measure_config(loss), *compared)
         except (InputError, Refusal) as error:
             self._recorder.add_problem(f"loss '{loss.name}'", error)
             return traced(0.0)
@@ -216,10 +230,6 @@ def _real_tensor(values: Array, mask: Any) -> Any:
     return tf.constant(values)
 
 
-def _only_while_tracing(traced_method: Callable[..., Any], original: Callable[..., Any]) -> Any:
-    return lambda *given, **named: (traced_method if active() else original)(*given, **named)
-
-
 def trace_step(
     keras: Any, model: Any, recorder: Recorder, phase: Phase, takes_all_fields: bool
 ) -> None:
@@ -233,31 +243,24 @@ def trace_step(
     def refuse_metric(*arguments: Any, **options: Any) -> None:
         raise Refusal("add_metric is not supported")
 
-    with _one_at_a_time, Patches() as patches, recording(recorder), tf.GradientTape() as watcher:
+    with Patches() as patches, recording(recorder):
         layers = keras.layers
         for owner in (layers.Layer, layers.RNN, layers.Bidirectional, keras.Model):
-            patches.set(owner, "__call__", _only_while_tracing(call, owner.__call__))
+            if not is_library_code(owner.__call__):
+                raise Refusal(f"{owner.__name__}.__call__ has been replaced")
+            patches.set(owner, "__call__", while_recording(call, owner.__call__))
         for name, method in (
             ("add_loss", lambda _, loss: step.added_losses.append(loss)),
             ("add_metric", refuse_metric),
         ):
-            patches.set(
-                layers.Layer, name, _only_while_tracing(method, getattr(layers.Layer, name))
-            )
+            patches.set(layers.Layer, name, while_recording(method, getattr(layers.Layer, name)))
+        intercept_escapes(recorder, patches)
+        listen_to_calls(keras, recorder.journal, patches)
         x, y, weight = traced_sample(takes_all_fields)
-        try:
-            y_pred = model(x)
-        except Abandoned:
-            return
-        # What TensorFlow has worked out from a weight would stay as it is now.
-        recorder.problems += [
-            f"the weight '{variable_name(variable)}' is used by raw TensorFlow ops"
-            for variable in watcher.watched_variables()
-        ]
+        y_pred = model(x)
         if phase == "predict":
             expose_outputs(y_pred)
         elif model.compiled_loss is not None:
-            with watcher.stop_recording():
-                step.objectives(model, y, y_pred, weight)
+            step.objectives(model, y, y_pred, weight)
     if training and not recorder.problems and not has_own_method(model, "train_step"):
         recorder.require_reached(model.trainable_weights)

@@ -8,23 +8,19 @@ from typing import Any
 
 import keras
 
-from .._arrays import to_json
 from .._errors import InputError
 from .._nests import leaves, map_leaves
 from .._patching import Patches, patched
 from .backend import eagerly
+from .built_in import is_built_in
+from .emit import traced, where_taken
+from .escapes import while_recording
 from .host_transform import call_on_host
-from .natives import ATTENDED, call_native_layer, describe_layer, is_built_in
+from .natives import ATTENDED, call_native_layer, describe_layer, is_native, own_activation
 from .recorder import BATCH, Abandoned, Recorder, Refusal, active
 from .tensor import RowCount, Traced, unknown_rows
 
 _WEIGHT_RULES = ("_initializer", "_regularizer", "_constraint")
-
-# Those of tf.nn that are Keras's of the same name.
-_TENSORFLOW_ACTIVATIONS = (
-    *("relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "silu", "swish", "tanh", "sigmoid"),
-    *("softmax", "log_softmax", "softplus", "softsign"),
-)
 
 
 def _without_weight_rules(config: Any) -> Any:
@@ -40,29 +36,20 @@ def _without_weight_rules(config: Any) -> Any:
     }
 
 
-def _own_activation(layer: Any) -> Callable[[Any], Any] | None:
-    """Its last step, if a config cannot name that."""
-    activation = vars(layer).get("activation")
-    if activation is None or hasattr(layer, "cell"):
-        return None
-    name = getattr(activation, "__name__", "").removesuffix("_v2")
-    if str(activation.__module__).startswith("tensorflow.") and name in _TENSORFLOW_ACTIVATIONS:
-        return getattr(keras.activations, name)
-    return None if getattr(keras.activations, name, None) is activation else activation
-
-
-def native_config(layer: Any) -> str:
+def native_config(layer: Any) -> dict[str, Any]:
     with Patches() as patches:
         for name in list(vars(layer)):
             if name.endswith(("_regularizer", "_constraint")):
                 patches.set(layer, name, None)
-        if _own_activation(layer):
+        if own_activation(layer):
             patches.set(layer, "activation", keras.activations.linear)
         try:
             config = _without_weight_rules(layer.get_config())
         except NotImplementedError as error:
             raise Refusal("it holds an object of the user's own") from error
-    return to_json({"module": "keras.layers", "class_name": type(layer).__name__, "config": config})
+    if config.get("dropout") and hasattr(layer, "_dropout_layer"):
+        config["dropout"] = layer._dropout_layer.rate  # Which is what its call uses.
+    return {"module": "keras.layers", "class_name": type(layer).__name__, "config": config}
 
 
 def _call_natively(layer: Any, given: dict[str, Any]) -> Any:
@@ -70,7 +57,7 @@ def _call_natively(layer: Any, given: dict[str, Any]) -> Any:
     if is_attention and layer.activity_regularizer:
         return None  # Its projections have one too.
     attended = leaves([given.get(name) for name in ATTENDED])
-    outputs = call_native_layer(layer, native_config, given, _own_activation(layer))
+    outputs = call_native_layer(layer, native_config, given, own_activation(layer))
     if outputs is not None and is_attention and int(keras.__version__.split(".")[1]) >= 8:
         for x in attended:
             x._keras_mask = None  # As the layer's own call does.
@@ -99,34 +86,46 @@ def _stand_ins(recorder: Recorder, layer: Any, arguments: Any, options: Any) -> 
         raise Abandoned from None
 
 
-def _trace_call(layer: Any, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+def _trace_call(
+    layer: Any, is_unpatched: bool, call: Callable[..., Any], *arguments: Any, **options: Any
+) -> Any:
     recorder = active()
     if recorder is None:
         return call(*arguments, **options)
-    known_problems = len(recorder.problems)
-    is_keras_code = is_built_in(layer) and not isinstance(layer, keras.layers.Lambda)
+    known_problems, subject = len(recorder.problems), describe_layer(layer)
+    is_keras_code = is_unpatched and not isinstance(layer, keras.layers.Lambda)
     refusal: Exception | None = None
+
+    def run_ops(is_checked: bool) -> Any:
+        with unknown_rows(is_keras_code):
+            if is_checked:
+                return recorder.journal.run(subject, layer, call, (arguments, options))
+            return call(*arguments, **options)
+
     try:
-        if getattr(layer, "stateful", False) and isinstance(layer, keras.layers.RNN):
-            raise Refusal("stateful=True is not supported")
-        if (outputs := call_on_host(layer, arguments)) is not None:
-            return outputs
-        if is_keras_code and not isinstance(layer, keras.Model):
+        with recorder.running(subject):
+            if getattr(layer, "stateful", False) and isinstance(layer, keras.layers.RNN):
+                raise Refusal("stateful=True is not supported")
+            flags = {name: value for name, value in options.items() if name == "training"}
+            if (outputs := call_on_host(layer, arguments, flags)) is not None:
+                return outputs
+            if isinstance(layer, keras.Model):
+                return run_ops(is_checked=not is_built_in(getattr(call, "__func__", None)))
+            if not is_keras_code or not is_native(layer, ("regularizer", "constraint")):
+                return run_ops(is_checked=True)
             bound = inspect.signature(call).bind(*arguments, **options)
             bound.apply_defaults()
             try:
-                outputs = _call_natively(layer, dict(bound.arguments))
-                if outputs is not None:
+                if (outputs := _call_natively(layer, dict(bound.arguments))) is not None:
                     return outputs
             except (InputError, Refusal) as error:
                 refusal = error
-        # The ops of a layer that Tahr lacks, or of an option, may serve as well.
-        with unknown_rows(is_keras_code):
-            return call(*arguments, **options)
+            # The ops of a layer that Tahr lacks, or of an option, may serve as well.
+            return run_ops(is_checked=False)
     except Exception as error:
         if refusal is not None:
             del recorder.problems[known_problems:]
-        recorder.add_problem(describe_layer(layer), refusal or error)
+        recorder.add_problem(subject, refusal or error)
     return _stand_ins(recorder, layer, arguments, options)
 
 
@@ -136,7 +135,7 @@ def intercept_layers(patches: Patches) -> None:
     def call_layer(layer: Any, *arguments: Any, **options: Any) -> Any:
         if active() is None:
             return original(layer, *arguments, **options)
-        call = functools.partial(_trace_call, layer, layer.call)
+        call = functools.partial(_trace_call, layer, is_built_in(layer), layer.call)
         with (
             patched(layer, "call", functools.update_wrapper(call, layer.call)),
             unknown_rows(False),
@@ -153,9 +152,15 @@ def intercept_layers(patches: Patches) -> None:
     encode = keras.utils.FeatureSpace.__call__
 
     def call_feature_space(layer: Any, features: Any) -> Any:
-        return call_on_host(layer, (features,)) if active() else encode(layer, features)
+        return call_on_host(layer, (features,), {}) if active() else encode(layer, features)
+
+    add_loss = keras.layers.Layer.add_loss
+
+    def add_loss_if_taken(layer: Any, loss: Any) -> None:
+        add_loss(layer, map_leaves(lambda x: where_taken(traced(x), 0.0), loss))
 
     patches.set(keras.layers.Layer, "__call__", call_layer)
+    patches.set(keras.layers.Layer, "add_loss", while_recording(add_loss_if_taken, add_loss))
     for name in ("_maybe_build", "_assert_input_compatibility"):
         patches.set(keras.layers.Layer, name, checking_shapes(getattr(keras.layers.Layer, name)))
     patches.set(keras.utils.FeatureSpace, "__call__", call_feature_space)

@@ -5,7 +5,10 @@ import string
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from .._nests import leaves
+from . import dialects
 from .emit import (
     LargeConstant,
     along,
@@ -21,11 +24,13 @@ from .emit import (
     view,
     within_rows,
 )
+from .limits import check_32_bits
 from .precision import widened
 from .recorder import Refusal, current
 from .tensor import OPS, Displaced, RowCount, Traced, displace, refuse_mixing
 
 FLOAT = "float32"
+_NARROW = ("int8", "uint8", "int16", "uint16")
 
 
 @op()
@@ -54,6 +59,10 @@ def cast(x: Any, dtype: Any) -> Traced:
         raise Refusal(f"the type {name} is not supported")
     if isinstance(x, Displaced):
         return Displaced(cast(x.base, name), x.place)
+    if name in _NARROW and x.dtype != "bool" and not np.can_cast(x.dtype, name):
+        if x.dtype == FLOAT and current().framework == "jax":  # The others wrap floats too.
+            x = clip(x, np.iinfo(name).min, np.iinfo(name).max)
+        return _wrapped(cast(x, "int32"), name)
     settings = {"dtype": "int32" if is_whole(name) else name}
     if name == "bool" or x.dtype == FLOAT or x.pooled:
         return emit("cast", x, name, **settings)
@@ -65,30 +74,48 @@ def cast(x: Any, dtype: Any) -> Traced:
     return Traced(record, x.dims, name, x.folded)
 
 
+def _wrapped(x: Traced, dtype: str) -> Traced:
+    """As that type holds it. The tape computes all integers in 32 bits."""
+    if dtype not in _NARROW:
+        return x
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    for function, number in (("subtract", least), ("mod", most - least + 1), ("add", least)):
+        x = emit_elementwise(function, [("x1", x), ("x2", number)], dtype)
+    return x
+
+
 def _unary(function: str, dtype: str | None, x: Any) -> Traced:
     if function in ("isnan", "isinf", "isfinite"):
         current().plan.expects_nan = True
-    return emit(function, x, dtype)
+    result = emit(function, x, dtype)
+    return _wrapped(result, result.dtype)
 
 
 def _binary(function: str, dtype: str | None, x1: Any, x2: Any) -> Traced:
     if function.startswith("logical") and "int" in traced(x1).dtype and "int" in traced(x2).dtype:
         raise Refusal("bitwise and logical ops between integers are not supported")
-    return emit_elementwise(function, [("x1", x1), ("x2", x2)], dtype)
+    x1, x2 = traced(x1), traced(x2)
+    result = emit_elementwise(function, [("x1", x1), ("x2", x2)], dtype)
+    if function in ("multiply", "power") and result.dtype in ("int64", "uint32", "uint64"):
+        check_32_bits(function, x1, x2)
+    return _wrapped(result, result.dtype)
 
 
 for _kind, _dtype, _names in (
-    (_unary, None, "negative abs absolute sign square trunc"),
+    (_unary, None, "negative sign square trunc"),
     (_unary, FLOAT, "floor ceil reciprocal sqrt rsqrt exp exp2 expm1 log log1p log2 log10 erf"),
     (_unary, FLOAT, "sin cos tan arcsin arccos arctan sinh cosh tanh arctanh"),
     (_unary, "bool", "logical_not isnan isinf isfinite"),
-    (_binary, None, "add subtract multiply floor_divide mod power maximum minimum"),
+    (_binary, None, "add subtract multiply floor_divide mod power"),
     (_binary, FLOAT, "divide true_divide divide_no_nan logaddexp"),
     (_binary, "bool", "equal not_equal greater greater_equal less less_equal"),
     (_binary, "bool", "logical_and logical_or logical_xor"),
 ):
     for _name in _names.split():
         OPS[_name] = partial(_kind, _name, _dtype)
+for _name in ("maximum", "minimum"):
+    OPS[_name] = partial(dialects.extreme, _name)
+OPS["abs"] = OPS["absolute"] = dialects.absolute
 
 
 @op()
@@ -107,8 +134,8 @@ def where(condition: Any, x1: Any = None, x2: Any = None) -> Traced:
 
 @op()
 def clip(x: Any, x_min: Any, x_max: Any) -> Traced:
-    x = x if x_min is None else OPS["maximum"](x, x_min)
-    return x if x_max is None else OPS["minimum"](x, x_max)
+    x = x if x_min is None else dialects.extreme("maximum", x, x_min, is_clip=True)
+    return x if x_max is None else dialects.extreme("minimum", x, x_max, is_clip=True)
 
 
 @op()
@@ -120,7 +147,7 @@ def round_(x: Any, decimals: int = 0) -> Traced:
 def top_k(x: Any, k: int, sorted: bool = True, **options: Any) -> tuple[Traced, Traced]:
     inner_axis(x := traced(x), -1)
     values, indices = within_rows("top_k", [("x", x)], k=int(k))
-    indices.dtype = "int32"
+    indices.dtype, indices.bound = "int32", x.dims[-1]
     return values, indices
 
 
@@ -184,8 +211,13 @@ def _reduce(
         x, axes, keepdims = view(x, (*x.dims, 1), x.folded), [x.ndim], False
     settings = {"axis": [inner_axis(x, a) for a in axes], "keepdims": bool(keepdims)}
     settings |= {name: options[name] for name in ("initial", "ord") if name in options}
-    dtype = kind or ("int32" if x.dtype == "bool" and function in ("sum", "prod") else x.dtype)
-    return within_rows(function, [("x", x)], dtype, **settings)[0]
+    grows = x.dtype in ("bool", *_NARROW) and function in ("sum", "prod")
+    result = within_rows(function, [("x", x)], kind or ("int32" if grows else x.dtype), **settings)[
+        0
+    ]
+    if function in ("argmax", "argmin"):
+        result.bound = math.prod(x.lengths[a] for a in axes)
+    return result
 
 
 for _dtype, _names in (

@@ -1,34 +1,60 @@
 """Tahr's own layers, losses and metrics, in the place of those of Keras 2 or 3."""
 
-import inspect
+import json
 from collections.abc import Callable
 from typing import Any
 
 from .._arrays import Array, to_json
 from .._errors import InputError
 from .._nests import leaves, map_leaves
-from .emit import check_rows_stay_apart, common_dtype, joined, traced
-from .recorder import NO_VALUE, current
+from . import dialects
+from .built_in import activation_name, is_plain, package_of
+from .built_in import has_own_method as has_own_method
+from .built_in import is_built_in as is_built_in
+from .emit import check_rows_stay_apart, common_dtype, emit, joined, read, traced, where_taken
+from .journal import Call
+from .limits import check_ahead
+from .recorder import DEFAULT_EPSILON, NO_VALUE, current
 from .tensor import Displaced, Traced
 
-Call = tuple[tuple[Any, ...], dict[str, Any]]
 MakeTensor = Callable[[Array, Any], Any]  # From its values, and its mask or None.
 
 ATTENDED = ("query", "value", "key")
+
+# The layers whose results depend on keras.config.epsilon(), and the measures whose do not.
+_WITH_EPSILON = ("Normalization", "UnitNormalization", "Dot")
+_WITHOUT_EPSILON = ("meansquarederror", "meanabsoluteerror", "huber", "hinge", "accuracy")
+_TENSORFLOW_DEFAULTS = {"gelu": {"approximate": False}}
 
 
 def describe_layer(layer: Any) -> str:
     return f"layer '{layer.name}' ({type(layer).__name__})"
 
 
-def is_built_in(thing: Any) -> bool:
-    owner = thing if inspect.isfunction(thing) else type(thing)
-    return str(owner.__module__).startswith(("keras.", "tf_keras."))
+def last_activation(layer: Any) -> Any:
+    """The one that its call ends with, if any."""
+    return None if hasattr(layer, "cell") else vars(layer).get("activation")
 
 
-def has_own_method(model: Any, name: str) -> bool:
-    kind = type(model)  # On NumPy it has no train_step.
-    return name in vars(model) or (hasattr(kind, name) and not is_built_in(getattr(kind, name)))
+def own_activation(layer: Any) -> Callable[[Any], Any] | None:
+    """Its last step, if a config cannot name that."""
+    activation, keras = last_activation(layer), package_of(type(layer).__module__)
+    if activation is None:
+        return None
+    name = activation_name(activation, keras)
+    if name is None or package_of(activation.__module__) == keras:
+        return None if name else activation
+    # One of TensorFlow's, which unlike Keras's leaves no logits on its result.
+    return lambda x: emit(name.replace("swish", "silu"), x, **_TENSORFLOW_DEFAULTS.get(name, {}))
+
+
+def is_native(layer: Any, apart: tuple[str, ...] = ()) -> bool:
+    """Whether Tahr's layer of the same config may stand for it. See `is_plain` for `apart`."""
+    if current().epsilon != DEFAULT_EPSILON and any(
+        type(part).__name__ in _WITH_EPSILON for part in layer._flatten_layers()
+    ):
+        return False
+    return is_plain(layer, apart + (("activation",) if last_activation(layer) else ()))
 
 
 def is_plain_batch(x: Any) -> bool:
@@ -45,7 +71,7 @@ def id_of(x: Any) -> int:
 
 def call_native_layer(
     layer: Any,
-    config: Callable[[Any], str],
+    config: Callable[[Any], dict[str, Any]],
     given: dict[str, Any],
     activation: Callable[[Any], Any] | None = None,
 ) -> Any:
@@ -66,65 +92,114 @@ def call_native_layer(
         if not isinstance(tensor, bool)
     ]
     check_rows_stay_apart(inputs + [tensor for _, tensor in tensors])
+    spec = config(layer)
+    # Its draws go by its name.
+    spec["config"] = spec["config"] | {"name": recorder.name_for(layer, layer.name)}
+    if type(layer).__name__ == "Embedding" and inputs[0].id not in recorder.input_ids:
+        check_ahead(inputs[0], 0, layer.input_dim - 1, "token")
+    state = layer.non_trainable_weights if recorder.branch and training else []
+    before = [(variable, read(variable)) for variable in state]
+    for _, value in before:
+        value.resolve()
     ids = recorder.write(
         "call",
-        config(layer),
+        to_json(spec),
         recorder.keras_version,
         [recorder.place(weight) for weight in layer.weights],
-        [x.id for x in inputs],
+        [where_taken(x, 0).id for x in inputs],
         [id_of(mask_of(x)) for x in inputs],
         [(name, tensor.id) for name, tensor in tensors],
         to_json(flags or None),
         training,
     )
+    for variable, value in before:
+        recorder.write("assign", recorder.place(variable), where_taken(read(variable), value).id)
     outputs = []
     for value, mask in zip(ids, ids[len(ids) // 2 :], strict=False):
         dtype = "float32"
         if recorder.plan.tape.is_integer(value):
             dtype = common_dtype(*inputs)
         output: Any = Traced(value, recorder.plan.tape.shape(value), dtype)
+        output = where_taken(output, 0)  # So that no NaN comes back to the layer's weights.
         if activation:
-            output = activation(output)
+            call: Call = (output,), {}
+            output = (
+                recorder.journal.run(describe_layer(layer), layer, activation, call)
+                if activation is last_activation(layer)
+                else activation(output)
+            )
+        else:
+            _pass_on_logits(layer, inputs[0], output)
         if mask != NO_VALUE:
             output._keras_mask = Traced(mask, recorder.plan.tape.shape(mask), "bool")
         outputs.append(output)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def is_nameable(measure: Any) -> bool:
-    function = getattr(measure, "fn", None) or getattr(measure, "_fn", None)
-    if not is_built_in(measure):
-        return False
-    # Keras's own classes wrap functions that they never expose, or none.
+def _pass_on_logits(layer: Any, x: Traced, output: Traced) -> None:
+    name = getattr(last_activation(layer), "__name__", type(layer).__name__).lower()
+    if name in ("softmax", "sigmoid"):
+        dialects.note_activation(output)
+    elif x.logits and name in ("linear", "identity", "dropout") and output.id == x.id:
+        output.logits = x.logits
+
+
+def _function_of(measure: Any) -> Any:
+    return getattr(measure, "fn", None) or getattr(measure, "_fn", None)
+
+
+def _kind_of(measure: Any) -> str:
+    """Such as "binarycrossentropy"."""
     is_wrapper = type(measure).__name__.endswith("Wrapper")
-    return not is_wrapper or (inspect.isfunction(function) and is_built_in(function))
+    name = getattr(_function_of(measure), "__name__", "") if is_wrapper else type(measure).__name__
+    return name.lower().replace("_", "")
 
 
-def comparison(y_true: Any, y_pred: Any, sample_weight: Any = None) -> list[int]:
+def is_nameable(measure: Any) -> bool:
+    """Whether a loss or a metric does what Tahr's of that name and config does."""
+    kind = _kind_of(measure)
+    heeds_epsilon = current().epsilon == DEFAULT_EPSILON or kind.endswith(_WITHOUT_EPSILON)
+    return bool(kind) and heeds_epsilon and is_plain(measure)
+
+
+def _comparison(measure: Any, config: Any, *given: Any) -> tuple[str, list[int]]:
+    """The config for the tape, and the ids of a target, a prediction, weights and a mask."""
+    y_true, y_pred, sample_weight = given
     if not is_plain_batch(y_true) or not is_plain_batch(y_pred):
         raise InputError("it needs one target and one prediction for each row")
-    return [id_of(x) for x in (y_true, y_pred, sample_weight, mask_of(y_pred))]
+    mask, kind, config = mask_of(y_pred), _kind_of(measure), json.loads(to_json(config))
+    # The function gets these, even if the attributes of their names have been changed.
+    options = config["config"] = config["config"] | getattr(measure, "_fn_kwargs", {})
+    if kind.endswith("crossentropy"):
+        from_logits = bool(options.get("from_logits"))
+        if "focal" in kind:
+            keeps_logits = y_pred.logits and current().framework == "tensorflow"
+            y_pred = y_pred if keeps_logits else dialects.as_probabilities(y_pred)
+        elif options.get("ignore_class") is not None:
+            y_pred = dialects.as_probabilities(y_pred)
+        else:
+            y_pred, options["from_logits"] = dialects.for_crossentropy(y_pred, from_logits)
+    return to_json(config), [id_of(x) for x in (y_true, y_pred, sample_weight, mask)]
 
 
-def native_loss(config: str, y_true: Any, y_pred: Any, sample_weight: Any) -> Traced:
+def native_loss(loss: Any, config: Any, y_true: Any, y_pred: Any, sample_weight: Any) -> Traced:
     recorder = current()
-    compared = comparison(y_true, y_pred, sample_weight)
-    loss = Traced(recorder.write("loss", config, recorder.keras_version, compared), (), "float32")
-    loss.pooled = loss.partial = True
-    return loss
+    config, compared = _comparison(loss, config, y_true, y_pred, sample_weight)
+    mean = Traced(recorder.write("loss", config, recorder.keras_version, compared), (), "float32")
+    mean.pooled = mean.partial = True
+    return mean
 
 
 def log_native_metric(
-    metric: Any, config: Callable[[Any], str], y_true: Any, y_pred: Any, sample_weight: Any = None
+    metric: Any, config: Callable[[Any], Any], y_true: Any, y_pred: Any, sample_weight: Any = None
 ) -> int | None:
     """Its place in the logs. None, or an InputError, if Tahr does not have it."""
     thresholds = getattr(metric, "init_thresholds", None)
     gives_array = getattr(metric, "average", "") is None or len(leaves(thresholds)) > 1
     if gives_array or not is_nameable(metric):
         return None
-    name = getattr(getattr(metric, "_fn", None), "__name__", "") + type(metric).__name__
-    compared = comparison(y_true, y_pred, sample_weight)
-    return current().log("log_metric", config(metric), compared, "sparse" in name.lower())
+    compared = _comparison(metric, config(metric), y_true, y_pred, sample_weight)
+    return current().log("log_metric", *compared, "sparse" in _kind_of(metric))
 
 
 def expose_outputs(outputs: Any) -> None:
@@ -142,7 +217,11 @@ def expose_outputs(outputs: Any) -> None:
 
 def update_in_keras(metric: Any, call: Call, make_tensor: MakeTensor) -> None:
     """Has each step hand back the arguments of that call, for the metric's own update_state."""
-    exposed = map_leaves(lambda x: _Exposed(x) if isinstance(x, Traced) else x, call)
+
+    def expose(x: Any) -> Any:
+        return x if not isinstance(x, Traced) else None if x.dtype == "string" else _Exposed(x)
+
+    exposed = map_leaves(expose, call)
 
     def update(outputs: list[Array]) -> None:
         arguments, options = map_leaves(

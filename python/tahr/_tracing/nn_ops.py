@@ -7,9 +7,9 @@ from typing import Any
 import keras
 
 from .._arrays import to_json
+from . import dialects
 from .emit import (
     along,
-    dims_for,
     emit,
     emit_all,
     emit_elementwise,
@@ -20,8 +20,10 @@ from .emit import (
     view,
     within_rows,
 )
+from .limits import check_ahead
 from .math_ops import FLOAT, cast
-from .recorder import BATCH, NO_VALUE, Refusal, current
+from .recorder import NO_VALUE, Refusal, current
+from .seeds import draws
 from .shape_ops import moveaxis, repeat, reshape, stack, unstack
 from .tensor import OPS, Traced
 
@@ -35,13 +37,30 @@ def _activation(name: str, parameters: list[str]) -> Callable[..., Traced]:
 
 
 for _signature in (
-    *("relu", "relu6", "sigmoid", "hard_sigmoid", "log_sigmoid", "sparse_sigmoid", "silu"),
+    *("relu", "relu6", "hard_sigmoid", "log_sigmoid", "sparse_sigmoid", "silu"),
     *("hard_silu", "selu", "softplus", "sparse_plus", "softsign", "hard_tanh", "tanh_shrink"),
-    *("gelu approximate", "celu alpha", "elu alpha", "leaky_relu negative_slope", "squareplus b"),
+    *("gelu approximate", "celu alpha", "elu alpha", "squareplus b"),
     *("hard_shrink threshold", "soft_shrink threshold", "threshold threshold default_value"),
 ):
     _name, *_parameters = _signature.split()
     OPS[_name] = _activation(_name, _parameters)
+
+
+OPS["leaky_relu"] = dialects.leaky_relu
+
+
+@op()
+def sigmoid(x: Any) -> Traced:
+    result = emit("sigmoid", x, FLOAT)
+    result.logits = partial(traced, x)
+    return result
+
+
+@op()
+def softmax(x: Any, axis: int | None = -1) -> Traced:
+    result = _along_axis("softmax", x, axis)
+    result.logits = partial(traced, x)
+    return result
 
 
 def _along_axis(function: str, x: Any, axis: int | None = -1) -> Traced:
@@ -50,7 +69,7 @@ def _along_axis(function: str, x: Any, axis: int | None = -1) -> Traced:
     return along(function, x, axis, FLOAT)
 
 
-for _name in ("softmax", "log_softmax", "sparsemax", "glu"):
+for _name in ("log_softmax", "sparsemax", "glu"):
     OPS[_name] = partial(_along_axis, _name)
 
 
@@ -72,9 +91,14 @@ def multi_hot(
 def _crossentropy(
     function: str, target: Any, output: Any, from_logits: bool = False, axis: int = -1
 ) -> Traced:
+    output, from_logits = dialects.for_crossentropy(output, from_logits)
     compared = [("target", target), ("output", output)]
-    settings = {"from_logits": bool(from_logits), "axis": inner_axis(traced(output), axis)}
-    return within_rows(function, compared, FLOAT, **settings)[0]
+    settings = {"from_logits": from_logits, "axis": inner_axis(output, axis)}
+    if function.startswith("sparse"):
+        # On JAX a negative label has no loss, and so serves as padding.
+        least = -(2**31) if current().framework == "jax" else 0
+        check_ahead(traced(target), least, output.lengths[axis] - 1, "label")
+    return within_rows(function, compared, FLOAT, epsilon=current().epsilon, **settings)[0]
 
 
 for _name in ("categorical_crossentropy", "sparse_categorical_crossentropy"):
@@ -83,8 +107,10 @@ for _name in ("categorical_crossentropy", "sparse_categorical_crossentropy"):
 
 @op()
 def binary_crossentropy(target: Any, output: Any, from_logits: bool = False) -> Traced:
+    output, from_logits = dialects.for_crossentropy(output, from_logits)
     compared = [("target", target), ("output", output)]
-    return emit_elementwise("binary_crossentropy", compared, FLOAT, from_logits=bool(from_logits))
+    settings = {"from_logits": from_logits, "epsilon": current().epsilon}
+    return emit_elementwise("binary_crossentropy", compared, FLOAT, **settings)
 
 
 def _given(**operands: Any) -> list[tuple[str, Any]]:
@@ -241,33 +267,24 @@ def extract_patches(
     )
 
 
-# Draws follow from the run's seed and each row's place, so the `seed` of a call is not used.
-
-
-def _draws(distribution: str, shape: Any) -> Any:
-    dims, folded = dims_for(lengths_in(shape))
-    if dims[:1] != (BATCH,):
-        raise Refusal(f"rows cannot share a random draw, but one has the shape {dims}")
-    return view(emit_all(distribution, [], FLOAT, shape=dims)[0], dims, folded)
-
-
 @op()
 def uniform(
     shape: Any, minval: Any = 0.0, maxval: Any = 1.0, dtype: Any = None, seed: Any = None
 ) -> Any:
-    return _draws("uniform", shape) * (maxval - minval) + minval
+    return draws("uniform", shape, seed) * (maxval - minval) + minval
 
 
 @op()
 def normal(
     shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = None, seed: Any = None
 ) -> Any:
-    return _draws("normal", shape) * stddev + mean
+    return draws("normal", shape, seed) * stddev + mean
 
 
 @op()
 def randint(shape: Any, minval: Any, maxval: Any, dtype: Any = "int32", seed: Any = None) -> Any:
-    return cast(OPS["minimum"](OPS["floor"](uniform(shape, minval, maxval)), maxval - 1), dtype)
+    drawn = OPS["floor"](uniform(shape, minval, maxval, seed=seed))
+    return cast(OPS["minimum"](drawn, maxval - 1), dtype)
 
 
 @op()
@@ -277,4 +294,5 @@ def dropout(inputs: Any, rate: Any, noise_shape: Any = None, seed: Any = None) -
         return x
     wanted = noise_shape or [None] * x.ndim
     lengths = [own if n is None else n for own, n in zip(x.lengths, wanted, strict=True)]
-    return emit_elementwise("dropout", _given(x=x, draws=uniform(lengths), rate=rate), FLOAT)
+    operands = _given(x=x, draws=uniform(lengths, seed=seed), rate=rate)
+    return emit_elementwise("dropout", operands, FLOAT)

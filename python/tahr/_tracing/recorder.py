@@ -1,23 +1,31 @@
 """One trace in progress."""
 
 import hashlib
+import itertools
 import textwrap
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _native
 from .._arrays import Array, Rows, to_array, to_json
 from .._errors import InputError
 from .._weights import Weights, variable_name
 
+if TYPE_CHECKING:
+    from .journal import Journal
+    from .tensor import Traced
+
 Phase = Literal["train", "test", "predict"]  # As in the names of Keras's steps and hooks.
 
 BATCH = -2  # The length of the batch axis on a tape.
 NO_VALUE = -1
+DEFAULT_EPSILON = 1e-7  # Of Keras, which Tahr's own layers, losses and metrics have built in.
 _LONGEST_CAUSE = 400  # In characters.
+
+next_serial = itertools.count().__next__  # Orders tensors, branches and recordings by their age.
 
 
 class Refusal(TypeError):
@@ -70,7 +78,13 @@ class Plan:
     row_shapes: Any = None  # Of the inputs, for the batch that was traced.
 
     expects_nan: bool = False
-    pads_each_batch: bool = False
+    pads_each_batch: bool = False  # Or has other inputs that must be made batch by batch.
+    limits: list[Callable[[_native.Dataset, str], None]] = field(default_factory=list)
+
+    def check_rows(self, data: _native.Dataset, name: str) -> None:
+        """Raises InputError, naming the row, for a computed index that is out of range."""
+        for limit in self.limits:
+            limit(data, name)
 
     @property
     def has_host_transform(self) -> bool:
@@ -82,8 +96,22 @@ class Plan:
         return [to_array(batch[host_transform]) for _, host_transform in self.inputs]
 
 
+@dataclass
+class Branch:
+    """Of a `cond`. The tape computes both, so what the other one does must come to nothing."""
+
+    is_taken: "Traced"
+    condition: int  # Its value on the tape.
+    serial: int = field(default_factory=next_serial)
+    gates: dict[int, int] = field(default_factory=dict)
+
+
 class Recorder:
-    def __init__(self, weights: Weights, sample: Rows, keras_version: str) -> None:
+    def __init__(
+        self, weights: Weights, sample: Rows, keras_version: str, journal: "Journal"
+    ) -> None:
+        self.serial = next_serial()
+        self.journal = journal
         self.weights = weights
         self.sample = Batch(sample)
         self.keras_version = keras_version
@@ -91,14 +119,75 @@ class Recorder:
         self.problems: list[str] = []
         self.first_error: BaseException | None = None
         self.reached: set[int] = set()  # The ids of the variables that were read.
+        self.input_ids: set[int] = set()
         self.log_count = 1  # The loss is the first.
         self.may_mix_rows = False
         self.hides_row_count = False
         self.eagerly: Callable[[], AbstractContextManager[None]] = lambda: recording(None)
+        self.subject = "the model"  # Whose code is running.
+        self.branch: Branch | None = None
+        self.outline = hashlib.sha256()  # Of the ops, without their shapes and numbers.
+
+        self.framework = "tensorflow"
+        self.training = False
+        self.epsilon = DEFAULT_EPSILON
+        self.generators: list[tuple[str, Any]] = []  # That users' code can reach, with labels.
+        self.check_draws: Callable[[], None] = lambda: None
+
+        # By id. Keras's variables that wrap a back end's, which users' code may hold bare.
+        self.owners: dict[int, Any] = {}
+        # By id: the variables that are no weights, each with its name in Tahr's optimizer, or None.
+        self.reserved: dict[int, str | None] = {}
+        self.reads = 0
+        self.pending_reads: list[tuple[Any, Traced]] = []  # Each with its variable.
+        self._names: dict[int, tuple[Any, str]] = {}
+
+    @contextmanager
+    def running(self, subject: str) -> Iterator[None]:
+        """Around code that may be a user's."""
+        self.check_draws()
+        outer, self.subject = self.subject, subject
+        try:
+            yield
+            self.check_draws()
+        finally:
+            self.subject = outer
+
+    def id_of(self, x: "Traced") -> int:
+        if x.serial < self.serial:
+            raise Refusal(
+                "it uses a tensor that it kept from an earlier call; use a keras.Variable"
+            )
+        self.journal.note_use(x)
+        if x.is_pending and not x.is_read:
+            with self.journal.opened(None):  # The tensors that it is made of are not the code's.
+                x.resolve()
+        value, branch = x.resolve(), self.branch
+        if branch is None or x.dtype != "float32" or not x.enters(branch):
+            return value
+        # The gradient of a branch that is not taken is zero times anything, which may be NaN.
+        if value not in branch.gates:
+            (still,) = self.apply("stop_gradient", [("x", value)], {})
+            choice = [("condition", branch.condition), ("x1", value), ("x2", still)]
+            (branch.gates[value],) = self.apply("where", choice, {})
+        return branch.gates[value]
+
+    def is_owned(self, tensor: Any) -> bool:
+        return id(tensor) in self.owners
+
+    def name_for(self, thing: Any, wanted: str) -> str:
+        """Its own within this recording."""
+        if id(thing) not in self._names:
+            is_taken = any(name == wanted for _, name in self._names.values())
+            self._names[id(thing)] = thing, f"{wanted} {len(self._names)}" if is_taken else wanted
+        return self._names[id(thing)][1]
 
     def write(self, method: str, *arguments: Any) -> Any:
         """Calls that method of the tape."""
         result = getattr(self.plan.tape, method)(*arguments)
+        self.outline.update((arguments[0] if method == "apply" else method).encode())
+        if method == "apply" and arguments[0] in ("uniform", "normal"):
+            self.journal.note_draw()
         if method == "constant":
             self.plan.digest.update(arguments[0].tobytes())
             arguments = arguments[0].shape
@@ -113,7 +202,9 @@ class Recorder:
     ) -> int:
         self.plan.inputs.append((name, host_transform))
         # The loader makes floats of pixels faster than the graph would.
-        return self.write("input", dims, dtype.startswith(("int", "uint")) and dtype != "uint8")
+        value = self.write("input", dims, dtype.startswith(("int", "uint")) and dtype != "uint8")
+        self.input_ids.add(value)
+        return value
 
     def log(self, method: str, *arguments: Any) -> int:
         """Returns the entry's place in the logs."""
@@ -128,8 +219,27 @@ class Recorder:
         return len(self.plan.exposed_batches) - 1
 
     def place(self, variable: Any) -> int:
+        if id(variable) in self.reserved:
+            raise Refusal(
+                f"it uses '{variable_name(variable)}', which belongs to the optimizer or to a "
+                "metric; only the optimizer's iterations and learning_rate can be read"
+            )
         self.reached.add(id(variable))
-        return self.weights.place(variable)
+        with self.eagerly():
+            place = self.weights.place(variable)
+        self.journal.note_variable(variable, lambda: self.write("read", place))
+        return place
+
+    def read(self, variable: Any) -> int:
+        """Its present value on the tape."""
+        self.reads += 1
+        if name := self.reserved.get(id(variable)):
+            value = self.write("read_optimizer", name, self.training)
+            if value != NO_VALUE:
+                self.journal.note_variable(variable, lambda: value)
+                return value
+            del self.reserved[id(variable)]  # No step of this engine changes it.
+        return self.write("read", self.place(variable))
 
     def require_reached(self, trainable: Sequence[Any]) -> None:
         self.problems += [
@@ -178,7 +288,7 @@ def active() -> Recorder | None:
 
 def current() -> Recorder:
     if _active.recorder is None:
-        raise Refusal("a traced tensor was kept, and is used after tahr.fit has traced the model")
+        raise Refusal("a traced tensor was kept, and is used after Tahr has traced the model")
     return _active.recorder
 
 

@@ -24,6 +24,7 @@ from .emit import (
     view,
     within_rows,
 )
+from .limits import checked_indices, or_nan
 from .recorder import Refusal
 from .tensor import OPS, Displaced, RowCount, Traced, displace, refuse_mixing
 
@@ -302,6 +303,14 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Traced:
     if not is_traced(indices):
         return along("take", x, axis, indices=to_array(indices).tolist())
     indices = traced(indices)
+    taken = _take_traced(x, indices, axis)
+    is_within = checked_indices(indices, x.lengths[axis])
+    if is_within is not None and x.ndim > axis + 1:
+        is_within = expand_dims(is_within, list(range(axis + 1 - x.ndim, 0)))
+    return or_nan(taken, is_within)
+
+
+def _take_traced(x: Traced, indices: Traced, axis: int) -> Traced:
     if indices.batched:
         return emit_all("take", [("x", x), ("indices", indices)], x.dtype, axis=axis)[0]
     axis = inner_axis(x, axis)
@@ -314,7 +323,8 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Traced:
 def take_along_axis(x: Any, indices: Any, axis: int) -> Traced:
     x = traced(x)
     operands = [("x", x), ("indices", indices)]
-    return within_rows("take_along_axis", operands, x.dtype, axis=inner_axis(x, axis))[0]
+    taken = within_rows("take_along_axis", operands, x.dtype, axis=inner_axis(x, axis))[0]
+    return or_nan(taken, checked_indices(indices, x.lengths[axis]))
 
 
 @op()

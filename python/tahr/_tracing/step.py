@@ -1,43 +1,39 @@
 """Traces one step of a Keras 3 model: its forward pass, its loss and its metrics."""
 
-import threading
+import functools
 from typing import Any
 
 import keras
 
-from .._arrays import Rows
 from .._errors import InputError
 from .._patching import Patches
-from .._weights import Weights
 from .backend import VariableScope, eagerly, intercept_ops
+from .built_in import has_own_method, is_built_in
 from .emit import traced
+from .escapes import intercept_escapes
 from .host_transform import traced_sample
+from .journal import listen_to_calls
 from .layers import intercept_layers
-from .natives import expose_outputs, has_own_method
+from .natives import expose_outputs
 from .objectives import Metrics, intercept_losses
-from .recorder import Abandoned, Phase, Recorder, recording
+from .recorder import Phase, Recorder, recording
+from .tensor import Traced
 
-_one_at_a_time = threading.RLock()  # The patches are the whole process's.
 
-
-def trace_step(
-    model: Any, weights: Weights, sample: Rows, phase: Phase, takes_all_fields: bool
-) -> Recorder:
+def trace_step(model: Any, recorder: Recorder, phase: Phase, takes_all_fields: bool) -> None:
     """What could not be traced is among the recorder's problems."""
     training = phase == "train"
-    recorder = Recorder(weights, sample, keras.__version__)
     recorder.eagerly = eagerly
-    scope = VariableScope(recorder)
-    with _one_at_a_time, scope, Patches() as patches, recording(recorder):
+    scope = VariableScope()
+    with scope, Patches() as patches, recording(recorder):
         intercept_ops(patches)
         intercept_layers(patches)
         intercept_losses(patches)
+        intercept_escapes(recorder, patches)
+        listen_to_calls(keras, recorder.journal, patches)
         metrics = Metrics(model, recorder, scope, patches)
         x, y, weight = traced_sample(takes_all_fields)
-        try:
-            y_pred = model(x, training=training) if model._call_has_training_arg else model(x)
-        except Abandoned:
-            return recorder
+        y_pred = model(x, training=training) if model._call_has_training_arg else model(x)
         if phase == "predict":
             expose_outputs(y_pred)
         elif model.compiled:
@@ -49,30 +45,34 @@ def trace_step(
         and not has_own_method(model, "train_step")
     ):
         recorder.require_reached(model.trainable_weights)
-    return recorder
 
 
 def _trace_objectives(
     model: Any, recorder: Recorder, metrics: Metrics, step: tuple[Any, ...], phase: Phase
 ) -> None:
-    def report(subject: str, error: Exception) -> None:
+    subject = "the loss"
+    try:
+        with recorder.running(subject):
+            loss = _trace_loss(model, recorder, step, phase == "train")
+        recorder.write("set_loss", loss.id)
+        subject = "the metrics"
+        metrics.record(step, loss)
+    except Exception as error:
         # A model's own step, which is refused by itself, need not use these at all.
         if not has_own_method(model, f"{phase}_step"):
             recorder.add_problem(subject, error)
 
-    try:
-        has_flag = getattr(model, "_compute_loss_has_training_arg", False)
-        loss = model.compute_loss(*step, **({"training": phase == "train"} if has_flag else {}))
-        loss = traced(loss)
-        if not loss.pooled and not recorder.problems and not model.losses:
-            raise InputError("the model has no loss; give compile() one")
-        recorder.write("set_loss", loss.id)
-    except Exception as error:
-        report("the loss", error)
-    try:
-        with Patches() as patches:
-            patches.set(model, "get_metrics_result", dict)
-            model.compute_metrics(*step)
-        metrics.settle()
-    except Exception as error:
-        report("the metrics", error)
+
+def _trace_loss(model: Any, recorder: Recorder, step: tuple[Any, ...], training: bool) -> Traced:
+    compute = functools.partial(model._compute_loss, training=training)
+    if has_own_method(model, "compute_loss"):
+        loss = traced(recorder.journal.run("compute_loss", compute, compute, (step, {})))
+    else:
+        loss = traced(compute(*step))
+    if not loss.pooled and not recorder.problems and not model.losses:
+        raise InputError("the model has no loss; give compile() one")
+    for variable in model.trainable_weights if not recorder.problems else ():
+        if (regularizer := variable.regularizer) is not None and not is_built_in(regularizer):
+            subject = f"the regularizer of '{variable.path}'"
+            recorder.journal.run(subject, regularizer, regularizer, ((traced(variable),), {}))
+    return loss

@@ -4,11 +4,15 @@ On a tape the batch is always the first axis, and is never merged with another. 
 it (B * windows) or moves it (3, B, ...) is followed here, as long as the rows stay apart.
 """
 
+import math
+import numbers
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from .._patching import Patches, patched
-from .recorder import BATCH, HostTransform, Refusal, active, current
+from .built_in import LIBRARIES, package_of
+from .recorder import BATCH, Branch, HostTransform, Refusal, active, current, next_serial
 
 # By the names of the back end's functions.
 OPS: dict[str, Callable[..., Any]] = {}
@@ -37,6 +41,10 @@ class Traced:
     __array_ufunc__ = None  # NumPy then leaves its operators to ours.
     __array_priority__ = 1000
 
+    is_read = False  # Of a variable.
+    bound: float = math.inf  # Its elements are from 0 to below this, as those of an argmax are.
+    logits: Callable[[], "Traced | None"] | None = None  # See dialects.py.
+
     def __init__(
         self,
         source: int | Callable[[], int],
@@ -46,6 +54,8 @@ class Traced:
         host_transform: HostTransform | None = None,
     ) -> None:
         self._source = source
+        self._is_source = callable(source)
+        self.serial = next_serial()
         self.dims = tuple(dims)
         self.dtype = dtype
         self.folded = folded
@@ -59,9 +69,20 @@ class Traced:
         """Its value on the tape, which some get only when it is asked for."""
         if self.dtype == "string":
             raise Refusal("strings can go only into layers that have no trainable weights")
+        return current().id_of(self)
+
+    @property
+    def is_pending(self) -> bool:
+        return callable(self._source)
+
+    def resolve(self) -> int:
         if callable(self._source):
             self._source = self._source()
         return self._source
+
+    def enters(self, branch: Branch) -> bool:
+        """Whether a gradient may leave the branch through it."""
+        return self._is_source or self.serial < branch.serial
 
     @property
     def batched(self) -> bool:
@@ -162,11 +183,18 @@ class RowCount(Traced):
             return RowCount(self.times // other)
         return OPS["floor_divide"](self, other)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, RowCount) and other.times == self.times
+    def __eq__(self, other: object) -> Any:
+        return self._compare("equal", other)
 
-    def __ne__(self, other: object) -> bool:
-        return not self == other
+    def __ne__(self, other: object) -> Any:
+        return self._compare("not_equal", other)
+
+    def _compare(self, function: str, other: Any) -> Any:
+        if isinstance(other, RowCount):
+            return (other.times == self.times) == (function == "equal")
+        if isinstance(other, Traced) or (isinstance(other, numbers.Real) and float(other) > 0):
+            return _RowTest(function, self, other)
+        return function != "equal"
 
     def __hash__(self) -> int:
         return self.times
@@ -175,6 +203,20 @@ class RowCount(Traced):
         refuse_mixing("using the size of the batch as a Python number")
 
     __int__ = __float__ = __index__
+
+
+class _RowTest(Traced):
+    """Whether the batch has a certain size, which only a step can tell."""
+
+    def __init__(self, function: str, rows: RowCount, other: Any) -> None:
+        super().__init__(lambda: OPS[function](rows, other).id, (), "bool")
+        self._function = function
+
+    def __bool__(self) -> bool:
+        # Where Keras or Tahr compares shapes, the batch axis is not any fixed one.
+        if package_of(sys._getframe(1).f_globals.get("__name__")) in LIBRARIES:
+            return self._function != "equal"
+        raise Refusal("an `if` tests the size of the batch, which varies; use keras.ops.where")
 
 
 class Displaced(Traced):

@@ -216,6 +216,7 @@ void Tape::average(int64_t weight) {
 }
 
 Tape::Id Tape::read_optimizer(const std::string& name, bool training) {
+  if (!holder_.impl().optimizer) return kNone;
   return record({}, [holder = holder_, name, training](Playback& stage, const Values&) {
     Optimizer& optimizer = *holder.impl().optimizer;
     if (name == "iterations") return Values{optimizer.iterations(stage.pass.graph(), training)};

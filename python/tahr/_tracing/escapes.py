@@ -1,0 +1,209 @@
+"""Keeps what can change from being frozen into a constant.
+
+A raw op with no traced argument would run at once, and the tape would keep its result. So while a
+thread records, TensorFlow's variables are read from the tape, compiled functions run as Python, and
+a draw or a read that still gets past the tape is refused.
+"""
+
+import functools
+import pickle
+import random
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from .._nests import leaves, map_leaves
+from .._patching import Patches, patched
+from .built_in import LIBRARIES, package_of
+from .emit import assign, traced
+from .recorder import Recorder, Refusal, active, current
+from .tensor import Traced
+
+_USE_KERAS_RANDOM = "which would stay the same in every step; use keras.random with a SeedGenerator"
+_NO_DRAWS = ("seed", "getstate", "setstate", "get_state", "set_state", "default_rng")
+_HARMLESS_OPS = ("Assert", "PrintV2", "VarHandleOp", "DestroyResourceOp", "AssignVariableOp")
+_OPERATORS = (
+    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"),
+    *("neg", "abs", "invert", "lt", "le", "gt", "ge", "getitem"),
+)
+
+
+def while_recording(recorded: Callable[..., Any], original: Callable[..., Any]) -> Any:
+    """A function that is `recorded` on a thread that records, and `original` on any other."""
+    return lambda *given, **named: (recorded if active() else original)(*given, **named)
+
+
+class _Noticing(threading.local):
+    notices: list[str] | None = None
+
+
+_noticing = _Noticing()
+
+
+@contextmanager
+def noticing_change() -> Iterator[list[str]]:
+    """Around code that Keras runs beside the tape. Lists its draws and its reads of variables."""
+    notices: list[str] = []
+    with patched(_noticing, "notices", notices):
+        yield notices
+    try:
+        current().check_draws()
+    except Refusal as refusal:
+        notices.append(str(refusal))
+
+
+def _escape(cause: str) -> None:
+    if active():
+        raise Refusal(cause)
+    if _noticing.notices is not None:
+        _noticing.notices.append(cause)
+
+
+def intercept_escapes(recorder: Recorder, patches: Patches) -> None:
+    for module in (random, np.random):
+        _refuse_draws(module, patches)
+    if "tensorflow.python.ops.resource_variable_ops" in sys.modules:
+        _record_tensorflow_variables(patches)
+        _refuse_stateful_ops(patches)
+        _inline_tensorflow_functions(patches)
+    if jax := sys.modules.get("jax"):
+        patches.enter(jax.disable_jit())
+    if torch := sys.modules.get("torch"):
+        recorder.generators.append(("PyTorch's generator", torch.default_generator))
+        patches.enter(_torch_parameters_mode(torch)())
+    recorder.check_draws = _watch_generators(recorder.generators)
+
+
+def _refuse_draws(module: ModuleType, patches: Patches) -> None:
+    """By its functions and not its state, which a data set's workers may be changing."""
+
+    def refusing(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+        def draw(*arguments: Any, **options: Any) -> Any:
+            # Keras draws a seed for each layer that is made.
+            caller = package_of(sys._getframe(1).f_globals.get("__name__"))
+            if caller not in LIBRARIES:
+                _escape(f"it draws from {module.__name__}.{name}, {_USE_KERAS_RANDOM}")
+            return original(*arguments, **options)
+
+        return draw
+
+    for name in module.__all__:
+        original = getattr(module, name)
+        if callable(original) and not isinstance(original, type) and name not in _NO_DRAWS:
+            patches.set(module, name, refusing(name, original))
+
+
+def _state_of(generator: Any) -> bytes:
+    if package_of(type(generator).__module__) == "torch":
+        return bytes(generator.get_state().numpy())
+    return pickle.dumps(generator)
+
+
+def _watch_generators(generators: list[tuple[str, Any]]) -> Callable[[], None]:
+    states = [_state_of(generator) for _, generator in generators]
+
+    def check() -> None:
+        before, states[:] = states[:], [_state_of(generator) for _, generator in generators]
+        for (label, _), old, new in zip(generators, before, states, strict=True):
+            if old != new:
+                raise Refusal(f"it draws from {label}, {_USE_KERAS_RANDOM}")
+
+    return check
+
+
+def _record_tensorflow_variables(patches: Patches) -> None:
+    kind = sys.modules["tensorflow.python.ops.resource_variable_ops"].BaseResourceVariable
+
+    def on_its_value(name: str) -> Callable[..., Any]:
+        return lambda variable, *others: getattr(traced(variable), name)(*others)
+
+    def refuse_conversion(variable: Any, *arguments: Any, **options: Any) -> None:
+        raise Refusal(f"the variable '{variable.name}' is used by raw TensorFlow ops")
+
+    methods: dict[str, Callable[..., Any]] = {
+        "value": traced,
+        "read_value": traced,
+        "_dense_var_to_tensor": refuse_conversion,
+        "assign": lambda variable, value, *_, **__: assign(variable, value),
+        "assign_add": lambda v, delta, *_, **__: assign(v, traced(v) + delta),
+        "assign_sub": lambda v, delta, *_, **__: assign(v, traced(v) - delta),
+    }
+    operators = [f"__{side}{name}__" for name in _OPERATORS for side in ("", "r")]
+    methods |= {name: on_its_value(name) for name in operators if hasattr(Traced, name)}
+    for name, method in methods.items():
+        if hasattr(kind, name):
+            patches.set(kind, name, while_recording(method, getattr(kind, name)))
+
+
+def _refuse_stateful_ops(patches: Patches) -> None:
+    from tensorflow.python.framework import op_callbacks, op_def_registry
+
+    kind = sys.modules["tensorflow.python.ops.resource_variable_ops"].ResourceVariable
+    inherited, thread = vars(kind).get("_handle"), threading.get_ident()
+    read_by_op: list[str] = []
+
+    # An op's fast path reads a variable unannounced, by its handle, and could not pass an error on.
+    def get_handle(variable: Any) -> Any:
+        is_op = ".gen_" in str(sys._getframe(1).f_globals.get("__name__"))
+        if is_op and threading.get_ident() == thread:
+            read_by_op.append(variable.name)
+        if "_handle" in vars(variable):
+            return vars(variable)["_handle"]
+        if inherited is None:
+            raise AttributeError("_handle")
+        return inherited.__get__(variable, kind)
+
+    def inspect_op(op_type: Any, *arguments: Any, **options: Any) -> None:
+        if read_by_op:
+            variable_name, read_by_op[:] = read_by_op[0], []
+            _escape(f"the variable '{variable_name}' is used by raw TensorFlow ops")
+        name = op_type.decode() if isinstance(op_type, bytes) else op_type
+        if name in _HARMLESS_OPS or name.startswith("LookupTableFind"):
+            return
+        if getattr(op_def_registry.get(name), "is_stateful", False):
+            if "Random" in name or name in ("Multinomial", "TruncatedNormal", "RngReadAndSkip"):
+                _escape(f"it draws from TensorFlow's {name}, {_USE_KERAS_RANDOM}")
+            _escape(f"a variable or other state is used by raw TensorFlow ops ({name})")
+
+    patches.set(kind, "_handle", property(get_handle, lambda v, h: vars(v).update(_handle=h)))
+    op_callbacks.add_op_callback(inspect_op)  # For this thread alone.
+    patches.defer(functools.partial(op_callbacks.remove_op_callback, inspect_op))
+
+
+def _inline_tensorflow_functions(patches: Patches) -> None:
+    kind = sys.modules["tensorflow"].__internal__.function.Function
+
+    def inline(function: Any, *arguments: Any, **options: Any) -> Any:
+        return function.python_function(*arguments, **options)
+
+    patches.set(kind, "__call__", while_recording(inline, kind.__call__))
+
+
+@functools.cache
+def _torch_parameters_mode(torch: Any) -> Any:
+    class ParametersFromTape(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        """As `model.parameters()` gives them, the model's weights are no Keras variables."""
+
+        def __torch_function__(
+            self, function: Any, types: Any, arguments: Any = (), options: Any = None
+        ) -> Any:
+            recorder, given = active(), (arguments, options or {})
+            name = getattr(function, "__name__", "")
+            is_value = name != "__get__" or function.__self__.__name__ in ("data", "T", "mT")
+            if not recorder or not is_value or not any(map(recorder.is_owned, leaves(given))):
+                return function(*given[0], **given[1])
+            arguments, options = map_leaves(
+                lambda x: traced(x) if recorder.is_owned(x) else x, given
+            )
+            if name == "__get__":
+                return getattr(arguments[0], function.__self__.__name__)
+            if isinstance(arguments[0], Traced) and getattr(torch.Tensor, name, None) is function:
+                return getattr(arguments[0], name)(*arguments[1:], **options)
+            return function(*arguments, **options)
+
+    return ParametersFromTape
