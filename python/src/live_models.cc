@@ -1,26 +1,19 @@
-// What training a model that lives in Keras takes: its weights, tapes, and steps.
+// What training a model that lives in Keras takes: its weights, and its tapes.
+
+#include <cstring>
 
 #include "binding.h"
 #include "formats/keras/keras_network.h"
 #include "formats/upgrade/parts.h"
+#include "holder.h"
 #include "nn/model/compile.h"
-#include "nn/model/model_impl.h"
 #include "train/engine/probe.h"
-#include "train/engine/stepper.h"
 
 namespace tahr::python {
 namespace {
 
 using nn::Tape;
-using train::Stepper;
 using NamedIds = std::vector<std::pair<std::string, Tape::Id>>;
-
-struct Holder {
-  Model model = nn::make_weight_holder();
-
-  nn::Optimizer& optimizer() const { return *model.impl().optimizer; }
-  std::vector<nn::Weight*> trainable() const { return model.impl().network->trainable_weights(); }
-};
 
 // A layer of that release, and then any that must follow it to keep its meaning.
 std::vector<nn::LayerPtr> read_layers(const std::string& json, const std::string& keras_version) {
@@ -54,28 +47,33 @@ Tape::Comparison comparison(const Tape::Ids& ids) {
 void bind_weights(nb::module_& module) {
   using graph::Variable;
   nb::class_<Variable>(module, "Variable")
+      .def(nb::new_([](const std::string& name, const Shape& shape) {
+        nn::check_size(shape);
+        return std::make_shared<Variable>(name, Tensor(DType::Float32, shape));
+      }))
       .def("read", [](const Variable& variable) { return copy_to_numpy(variable.value()); })
-      .def("assign",
-           [](Variable& variable, const GivenArray& value) { variable.assign(view_of(value)); })
+      .def("update",
+           [](Variable& variable, const GivenArray& value) {
+             const Tensor& own = variable.value();
+             if (value.nbytes() != own.byte_size() ||
+                 std::memcmp(value.data(), own.data(), own.byte_size()) != 0) {
+               variable.assign(view_of(value));
+             }
+           })
       .def_prop_ro("shape", &Variable::shape)
       .def_prop_ro("version", &Variable::version);
 
   nb::class_<Holder>(module, "Holder")
       .def(nb::init<>())
       .def("add",
-           [](Holder& holder, const std::string& name, const GivenArray& value, bool trainable,
+           [](Holder& holder, const std::string& name, graph::VariablePtr variable, bool trainable,
               bool decays, const std::string& constraint) {
-             return nn::hold_weight(holder.model,
-                                    {.name = name,
-                                     .constraint = parse(constraint),
-                                     .trainable = trainable,
-                                     .path = name,
-                                     .decays = decays},
-                                    view_of(value));
-           })
-      .def("variable",
-           [](const Holder& holder, size_t place) {
-             return holder.model.impl().network->own_weights().at(place).variable;
+             return nn::hold_weight(holder.model, {.name = name,
+                                                   .constraint = parse(constraint),
+                                                   .trainable = trainable,
+                                                   .variable = std::move(variable),
+                                                   .path = name,
+                                                   .decays = decays});
            })
       .def("set_optimizer",
            [](Holder& holder, const std::string& optimizer, const std::string& keras_version) {
@@ -92,17 +90,24 @@ void bind_weights(nb::module_& module) {
              }
              return places;
            })
-      .def("finalize",
-           [](const Holder& holder) { holder.optimizer().finalize(holder.trainable()); })
       .def_prop_ro("is_scheduled",
                    [](const Holder& holder) { return holder.optimizer().is_scheduled(); })
       .def_prop_rw(
           "iterations", [](const Holder& holder) { return holder.optimizer().iterations(); },
           [](Holder& holder, int64_t count) { holder.optimizer().set_iterations(count); })
-      .def_prop_rw(
-          "learning_rate",
-          [](const Holder& holder) { return holder.model.scalar("learning_rate"); },
-          [](Holder& holder, double rate) { holder.model.set_scalar("learning_rate", rate); });
+      .def("scalar_names",
+           [](const Holder& holder) {
+             std::vector<std::string> names;
+             for (const nn::Scalar& scalar : holder.optimizer().scalars()) {
+               names.push_back(scalar.name());
+             }
+             return names;
+           })
+      .def("scalar",
+           [](const Holder& holder, const std::string& name) { return holder.model.scalar(name); })
+      .def("set_scalar", [](Holder& holder, const std::string& name, double value) {
+        holder.model.set_scalar(name, value);
+      });
 }
 
 void bind_tape(nb::module_& module) {
@@ -139,6 +144,7 @@ void bind_tape(nb::module_& module) {
           },
           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
           nb::arg("weight_values") = Tape::Ids())
+      .def("set_layer", &Tape::set_layer)
       .def("places", &Tape::places)
       .def("position", &Tape::position)
       .def("cancel", &Tape::cancel)
@@ -178,53 +184,8 @@ void bind_tape(nb::module_& module) {
   nb::class_<train::Probe>(module, "Probe")
       .def(nb::init<const Tape&, const Tape::Ids&, int64_t>())
       .def("run", [](train::Probe& probe, const Dataset& rows, int64_t begin, int64_t end) {
-        std::vector<NumpyArray> arrays;
-        for (const Tensor& value : probe.run(rows, begin, end)) {
-          arrays.push_back(copy_to_numpy(value));
-        }
-        return arrays;
+        return copy_to_numpy(probe.run(rows, begin, end));
       });
-}
-
-void bind_stepper(nb::module_& module) {
-  nb::class_<Stepper::Program>(module, "Program").def("check", &Stepper::check, WithoutGil());
-  nb::class_<Stepper::Sweep>(module, "Sweep")
-      .def_prop_ro("batches_left",
-                   [](const Stepper::Sweep& sweep) { return sweep.batches() - sweep.taken; });
-  nb::class_<Stepper>(module, "Stepper")
-      .def(
-          "__init__",
-          [](Stepper* stepper, const Holder& holder, const std::string& device,
-             const std::string& precision, std::optional<int64_t> replicas,
-             const std::string& strategy, int64_t change_step, int threads, uint64_t seed) {
-            const DistributeOptions distribute{
-                .strategy = strategy, .replicas = replicas, .change_step = change_step};
-            new (stepper) Stepper(holder.model, {distribute, device, precision, threads, seed});
-          },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
-          nb::arg())
-      .def(
-          "compile",
-          [](Stepper& stepper, std::shared_ptr<Tape> tape, bool training, int64_t batch_size) {
-            const nb::gil_scoped_release released;
-            return stepper.compile(std::move(tape), training ? nn::Mode::Train : nn::Mode::Evaluate,
-                                   batch_size);
-          },
-          nb::keep_alive<0, 1>())
-      .def("sweep", &Stepper::sweep)
-      .def("broadcast", &Stepper::broadcast, WithoutGil())
-      .def("begin_pass", &Stepper::begin_pass)
-      .def("run", &Stepper::run, WithoutGil())
-      .def("end_pass", &Stepper::end_pass, WithoutGil())
-      .def("logs", &Stepper::logs)
-      .def("rows_seen", &Stepper::rows_seen)
-      .def("exposed",
-           [](const Stepper& stepper) {
-             std::vector<NumpyArray> arrays;
-             for (const Tensor& value : stepper.exposed()) arrays.push_back(copy_to_numpy(value));
-             return arrays;
-           })
-      .def("agree", &Stepper::agree, WithoutGil());
 }
 
 }  // namespace
@@ -232,7 +193,6 @@ void bind_stepper(nb::module_& module) {
 void bind_live_models(nb::module_& module) {
   bind_weights(module);
   bind_tape(module);
-  bind_stepper(module);
 }
 
 }  // namespace tahr::python

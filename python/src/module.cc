@@ -21,10 +21,10 @@
 #include "nn/options/option_reader.h"
 #include "nn/preprocessing.h"
 #include "recipe/settings/data_options.h"
-#include "storage/files/file.h"
 #include "storage/text/json.h"
 #include "train/checkpoints/identity.h"
 #include "train/learnable.h"
+#include "train/placement.h"
 
 namespace tahr::python {
 namespace {
@@ -116,6 +116,7 @@ void bind_data(nb::module_& module) {
   nb::class_<Dataset>(module, "Dataset")
       .def(nb::new_(&dataset_of))
       .def("__len__", &Dataset::size)
+      .def("name", [](const Dataset& rows) { return std::string(rows.name()); })
       .def("fields", &fields_of)
       .def("input_count", [](const Dataset& rows) { return rows.source().schema().input_count; })
       .def("target_count", [](const Dataset& rows) { return rows.target_shapes().size(); })
@@ -144,15 +145,21 @@ void bind_data(nb::module_& module) {
   module.def("load_rows_to_score", &load_rows_to_score, WithoutGil());
 }
 
-using BusyScope = std::optional<collective::Group::BusyScope>;
-
 void bind_processes(nb::module_& module) {
   using collective::world;
   module.def("rank", &process_rank, WithoutGil());
   module.def("size", &process_count, WithoutGil());
-  module.def(
-      "text_of_first_process", [](const std::string& own) { return world().all_gather(own).at(0); },
-      WithoutGil());
+  module.def("count_threads", &train::count_threads);
+  module.def("all_gather", [](const nb::bytes& own) {
+    std::vector<std::string> all = {{own.c_str(), own.size()}};
+    {
+      const nb::gil_scoped_release released;
+      all = world().all_gather(all[0]);
+    }
+    nb::list listed;
+    for (const std::string& bytes : all) listed.append(nb::bytes(bytes.data(), bytes.size()));
+    return listed;
+  });
   module.def(
       "check_processes_agree",
       [](const std::string& own) { train::check_processes_agree(world(), parse(own)); },
@@ -163,12 +170,12 @@ void bind_processes(nb::module_& module) {
       WithoutGil());
 
   struct Busy {
-    BusyScope excuse;
+    std::optional<collective::Group::BusyScope> scope;
   };
   nb::class_<Busy>(module, "Busy")
       .def(nb::init<>())
-      .def("__enter__", [](Busy& busy) { busy.excuse.emplace(world()); })
-      .def("__exit__", [](Busy& busy, const nb::args&) { busy.excuse.reset(); });
+      .def("__enter__", [](Busy& busy) { busy.scope.emplace(world()); })
+      .def("__exit__", [](Busy& busy, const nb::args&) { busy.scope.reset(); });
 }
 
 // A message may quote a file, whose bytes need not be UTF-8.
@@ -217,6 +224,13 @@ NumpyArray copy_to_numpy(const Tensor& tensor) {
           owner,        nullptr,      is_integer ? nb::dtype<int32_t>() : nb::dtype<float>()};
 }
 
+std::vector<NumpyArray> copy_to_numpy(const std::vector<Tensor>& tensors) {
+  std::vector<NumpyArray> arrays;
+  arrays.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) arrays.push_back(copy_to_numpy(tensor));
+  return arrays;
+}
+
 Config parse(const std::string& json) {
   return nn::without_origins(storage::parse_json(json, "the settings"));
 }
@@ -229,12 +243,11 @@ NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);
   nanobind::register_exception_translator(python::translate);
   module.attr("version") = TAHR_VERSION;
-  module.def("write_file", [](const std::string& path, const std::string& text) {
-    tahr::storage::write_file(path, text);
-  });
   python::bind_data(module);
   python::bind_preprocessing(module);
   python::bind_processes(module);
   python::bind_live_models(module);
+  python::bind_scoring(module);
+  python::bind_training(module);
   python::bind_saved_models(module);
 }

@@ -24,8 +24,7 @@ class Reporter : public Callback {
   explicit Reporter(nb::handle on_epoch) : on_epoch_(on_epoch) {}
 
   void on_train_batch_begin(Training& /*training*/) override {
-    constexpr double kSecondsBetweenChecks = 0.05;
-    if (since_check_.seconds() < kSecondsBetweenChecks) return;
+    if (since_check_.seconds() < kSecondsBetweenCallsOfPython) return;
     since_check_ = {};
     const nb::gil_scoped_acquire held;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
@@ -77,13 +76,6 @@ std::pair<Dataset, std::optional<Dataset>> load_for(Model& model, const std::str
   return {data.parts.for_training(), validation ? std::optional(validation) : std::nullopt};
 }
 
-std::vector<NumpyArray> to_numpy(const std::vector<Tensor>& tensors) {
-  std::vector<NumpyArray> arrays;
-  arrays.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) arrays.push_back(copy_to_numpy(tensor));
-  return arrays;
-}
-
 }  // namespace
 
 void bind_saved_models(nb::module_& module) {
@@ -100,7 +92,7 @@ void bind_saved_models(nb::module_& module) {
              return names;
            })
       .def("output_names", [](const Model& model) { return model.impl().network->output_names(); })
-      .def("get_weights", [](const Model& model) { return to_numpy(model.get_weights()); })
+      .def("get_weights", [](const Model& model) { return copy_to_numpy(model.get_weights()); })
       .def("set_weights",
            [](Model& model, const std::vector<GivenArray>& arrays) {
              std::vector<Tensor> weights;
@@ -142,7 +134,7 @@ void bind_saved_models(nb::module_& module) {
              const std::vector<Tensor> outputs =
                  predict(model, rows, inference(settings, device, threads));
              released.reset();
-             return to_numpy(outputs);
+             return copy_to_numpy(outputs);
            })
       .def(
           "save",

@@ -1,9 +1,11 @@
 """Tahr trains Keras models: write `tahr.fit(model, ...)` where `model.fit(...)` stood."""
 
 from . import _native
+from ._check import check
+from ._enable import disable, enable
 from ._errors import Error, InputError, UnsupportedError
 from ._export import export
-from ._fit import check, fit
+from ._fit import fit
 from ._inference import evaluate, predict
 from ._saved import History, Model, load_model
 
@@ -14,6 +16,8 @@ __all__ = [
     "Model",
     "UnsupportedError",
     "check",
+    "disable",
+    "enable",
     "evaluate",
     "export",
     "fit",

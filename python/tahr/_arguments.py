@@ -1,10 +1,12 @@
 """Checks of the arguments that fit, evaluate and predict share."""
 
 import numbers
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
 from ._errors import InputError
+from ._live import LiveModel
 
 # Those of Keras 2 say only how batches are fetched.
 _IGNORED = ("workers", "use_multiprocessing", "max_queue_size")
@@ -20,9 +22,18 @@ def check_types(kind: Any, what: str, **arguments: Any) -> None:
             raise InputError(f"{name} must be {what}, got {value!r}")
 
 
+def limited(live: LiveModel, name: str, value: Any) -> Any:
+    """Within keras.config's max_epochs or max_steps_per_epoch."""
+    most = getattr(getattr(live.keras, "config", None), f"max_{name}", lambda: None)()
+    if not most or (value is not None and value <= most):
+        return value
+    warnings.warn(f"Limiting {name} to {most}", stacklevel=4)
+    return most
+
+
 def count(name: str, value: Any) -> int | None:
     if value is None or (name.endswith("steps") and value == -1):
         return None
-    if not isinstance(value, numbers.Real) or value != int(value) or value < 1:  # type: ignore[call-overload]
+    if not isinstance(value, int | numbers.Real) or value != int(value) or value < 1:  # type: ignore[arg-type]
         raise InputError(f"{name} must be a positive whole number, got {value!r}")
-    return int(value)  # type: ignore[call-overload]
+    return int(value)  # type: ignore[arg-type]

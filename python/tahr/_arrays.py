@@ -3,13 +3,12 @@
 import json
 import math
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import InputError
+from ._errors import InputError, UnsupportedError
 from ._nests import leaves, map_leaves, named_leaves
 
 Array = NDArray[Any]
@@ -29,7 +28,7 @@ def to_json(settings: Any) -> str:
 
 
 def is_sparse(value: Any) -> bool:
-    return type(value).__module__.startswith("scipy.sparse")
+    return type(value) is not np.ndarray and type(value).__module__.startswith("scipy.sparse")
 
 
 def to_array(value: Any) -> Array:
@@ -44,7 +43,7 @@ def to_array(value: Any) -> Array:
         array = value.to_numpy()
         array = array[:, None] if array.ndim == 1 else array  # As in Keras.
     elif type(value).__name__ == "RaggedTensor":
-        raise InputError("ragged tensors are not supported; pad them")
+        raise UnsupportedError(["ragged tensors are not supported; pad them"])
     elif type(value).__name__ == "SparseTensor":
         array = np.zeros(value.dense_shape, value.dtype.as_numpy_dtype)
         array[tuple(np.asarray(value.indices).T)] = value.values
@@ -60,6 +59,8 @@ def to_array(value: Any) -> Array:
 
 def to_arrays(nest: Any) -> Any:
     """Sparse matrices stay as they are. A list of numbers, or of lists of them, is one array."""
+    if nest is None or type(nest) is np.ndarray:
+        return None if nest is None else to_array(nest)
     if isinstance(nest, Mapping):
         return {key: to_arrays(item) for key, item in nest.items()}
     if isinstance(nest, list | tuple):
@@ -69,13 +70,13 @@ def to_arrays(nest: Any) -> Any:
         if not np.isscalar(first):
             items = [to_arrays(item) for item in nest]
             return items if isinstance(nest, list) else tuple(items)
-    if nest is None:
-        return None
     return nest.tocsr() if is_sparse(nest) else to_array(nest)
 
 
 def dtype_name(array: Any) -> str:
     """As Keras would feed it to a model."""
+    if array.dtype.kind == "f":
+        return "float32"
     if array.dtype.kind in "OSUT":
         return "string"
     if array.dtype.kind in "cmM":
@@ -92,7 +93,7 @@ def to_native(array: Array) -> Array:
             raise InputError("the model takes numbers, but the data has strings")
         whole = np.int32 if array.itemsize < 4 else np.int64
         array = array.astype(whole if array.dtype.kind in "iu" else np.float32)
-    return np.require(array, requirements=("C", "A"))
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
 
 class Rows:
@@ -113,15 +114,19 @@ class Rows:
             raise InputError(f"the arrays need the same number of rows, and at least one: {shapes}")
 
     @classmethod
-    def unpack(cls, batch: Any) -> "Rows":
-        """From x, (x,), (x, y) or (x, y, sample_weight)."""
+    def unpack(cls, batch: Any, may_be_empty: bool = False) -> "Rows | None":
+        """From x, (x,), (x, y) or (x, y, sample_weight). None for no rows, if that may be."""
         parts = batch if isinstance(batch, tuple | list) else (batch,)
         if not 1 <= len(parts) <= 3:
             raise InputError(f"expected (x, y) or (x, y, sample_weight), got {len(parts)} parts")
-        return cls(*map(to_arrays, parts))
+        arrays = list(map(to_arrays, parts))
+        is_empty = may_be_empty and all(field.shape[:1] == (0,) for field in leaves(arrays))
+        return None if is_empty else cls(*arrays)
 
-    @cached_property
+    @property
     def names(self) -> list[str]:
+        if len(self.fields) == 1 and self.fields[0] is self.nest[0]:
+            return ["x"]
         parts = zip(self.nest, ("x", "y", "sample_weight"), strict=True)
         return [name for part, stem in parts for name, _ in named_leaves(part, stem)]
 
@@ -140,14 +145,14 @@ class Rows:
     def is_sparse(self) -> bool:
         return any(map(is_sparse, self.fields))
 
-    def split(self, fraction: float) -> tuple["Rows", "Rows"]:
+    def split(self, fraction: float, may_be_empty: bool) -> tuple["Rows | None", "Rows | None"]:
         """Keras's validation_split."""
         kept = math.floor(self.count * (1 - fraction))
-        if not 0 < kept < self.count:
+        if not 0 < kept < self.count and not (may_be_empty and 0 < fraction < 1):
             raise InputError(
                 f"validation_split={fraction} leaves none of the {self.count} rows on one side"
             )
-        return self[:kept], self[kept:]
+        return self[:kept] if kept else None, self[kept:] if kept < self.count else None
 
     def weighted_by_class(
         self, class_weight: Mapping[int, float] | None, output_rank: Callable[["Rows"], int]

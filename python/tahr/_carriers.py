@@ -5,6 +5,7 @@ are added to its config, so its layers stay as the user made them.
 """
 
 import json
+import weakref
 from typing import Any
 
 from . import _native
@@ -14,15 +15,24 @@ from ._preprocessing import Settings
 _CARRIER = "tahr_preprocessing_"
 _ATTRIBUTE = "_tahr_preprocessing"
 
+# Models that were found to have none. Looking takes as long as a small prediction.
+_without_any: weakref.WeakSet[Any] = weakref.WeakSet()
+
 
 def recall(live: LiveModel) -> Settings:
     """What an earlier tahr.fit learned, or else the file that the model was loaded from says."""
-    return _carried_by(live.model)
+    if live.model in _without_any:
+        return {}
+    settings = _carried_by(live.model)
+    if not settings and live.model.built:
+        _without_any.add(live.model)
+    return settings
 
 
 def remember(live: LiveModel, settings: Settings) -> None:
     if settings == recall(live):
         return
+    _without_any.clear()  # It may be a part of other models.
     saver = _Saver(live.model, live.keras, settings)
     # Past __setattr__, so that Keras tracks nothing.
     vars(live.model).update(

@@ -1,56 +1,64 @@
-"""Tahr's side of a live model: its weights, its optimizer and its compiled programs."""
+"""Tahr's side of a live model: its weights, its optimizer, its recordings and its programs."""
 
-import weakref
+import threading
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _native
 from ._arrays import Array, Rows, to_json
 from ._errors import InputError, UnsupportedError
+from ._links import Link, Number, link_to, variable_name
 from ._live import LiveModel
 from ._nests import map_leaves
 from ._tracing.natives import is_built_in
 from ._tracing.recorder import Phase, Plan, describe
-from ._weights import Link, NumberLink, Weights, variable_name
+from ._weights import Weights
 
 # Each holds its own working memory. Batches that are padded to their longest row need several.
 MOST_PROGRAMS = 32
-MOST_KEPT_PLANS = 256  # From one call of evaluate or predict to the next.
+MOST_KEPT_PLANS = 256  # From one call to the next.
+
+_OPTION_TYPES = frozenset((bool, int, float, str, type(None), np.float32, np.float64))
+_KEPT = "_tahr_kept"
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(NamedTuple):
+    """What compiled programs depend on, besides the model."""
+
     device: str = "cpu"
     precision: str = ""
-    replicas: int | None = None
-    strategy: str = "sync"
     threads: int = 0
     seed: int = 0
+    distribute: str = "{}"  # As JSON.
+    devices: int | None = None
+    sharded: bool = False
 
 
 class Engine:
-    """It is kept from one call to the next, so it must not refer to the model.
-
-    One that does not train has no optimizer, and runs on the calling process alone.
-    """
+    """One that does not train has no optimizer, and runs on the calling process alone."""
 
     def __init__(self, live: LiveModel, problems: list[str], trains: bool = True) -> None:
         trainable = live.trainable_variables() if trains else live.model.trainable_variables
         self.weights = Weights(trainable, live.undecayed_variables() if trains else ())
-        self.trains = trains
-        self.spans_processes = trains and _native.size() > 1
-        self.plans: dict[Any, Plan] = {}
         self.holder = self.weights.holder
+        self.trains = trains
         self.follows_schedule = False
-        self.stepper: _native.Stepper
-        self.programs: OrderedDict[bytes, tuple[_native.Program, int]] = OrderedDict()
-        self.key: Any = None
-        self.seed = 0
+        self.optimizer_links: list[Link] = []
+        self.plans: dict[Any, Plan] = {}
+        self.phases: set[Phase] = set()  # Those that have a plan.
+        self.lock = threading.RLock()  # A program serves one thread at a time.
+        self.backend: _native.Backend
+        self.threads = 0
+        self.passes = 0
+        self.parts: Any = None
+        self.settings: Any = None
+        # For scoring and for training. Processes compile the latter together, and the former not.
+        self.programs: tuple[OrderedDict[bytes, _native.Program], ...] = (
+            OrderedDict(),
+            OrderedDict(),
+        )
         for variable in [*trainable, *live.model.weights]:
             if "string" in str(variable.dtype):
                 continue
@@ -76,29 +84,48 @@ class Engine:
                 causes = describe(error)
         problems += [f"the optimizer: {cause}" for cause in causes]
 
-    def start(self, placement: Placement, steps: int = 0) -> None:
-        """`steps` is about how many the run will take."""
-        self.seed = placement.seed
-        self.stepper = _native.Stepper(
-            self.holder,
-            placement.device,
-            placement.precision,
-            placement.replicas,
-            placement.strategy,
-            steps // 2,
-            placement.threads,
-            placement.seed,
-        )
+    def link_optimizer(self, live: LiveModel) -> None:
+        """Builds Keras's optimizer, and takes its state."""
+        if self.optimizer_links:
+            return
+        holder = self.holder
+        natives, slots = holder.slots(), self._slots_in_use(live)
+        if [tuple(slot.shape) for slot in slots] != [tuple(slot.shape) for slot in natives]:
+            raise UnsupportedError(["the optimizer keeps other state than Keras's usually does"])
+        links = list(map(link_to, slots, natives))
+        links.append(link_to(live.step_counter(), Number(holder)))
+        if hasattr(rate := live.learning_rate(), "assign") and not holder.is_scheduled:
+            links.append(link_to(rate, Number(holder, "learning_rate")))
+        # An old optimizer of Keras 2 holds its other scalars in variables too.
+        for name, value in getattr(live.optimizer, "_hyper", {}).items():
+            if hasattr(value, "assign") and name in holder.scalar_names()[1:]:
+                links.append(link_to(value, Number(holder, name)))
+        self.optimizer_links += links
+
+    def _slots_in_use(self, live: LiveModel) -> list[Any]:
+        """Keras's optimizer keeps the slots of weights that were frozen after it was built."""
+        known = live.optimized_variables()
+        in_use = set(map(id, live.trainable_variables()))
+        if len(known) == len(in_use):
+            return live.optimizer_slots(self.holder.slot_places())
+        whole = Weights(known)
+        for variable in known:
+            whole.place(variable)
+        whole.holder.set_optimizer(to_json(live.optimizer_config(False)), live.version)
+        places = whole.holder.slot_places()
+        slots = zip(live.optimizer_slots(places), places, strict=False)
+        return [slot for slot, (weight, _) in slots if weight < 0 or id(known[weight]) in in_use]
 
     def program(self, plan: Plan, training: bool, batch_size: int) -> _native.Program:
-        key = plan.digest.digest() + bytes([training])
-        if key not in self.programs or self.programs[key][1] < batch_size:
-            self.programs.pop(key, None)
-            if len(self.programs) == MOST_PROGRAMS:
-                self.programs.popitem(last=False)
-            self.programs[key] = self.stepper.compile(plan.tape, training, batch_size), batch_size
-        self.programs.move_to_end(key)
-        return self.programs[key][0]
+        """It may be yet to compile."""
+        programs, key = self.programs[training], plan.digest.digest()
+        if key not in programs or programs[key].batch_size < batch_size:
+            programs.pop(key, None)
+            if len(programs) == MOST_PROGRAMS:
+                programs.popitem(last=False)
+            programs[key] = _native.Program(plan.tape, training, batch_size)
+        programs.move_to_end(key)
+        return programs[key]
 
 
 def _has_keras_schedule(live: LiveModel) -> bool:
@@ -107,147 +134,121 @@ def _has_keras_schedule(live: LiveModel) -> bool:
     return is_schedule and is_built_in(rate)
 
 
-_engines: weakref.WeakKeyDictionary[Any, Engine] = weakref.WeakKeyDictionary()
+class Kept:
+    """What a model keeps from one call to the next."""
+
+    def __init__(self) -> None:
+        self.engines: dict[bool, Engine] = {}  # By whether it trains.
+        self.last_inputs: Any = None  # A row of zeros like those that were last traced.
+        self.refusals: dict[str, Any] = {}  # By method: the recording key when Tahr refused it.
 
 
-def engine_for(live: LiveModel, placement: Placement, steps: int, problems: list[str]) -> Engine:
-    """The last call's, if it still serves. `steps` is about how many the run will take."""
-    key = None
-    if not problems:
-        variables = [*live.trainable_variables(), None, *live.model.weights]
-        variables += [None, *live.undecayed_variables()]
-        constraints = [live.constraint(v) for v in live.model.trainable_weights]
-        optimizer = live.optimizer_config(_has_keras_schedule(live))
-        key = (placement, list(map(id, variables)), to_json([optimizer, constraints]))
-    engine = _engines.pop(live.model, None)
-    if engine is None or key is None or engine.key != key:
-        engine = Engine(live, problems)
-        engine.key = key
-        engine.start(placement, steps)
+def kept_by(model: Any) -> Kept:
+    # Past __setattr__, so that Keras tracks nothing.
+    return vars(model).get(_KEPT) or vars(model).setdefault(_KEPT, Kept())
+
+
+def optimizer_options(live: LiveModel) -> list[Any]:
+    return [value for value in vars(live.optimizer).values() if type(value) in _OPTION_TYPES]
+
+
+def _settings(live: LiveModel, placement: Placement, trains: bool) -> Any:
+    """Quick to find, and equal only if nothing that was recorded or compiled has changed."""
+    if not trains:
+        return placement, live.recording_key()
+    optimizer = id(live.optimizer), id(live.learning_rate()), optimizer_options(live)
+    return placement, live.recording_key(), optimizer
+
+
+def _parts(live: LiveModel, placement: Placement, trains: bool) -> Any:
+    """While these are the same, programs stay valid for the tapes that they were compiled from."""
+    model = live.model
+    if not trains:
+        return placement, [id(v) for v in (*model.trainable_variables, None, *model.weights)]
+    variables = [*live.trainable_variables(), None, *model.weights, None]
+    variables += [*live.undecayed_variables(), live.optimizer, live.learning_rate()]
+    constraints = [live.constraint(variable) for variable in model.trainable_weights]
+    optimizer = live.optimizer_config(_has_keras_schedule(live))
+    return placement, list(map(id, variables)), to_json([optimizer, constraints])
+
+
+def unchanged_engine(live: LiveModel, placement: Placement, trains: bool) -> Engine | None:
+    """The last call's, with its recordings, if all of them still hold."""
+    engine = kept_by(live.model).engines.get(trains)
+    if engine is None or len(engine.plans) > MOST_KEPT_PLANS:
+        return None
+    return engine if engine.settings == _settings(live, placement, trains) else None
+
+
+def renewed_engine(
+    live: LiveModel,
+    placement: Placement,
+    trains: bool,
+    problems: list[str],
+    backend: _native.Backend | None = None,
+    is_new: bool = False,
+) -> Engine:
+    """With no recording, but with the last call's programs if they still serve."""
+    parts = None if problems else _parts(live, placement, trains)
+    engine = kept_by(live.model).engines.pop(trains, None)
+    if engine is None or is_new or parts is None or engine.parts != parts:
+        engine = Engine(live, problems, trains)
+        engine.parts = parts
+        engine.threads = _native.count_threads(placement.threads)
+        engine.backend = backend or _native.open_backend(
+            placement.device, placement.precision, engine.threads, trains, placement.devices
+        )
+    engine.plans.clear()
+    engine.phases.clear()
     return engine
 
 
 def keep(live: LiveModel, engine: Engine, placement: Placement) -> None:
-    engine.plans.clear()  # Python's values may change before the next call.
-    # Under the other strategies each replica has weights of its own, which a new run must not see.
-    if placement.strategy == "sync":
-        _engines[live.model] = engine
-
-
-_inference_engines: weakref.WeakKeyDictionary[Any, Engine] = weakref.WeakKeyDictionary()
-
-
-def inference_engine(live: LiveModel, placement: Placement, sample: Rows) -> Engine:
-    """The last call's, with its traces, until the model gets other layers or is compiled again."""
-
-    def key() -> Any:
-        model = live.model
-        # Each call of compile() makes a new one of these.
-        compiled = [getattr(model, name, None) for name in ("_compile_config", "compiled_loss")]
-        parts = [*model._flatten_layers(), *(part for part in compiled if part is not None)]
-        variables = [*model.trainable_variables, None, *model.weights]
-        return placement, list(map(weakref.ref, parts)), list(map(id, variables))
-
-    engine = _inference_engines.get(live.model)
-    if engine is None or engine.key != key():
-        live.build(sample)
-        engine = Engine(live, [], trains=False)
-        engine.key = key()
-        engine.start(placement)
-        _inference_engines[live.model] = engine
-    if len(engine.plans) > MOST_KEPT_PLANS:
-        engine.plans.clear()
-    return engine
-
-
-# For each model, a row of zeros like those that it was last traced for.
-last_inputs: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+    """Call when the engine has been found to serve, and before the user's code runs again."""
+    engines = kept_by(live.model).engines
+    if engines.get(engine.trains) is not engine:
+        engine.settings = _settings(live, placement, engine.trains)
+        engines[engine.trains] = engine
 
 
 class Tracer:
     """The plans of one phase: one for each shape of rows. The engine keeps them."""
 
     def __init__(self, live: LiveModel, engine: Engine, phase: Phase) -> None:
-        self.training = phase == "train"
+        self.engine = engine
         self._phase = phase
         self._live = live
-        self._engine = engine
 
     def trace(self, sample: Rows, takes_all_fields: bool = False, shapes: Any = None) -> Plan:
         """`shapes` tells apart the plans for samples that look alike."""
+        plans, weights = self.engine.plans, self.engine.weights
         key = (self._phase, sample.signature(), takes_all_fields, shapes)
-        if key not in self._engine.plans:
-            recorder = self._live.trace(self._engine.weights, sample, self._phase, takes_all_fields)
+        if key not in plans:
+            # A value that was fetched meanwhile would look like the model's own doing.
+            for link in weights.links + self.engine.optimizer_links:
+                if not link.outlasts_call:
+                    link.show()
+            recorder = self._live.trace(weights, sample, self._phase, takes_all_fields)
             if recorder.problems:
                 raise UnsupportedError(recorder.problems) from recorder.first_error
-            self._engine.plans[key] = recorder.plan
-            last_inputs[self._live.model] = map_leaves(_zero_row, sample.nest[0])
-        return self._engine.plans[key]
+            plans[key] = recorder.plan
+            self.engine.phases.add(self._phase)
+            kept_by(self._live.model).last_inputs = map_leaves(_zero_row, sample.nest[0])
+        return plans[key]
 
     def plan(self, batch: Rows) -> tuple[Plan, list[Array]]:
         """With its inputs, whose shapes may depend on the batch's values."""
         first = self.trace(batch)
         arrays = first.arrays(batch)
+        if not first.has_host_transform:
+            return first, arrays
         shapes = tuple(array.shape[1:] for array in arrays)
         first.row_shapes = first.row_shapes or shapes
         return first if shapes == first.row_shapes else self.trace(batch, shapes=shapes), arrays
 
+    def program(self, plan: Plan, batch_size: int) -> _native.Program:
+        return self.engine.program(plan, self._phase == "train", batch_size)
+
 
 def _zero_row(field: Array) -> Array:
     return np.zeros((1, *field.shape[1:]), field.dtype)
-
-
-def _optimizer_links(live: LiveModel, holder: _native.Holder) -> list[Link | NumberLink]:
-    natives = holder.slots()
-    slots = live.optimizer_slots(holder.slot_places())
-    if [tuple(slot.shape) for slot in slots] != [tuple(slot.shape) for slot in natives]:
-        raise UnsupportedError(["the optimizer keeps other state than Keras's usually does"])
-    links: list[Link | NumberLink] = list(map(Link, slots, natives))
-    links.append(NumberLink(live.step_counter(), holder, "iterations", int))
-    if hasattr(rate := live.learning_rate(), "assign") and not holder.is_scheduled:
-        links.append(NumberLink(rate, holder, "learning_rate", float))
-    return links
-
-
-class Mirror:
-    """Lets Python code see and change the state of a run through the model's own variables."""
-
-    def __init__(self, live: LiveModel, engine: Engine) -> None:
-        self._weights = engine.weights
-        self._others = _optimizer_links(live, engine.holder) if engine.trains else []
-        self._links: dict[int, Link | NumberLink] = {}
-        self._touched: dict[int, Link | NumberLink] = {}
-        self._is_open = False
-        for link in self._all().values():
-            link.take()
-
-    def _all(self) -> dict[int, Link | NumberLink]:
-        if len(self._links) != len(self._weights.links) + len(self._others):
-            self._links = {id(link.variable): link for link in self._weights.links + self._others}
-        return self._links
-
-    def touch(self, variable: Any) -> None:
-        if self._is_open and id(variable) not in self._touched and id(variable) in self._all():
-            link = self._touched[id(variable)] = self._links[id(variable)]
-            link.give()
-
-    def touch_all(self) -> None:
-        for link in self._all().values():
-            self.touch(link.variable)
-
-    @contextmanager
-    def opened(self, whole: bool) -> Iterator[None]:
-        """Variables are brought up to date as they are touched, or all at once if `whole`."""
-        self._is_open = True
-        try:
-            if whole:
-                self.touch_all()
-            yield
-        finally:
-            self._is_open = False
-            while self._touched:
-                self._touched.popitem()[1].take()
-
-    def give_all(self) -> None:
-        for link in self._all().values():
-            link.give()

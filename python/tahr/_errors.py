@@ -16,6 +16,7 @@ class InputError(Error, ValueError):
     __module__ = "tahr"
 
     causes: Sequence[str] = ()  # If the message lists several.
+    is_on_every_process = False  # If not, the others must be told to stop.
 
 
 class ShapeError(InputError):
@@ -27,7 +28,9 @@ class UnsupportedError(InputError, NotImplementedError):
 
     __module__ = "tahr"
 
+    is_on_every_process = True
     action = "train"
+    has_begun = False  # Whether steps were taken before the cause was met.
 
     def __init__(self, problems: Sequence[str]) -> None:
         self.problems = list(problems)

@@ -7,9 +7,10 @@ from typing import Any
 from . import _native
 from ._arrays import Rows, dtype_name, to_json
 from ._carriers import recall
-from ._engine import Engine, Tracer, last_inputs
+from ._data import scoring_feed, zero_rows
+from ._engine import Engine, Tracer, kept_by
 from ._errors import InputError, UnsupportedError, refusing_to
-from ._feeds import Reading, scoring_feed, zero_rows
+from ._feeds import Reading
 from ._live import LiveModel
 from ._nests import leaves, map_leaves
 from ._wrapping import wrap
@@ -62,7 +63,7 @@ def _through_file(live: LiveModel) -> _native.Model:
 
 def _sample(live: LiveModel, x: Any) -> Rows:
     if x is None and not live.input_shapes():
-        x = last_inputs.get(live.model)
+        x = kept_by(live.model).last_inputs
     if x is not None:
         feed = scoring_feed(live, (x, None, None), Reading("x", use="predict"), recall(live))
         return Rows(feed.sample().nest[0])

@@ -1,28 +1,35 @@
-"""tahr.fit and tahr.check."""
+"""tahr.fit."""
 
-import numbers
+import inspect
 import os
 import warnings
-from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Container, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, Literal
 
 from . import _native
-from ._arguments import check_types, count, unknown_arguments
-from ._arrays import Rows, to_json
 from ._carriers import recall, remember
-from ._engine import Engine, Placement, Tracer, engine_for, keep
+from ._data import make_feeds, rereadable, scoring_feed
+from ._engine import Engine, keep
 from ._errors import InputError, UnsupportedError
-from ._feeds import Feed, Reading, StreamFeed, make_feeds, zero_rows
+from ._feeds import WHOLE, DatasetFeed
+from ._fit_arguments import Setting, settled
+from ._hooks import Hooks
 from ._learnable import Judge
+from ._links import Mirror
 from ._live import LiveModel
-from ._loop import Loop, Schedule, callback_list
-from ._nests import map_leaves
-from ._run_folder import RunFolder
-from ._tracing.recorder import Phase
+from ._loop import Loop
+from ._overrides import keras_method, through_override
+from ._processes import stopping_the_others
+from ._run_folder import RunFolder, claimed
+from ._stream_feed import StreamFeed
+from ._streams import for_keras
+from ._training import Feeds, engine_for, start, trace
 from ._wrapping import wrap
 
 
+@through_override
 def fit(
     model: Any,
     x: Any = None,
@@ -43,12 +50,20 @@ def fit(
     validation_freq: int | Container[int] = 1,
     *,
     device: str = "cpu",
+    precision: str | None = None,
+    threads: int | None = None,
+    seed: int | None = None,
     replicas: int | None = None,
     strategy: str = "sync",
-    threads: int | None = None,
+    distribute: Mapping[str, Any] | None = None,
+    batch_size_per_replica: int | None = None,
+    sharded: bool = False,
+    timeout: float = 300,
     run_dir: str | os.PathLike[str] | None = None,
-    precision: str | None = None,
-    seed: int | None = None,
+    resume: bool = False,
+    checkpoint_every: int | None = None,
+    time_limit: float | None = None,
+    profile: bool = False,
     fallback: bool = False,
     **others: Any,
 ) -> Any:
@@ -58,178 +73,157 @@ def fit(
 
     Args:
         device: As the command line's `--device`.
+        precision: As the command line's `--precision`.
+        threads: For each process. By default, its part of the cores.
+        seed: Of shuffling and dropout. By default that of `keras.utils.set_random_seed`, or 0.
         replicas: The shares of each batch. By default, one for each process or device.
         strategy: "sync", "sma", "pair" or "adaptive".
-        threads: For each process. By default, its part of the cores.
-        run_dir: A folder for `history.json` and the trained model.
-        precision: As the command line's `--precision`.
-        seed: Of shuffling and dropout. By default that of `keras.utils.set_random_seed`, or 0.
+        distribute: The keys of a recipe's `distribute`, such as `warmup_epochs`.
+        batch_size_per_replica: In place of `batch_size`.
+        sharded: Each process has its own part of the rows, and a step takes a batch from each.
+        timeout: The seconds to wait for a silent process.
+        run_dir: A folder for the model, its history, its report and its checkpoints.
+        resume: Go on from the folder's newest checkpoint, or start if it has none.
+        checkpoint_every: In steps. By default at an epoch's end after 30 s, and every 10 minutes.
+        time_limit: In seconds. The run then saves and returns, with `history.interrupted` set.
+        profile: Write `trace.json` and `profile.sqlite` to the folder.
         fallback: If Tahr cannot train the model, warn and call `model.fit`.
 
     Raises:
         UnsupportedError: Before anything is changed, listing all that Tahr cannot do.
         InputError: The data or an argument is wrong.
+        Error: The run has failed, as when its loss turns NaN.
     """
-    as_in_keras = {name: value for name, value in locals().items() if name in _KERAS_ARGUMENTS}
+    x, validation_data = rereadable(x), rereadable(validation_data)
+    given = dict(locals())
     live = wrap(model)
     if not live.is_compiled():
         raise InputError("call compile() on the model before tahr.fit")
-    check_types(str, "a string", device=device, strategy=strategy, precision=precision or "")
-    check_types(numbers.Real, "a number", epochs=epochs, initial_epoch=initial_epoch)
-    check_types(
-        numbers.Integral | None, "a whole number", replicas=replicas, threads=threads, seed=seed
-    )
-    check_types(Mapping | None, "a dict from class to weight", class_weight=class_weight)
-    readings = (
-        Reading(
-            "the data", count("batch_size", batch_size), count("steps_per_epoch", steps_per_epoch)
-        ),
-        Reading(
-            "the validation data",
-            count("validation_batch_size", validation_batch_size or batch_size),
-            count("validation_steps", validation_steps),
-            use="validate",
-        ),
-    )
-    readings[0].shuffle, readings[0].class_weight = bool(shuffle), class_weight
-    readings[0].weigh = lambda rows: rows.weighted_by_class(class_weight, live.output_rank)
-    if not isinstance(validation_freq, Container):
-        count("validation_freq", validation_freq)
-    schedule = Schedule(int(epochs), int(initial_epoch), validation_freq)
-    # Scripts often seed each process by its rank, but all must draw one order of the rows.
-    seed = int(_native.text_of_first_process(str(live.seed() if seed is None else seed)))
-    seed %= 2**64
-    placement = Placement(device, precision or "", replicas, strategy, threads or 0, seed)
-    _check_processes_agree(placement, schedule, readings[0])
-    folder = RunFolder(run_dir)
-    preprocessing = recall(live)
-    train, validation = make_feeds(
-        live, (x, y, sample_weight), validation_data, validation_split, readings, preprocessing
-    )
-
-    problems = unknown_arguments(others)
-    if shuffle == "batch":  # type: ignore[comparison-overlap]
-        problems.append("shuffle='batch' is not supported")
-    try:
-        engine = _trace(live, (train, validation), placement, schedule, problems)
-    except UnsupportedError as error:
-        if not fallback or _native.size() > 1:
-            raise
-        warnings.warn(f"{error}\nFalling back to model.fit.", stacklevel=2)
-        for name, feed in (("x", train), ("validation_data", validation)):
-            if isinstance(feed, StreamFeed) and isinstance(as_in_keras[name], Iterator):
-                as_in_keras[name] = iter(feed.stream)  # With the batch that was looked at.
-        with folder.keeping(model, heeds_at_once=True):
-            folder.create()
-            return model.fit(**as_in_keras, **others)
-
-    with folder.keeping(model), stopping_the_others(), ExitStack() as stack:
-        listed = callback_list(live, callbacks, verbose, schedule.epochs, train.steps)
-        stops_on_nan = any(type(c).__name__ == "TerminateOnNaN" for c in listed.callbacks)
-        for feed in filter(None, (train, validation)):
-            stack.callback(feed.close)
-            feed.prepare(allows_nan=stops_on_nan)
-        train.check_learnable(Judge(live))
+    setting = settled(live, given)
+    with stopping_the_others(), ExitStack() as stack:
+        folder = None if given["run_dir"] is None else stack.enter_context(claimed(model, given))
+        preprocessing = recall(live)
+        try:
+            data, held_out = (x, y, sample_weight), given["validation_data"]
+            feeds = make_feeds(
+                live, data, held_out, validation_split, setting.readings, preprocessing
+            )
+            for feed in filter(None, feeds):
+                stack.callback(feed.close)
+            # A profile needs new programs, and a checkpoint may have other replicas.
+            engine = engine_for(live, feeds, setting, is_new=folder is not None)
+            stepper = start(engine, feeds, setting, folder.files if folder else None)
+            trace(live, engine, feeds, setting.problems)
+        except UnsupportedError as error:
+            if not fallback or _native.size() > 1:
+                raise
+            return _fall_back(model, given, error, folder)
         remember(live, preprocessing)
-        folder.create()
-        Loop(live, engine, listed, folder).run(train, validation, schedule)
-    keep(live, engine, placement)
+        keep(live, engine, setting.placement)
+        loop = _loop(live, engine, stepper, feeds, setting, given)
+        stack.callback(_put_away, loop, given["distribute"], folder is not None)
+
+        def train() -> _native.Outcome:
+            try:
+                return loop.run(ends_when_interrupted=not given["is_backed_up"])
+            except UnsupportedError as error:
+                error.has_begun = True
+                raise
+
+        with loop.mirror.opened():
+            loop.prepare(keeps_state=folder is not None)
+            outcome = folder.run(train) if folder else train()
+    if model.history is not None:
+        model.history.interrupted = outcome.interrupted
     return model.history
 
 
-_KERAS_ARGUMENTS = fit.__code__.co_varnames[1 : fit.__code__.co_argcount]
+_SIGNATURE = inspect.signature(fit).parameters.values()
+_DEFAULTS: dict[str, Any] = {p.name: p.default for p in _SIGNATURE} | {"others": {}}
+_OF_KERAS = [p.name for p in _SIGNATURE if p.kind == p.POSITIONAL_OR_KEYWORD][1:]
 
 
-def _check_processes_agree(placement: Placement, schedule: Schedule, reading: Reading) -> None:
-    if _native.size() > 1:
-        own = vars(schedule) | {"replicas": placement.replicas, "strategy": placement.strategy}
-        own |= {"steps_per_epoch": reading.steps, "shuffle": reading.shuffle}
-        _native.check_processes_agree(to_json({name: str(value) for name, value in own.items()}))
-
-
-@contextmanager
-def stopping_the_others() -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        if _native.size() > 1:
-            _native.announce_failure(f"{type(error).__name__}: {error}")
-        raise
-
-
-def _trace(
-    live: LiveModel,
-    feeds: tuple[Feed, Feed | None],
-    placement: Placement,
-    schedule: Schedule,
-    problems: list[str],
-) -> Engine:
-    """Raises UnsupportedError with `problems` and all others."""
-    train, validation = feeds
-    phases: tuple[Phase, ...] = ("train", "test") if validation else ("train",)
-    problems += live.static_problems(*phases)
-    sample = train.sample()
-    try:
-        live.build(sample)
-    except NotImplementedError:
-        if not problems:
-            raise
-        raise UnsupportedError(problems) from None  # Such a model may well have no call().
-    steps = max(0, schedule.epochs - schedule.initial_epoch) * (train.steps or 0)
-    if placement.strategy == "adaptive" and train.steps is None:
-        raise InputError("the strategy adaptive needs steps_per_epoch, as the data has no length")
-    engine = engine_for(live, placement, steps, problems)
-    cause = None
-    for feed in filter(None, feeds):
-        try:
-            feed.trace(engine, Tracer(live, engine, "train" if feed is train else "test"))
-        except UnsupportedError as error:
-            cause = cause or error.__cause__
-            problems += [line for line in error.problems if line not in problems]
-        except Exception:
-            if not problems:
-                raise
-    if problems:
-        raise UnsupportedError(problems) from cause
-    return engine
-
-
-def check(model: Any, x: Any = None, y: Any = None) -> list[str]:
-    """All that keeps `tahr.fit` from training the model: a line for each cause, or none.
-
-    A model that does not state its inputs, such as a subclass of Model, needs some data for its
-    layers to be checked. That builds it.
-    """
+def train_on_batch(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    class_weight: Mapping[int, float] | None = None,
+    return_dict: bool = False,
+    **options: Any,
+) -> Any:
+    """As Keras's, with those of Tahr's own arguments of fit that do not concern a whole run."""
     live = wrap(model)
-    problems = live.static_problems("train", "test")
-    if x is not None:
-        readings = (Reading(""), Reading(""))
-        sample = make_feeds(live, (x, y, None), None, 0, readings, recall(live))[0].sample()
-        live.build(sample)
-        samples = [sample]
-    else:
-        samples = _guess_samples(live)
-    if not samples and not problems:
-        warnings.warn(
-            "the model does not state its inputs, so its layers and loss were not checked; call "
-            "tahr.check(model, x, y)",
-            stacklevel=2,
-        )
-    try:
-        engine = Engine(live, problems)
-    except UnsupportedError as error:
-        return problems + error.problems
-    found = []
-    for sample in samples:
-        with live.on_trial():
-            found.append(live.trace(engine.weights, sample, "train").problems)
-    return problems + min(found, key=len, default=[])
+    if not live.is_compiled():
+        raise InputError("call compile() on the model before train_on_batch")
+    given = _DEFAULTS | options | {"x": x, "class_weight": class_weight, "shuffle": False}
+    setting = settled(live, given)
+    setting.recipe["distribute"].pop("warmup_epochs", None)
+    setting.readings[0].batch_size = WHOLE
+    with stopping_the_others():
+        feeds = scoring_feed(live, (x, y, sample_weight), setting.readings[0], recall(live)), None
+        engine = engine_for(live, feeds, setting, is_new=False)
+        stepper = start(engine, feeds, setting)
+        trace(live, engine, feeds, setting.problems)
+        keep(live, engine, setting.placement)
+        hooks = Hooks(live, Mirror(), None, 0, 1)
+        loop = Loop(live, engine, stepper, hooks, (feeds[0].prepared(), None), 1, lambda: engine)
+        try:
+            loop.prepare(keeps_state=False)
+            logs = loop.run_one_epoch()
+        finally:
+            loop.mirror.close()
+    return logs if return_dict else live.listed_scores(logs)
 
 
-def _guess_samples(live: LiveModel) -> list[Rows]:
-    """Inputs of the model's shapes, with targets like its outputs, or with class numbers."""
-    inputs, outputs = live.specs()
-    if inputs is None:
-        return []
-    x = map_leaves(zero_rows, inputs)
-    return [Rows(x, map_leaves(lambda y, n=axes: zero_rows(y, n), outputs)) for axes in (None, -1)]  # type: ignore[misc]
+def _loop(
+    live: LiveModel,
+    engine: Engine,
+    stepper: _native.Stepper,
+    traced: Feeds,
+    setting: Setting,
+    given: dict[str, Any],
+) -> Loop:
+    train, validation = feeds = traced[0].prepared(), traced[1] and traced[1].prepared()
+    if not train.reading.is_sharded:
+        train.check_learnable(Judge(live))
+    mirror = Mirror(engine.weights.links, engine.optimizer_links, hides=True)
+    for feed in feeds:
+        if isinstance(feed, StreamFeed) and feed.stream.captures:
+            feed.before_batch = lambda held=feed.stream.captures: mirror.show_captured(held)  # type: ignore[misc]
+    epochs = setting.recipe["epochs"]
+    hooks = Hooks(live, mirror, given["callbacks"], given["verbose"], train.steps, epochs)
+    is_free = not any(given[name] for name in ("validation_batch_size", "validation_steps"))
+    if stepper.replicas > 1 and is_free and isinstance(validation, DatasetFeed):
+        validation.take_share_of_batch(stepper.replicas, hooks.watch_batches("test"))
+
+    def trace_again() -> Engine:
+        mirror.close()
+        anew = replace(setting, problems=[])
+        renewed = engine_for(live, feeds, anew, is_new=True, backend=engine.backend)
+        trace(live, renewed, feeds, anew.problems)
+        keep(live, renewed, setting.placement)
+        return renewed
+
+    loop = Loop(live, engine, stepper, hooks, feeds, given["validation_freq"], trace_again)
+    parts = for_keras(given["validation_data"])
+    loop.given_validation = tuple(parts) if isinstance(parts, tuple | list) else (parts,)
+    return loop
+
+
+def _put_away(loop: Loop, distribute: dict[str, Any], has_folder: bool) -> None:
+    """Drops programs that hold something of this run, such as each replica's own weights."""
+    if has_folder or distribute.keys() - {"replicas"}:
+        loop.engine.programs[True].clear()
+
+
+def _fall_back(
+    model: Any, given: dict[str, Any], error: UnsupportedError, folder: RunFolder | None
+) -> Any:
+    warnings.warn(f"{error}\nFalling back to model.fit.", stacklevel=4)
+    arguments = {name: for_keras(given[name]) for name in _OF_KERAS} | given["others"]
+
+    def train() -> Any:
+        return keras_method(model, "fit")(**arguments)
+
+    return folder.run_in_keras(train) if folder else train()

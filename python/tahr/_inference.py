@@ -2,27 +2,36 @@
 
 import math
 import numbers
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from . import _native
-from ._arguments import check_types, count, unknown_arguments
+from ._arguments import check_types, count, limited, unknown_arguments
 from ._arrays import Array
 from ._carriers import recall
-from ._engine import Placement, Tracer, inference_engine
+from ._data import scoring_feed
+from ._engine import Engine, Placement, Tracer, keep, renewed_engine, unchanged_engine
 from ._errors import Error, InputError, refusing_to
-from ._feeds import Feed, Reading, scoring_feed
+from ._feeds import Feed, Reading
+from ._hooks import Hooks
+from ._links import Mirror
 from ._live import LiveModel
-from ._loop import Loop, callback_list
 from ._nests import leaves, map_leaves
-from ._run_folder import RunFolder
+from ._overrides import through_override
+from ._scoring import Evaluation, Prediction
+from ._streams import Stream
 from ._tracing.recorder import Phase
 from ._wrapping import wrap
 
+T = TypeVar("T")
 
+_USUAL_PLACEMENT = Placement()
+
+
+@through_override
 def evaluate(
     model: Any,
     x: Any = None,
@@ -51,21 +60,22 @@ def evaluate(
     live = wrap(model)
     if not live.is_compiled():
         raise InputError("call compile() on the model before tahr.evaluate")
-    placement = _placement(live, device, threads, precision)
+    placement = _placement(device, threads, precision)
     feed = _feed(live, (x, y, sample_weight), batch_size, steps, "evaluate")
-    with _loop(live, "test", feed, placement, callbacks, verbose, others) as loop:
-        logs = loop.evaluate(feed)
+    logs = _run(live, "test", feed, placement, (callbacks, verbose, others), _evaluation)
     if math.isnan(logs.get("loss", 0)):
-        if isinstance(x, Iterator):
+        if isinstance(x, Iterator | Stream):
             raise Error("the loss is NaN; tahr.predict names the row, if a prediction is the cause")
         # It names the row, if a prediction is the cause.
-        predict(model, x, batch_size, 0, steps, device=device, threads=threads, precision=precision)
+        feed = _feed(live, (x, None, None), batch_size, steps, "predict")
+        _run(live, "predict", feed, placement, (None, 0, {}), _prediction)
         raise Error(
             "the loss is NaN, though no prediction is; does it suit the labels and the output?"
         )
     return logs if return_dict else live.listed_scores(logs)
 
 
+@through_override
 def predict(
     model: Any,
     x: Any,
@@ -89,47 +99,64 @@ def predict(
         Error: A prediction is NaN. The message names its row.
     """
     live = wrap(model)
-    placement = _placement(live, device, threads, precision)
+    placement = _placement(device, threads, precision)
     feed = _feed(live, (x, None, None), batch_size, steps, "predict")
-    with _loop(live, "predict", feed, placement, callbacks, verbose, others) as loop:
-        batches = loop.predict(feed)
+    batches = _run(live, "predict", feed, placement, (callbacks, verbose, others), _prediction)
+    if len(batches) == 1:
+        return batches[0]
     columns = zip(*map(leaves, batches), strict=True)
     return map_leaves(lambda _: _joined(next(columns)), batches[0])
 
 
-def _placement(
-    live: LiveModel, device: str, threads: int | None, precision: str | None
-) -> Placement:
+def _placement(device: str, threads: int | None, precision: str | None) -> Placement:
+    if (device, threads, precision) == ("cpu", None, None):
+        return _USUAL_PLACEMENT
     check_types(str, "a string", device=device, precision=precision or "")
     check_types(numbers.Integral | None, "a whole number", threads=threads)
-    return Placement(device, precision or "", threads=threads or 0, seed=live.seed())
+    return Placement(device, precision or "", threads or 0)
 
 
 def _feed(
     live: LiveModel, given: tuple[Any, Any, Any], batch_size: Any, steps: Any, use: str
 ) -> Feed:
-    reading = Reading("the data", count("batch_size", batch_size), count("steps", steps), use=use)
+    steps = limited(live, "steps_per_epoch", count("steps", steps))
+    reading = Reading("the data", count("batch_size", batch_size), steps, use, seed=live.seed())
     return scoring_feed(live, given, reading, recall(live))
 
 
-@contextmanager
-def _loop(
+def _evaluation(live: LiveModel, engine: Engine, hooks: Hooks, feed: Feed) -> dict[str, Any]:
+    return Evaluation(live, engine, hooks, feed).run()
+
+
+def _prediction(live: LiveModel, engine: Engine, hooks: Hooks, feed: Feed) -> list[Any]:
+    return Prediction(live, engine, hooks, feed).run()
+
+
+def _run(
     live: LiveModel,
     phase: Phase,
     feed: Feed,
     placement: Placement,
-    callbacks: Any,
-    verbose: Any,
-    others: dict[str, Any],
-) -> Iterator[Loop]:
+    given: tuple[Any, Any, dict[str, Any]],
+    score: Callable[[LiveModel, Engine, Hooks, Feed], T],
+) -> T:
+    """`given` is the callbacks, `verbose`, and the arguments that Tahr does not know."""
+    callbacks, verbose, others = given
+    engine = unchanged_engine(live, placement, trains=False)
+    problems = unknown_arguments(others)
+    if engine is None or phase not in engine.phases:
+        problems += live.static_problems(phase)
     # Under a launcher, the other processes may be waiting for this one.
-    with closing(feed), _native.Busy():
-        with refusing_to("run", unknown_arguments(others) + live.static_problems(phase)):
-            engine = inference_engine(live, placement, feed.sample())
-            feed.trace(engine, Tracer(live, engine, phase))
-        feed.prepare(allows_nan=False)
-        listed = callback_list(live, callbacks, verbose, 1, feed.steps)
-        yield Loop(live, engine, listed, RunFolder(None))
+    with closing(feed), _native.Busy(), refusing_to("run", problems):
+        if engine is None:
+            live.build(feed.sample())
+            engine = renewed_engine(live, placement, False, [])
+        with engine.lock:
+            feed.trace(Tracer(live, engine, phase))
+            keep(live, engine, placement)
+            feed = feed.prepared()
+            hooks = Hooks(live, Mirror(engine.weights.links), callbacks, verbose, feed.steps)
+            return score(live, engine, hooks, feed)
 
 
 def _joined(batches: Sequence[Array]) -> Array:

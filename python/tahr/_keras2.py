@@ -2,15 +2,16 @@
 
 import random
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from ._arrays import Rows
-from ._live import LiveModel, OnTouch, Stream
+from ._live import LiveModel
 from ._nests import map_leaves
 from ._patching import Patches
+from ._streams import Stream
 from ._tracing.built_in import has_own_method
 from ._tracing.keras2_step import trace_step
 from ._tracing.recorder import Phase, Recorder
@@ -107,8 +108,12 @@ class Keras2Model(LiveModel):
             patches.set(self.model, "compiled_metrics", type(metrics)())
         return patches
 
-    def watch_variables(self, on_touch: OnTouch, on_any: Callable[[], None]) -> None:
-        return None
+    def steps_per_execution(self) -> int:
+        steps = self.model._steps_per_execution
+        return 1 if steps is None else int(steps.numpy())
+
+    def as_tensor(self, value: float) -> Any:
+        return tf.constant(value, tf.float32)
 
     def stream(self, source: Any, shuffle: bool) -> Stream | None:
         if isinstance(source, self.keras.utils.Sequence):

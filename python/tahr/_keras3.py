@@ -1,7 +1,7 @@
 """A model of Keras 3, on any back end."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -11,10 +11,11 @@ from keras.src.trainers import data_adapters
 
 from ._arrays import Rows, dtype_name
 from ._errors import UnsupportedError
-from ._live import LiveModel, OnTouch, Stream
+from ._live import LiveModel
 from ._methods import refused_settings
 from ._nests import map_leaves
 from ._patching import Patches, patched
+from ._streams import Stream
 from ._tracing.built_in import is_plain
 from ._tracing.recorder import DEFAULT_EPSILON, Phase, Recorder
 from ._tracing.step import trace_step
@@ -26,7 +27,6 @@ class Keras3Model(LiveModel):
     def __init__(self, model: Any) -> None:
         super().__init__(model, keras, keras.__version__)
         self.framework = keras.backend.backend()
-        self.has_back_doors = keras.backend.backend() != "jax"
 
     def static_problems(self, *phases: Phase) -> list[str]:
         if _RELEASE < (3, 7):
@@ -71,19 +71,28 @@ class Keras3Model(LiveModel):
         except Exception:
             self.model(map_leaves(keras.ops.convert_to_tensor, x))  # Its error is the clearer.
 
+    def _with_gradients(self) -> list[Any]:
+        model = self.model
+        return model.trainable_variables if self.framework == "jax" else model.trainable_weights
+
+    def optimized_variables(self) -> list[Any]:
+        is_built = self.optimizer is not None and self.optimizer.built
+        return list(self.optimizer._trainable_variables if is_built else self._with_gradients())
+
     def trainable_variables(self) -> list[Any]:
-        model, optimizer = self.model, self.optimizer
-        own = list(
-            model.trainable_variables if self.framework == "jax" else model.trainable_weights
-        )
-        if optimizer is None or not optimizer.built:
-            return own
-        known = list(optimizer._trainable_variables)
-        if set(map(id, known)) != set(map(id, own)):
+        own = set(map(id, self._with_gradients()))
+        trainable = [variable for variable in self.optimized_variables() if id(variable) in own]
+        if len(trainable) < len(own):
             raise UnsupportedError(
                 ["the optimizer was built for other trainable weights; compile with a new one"]
             )
-        return known
+        return trainable
+
+    def steps_per_execution(self) -> int:
+        return int(getattr(self.model, "steps_per_execution", 1))
+
+    def as_tensor(self, value: float) -> Any:
+        return keras.ops.convert_to_tensor(np.float32(value))
 
     def constraint(self, variable: Any) -> Any:
         given = variable.constraint
@@ -139,32 +148,6 @@ class Keras3Model(LiveModel):
             patches.set(self.model, "_compile_loss", fresh)
         if metrics is not None and not metrics.built:
             patches.set(self.model, "_compile_metrics", None)  # Keras runs any that Tahr cannot.
-        return patches
-
-    def watch_variables(self, on_touch: OnTouch, on_any: Callable[[], None]) -> Patches:
-        def get(variable: Any) -> Any:
-            on_touch(variable)
-            try:
-                return vars(variable)["_value"]
-            except KeyError:
-                raise AttributeError("_value") from None
-
-        def put(variable: Any, value: Any) -> None:
-            on_touch(variable)
-            vars(variable)["_value"] = value
-
-        def announced(method: Callable[..., Any]) -> Callable[..., Any]:
-            def call(*arguments: Any, **options: Any) -> Any:
-                on_any()
-                return method(*arguments, **options)
-
-            return call
-
-        patches = patched(keras.Variable, "_value", property(get, put))
-        # A function that TensorFlow has compiled reads its variables directly.
-        for name in ("make_predict_function", "make_test_function", "make_train_function"):
-            if hasattr(keras.Model, name):
-                patches.set(keras.Model, name, announced(getattr(keras.Model, name)))
         return patches
 
     def stream(self, source: Any, shuffle: bool) -> Stream | None:

@@ -11,14 +11,14 @@ from ._live import LiveModel
 from ._nests import leaves
 
 
-def _name(function: Any) -> str:
+def name_of(function: Any) -> str:
     return str(getattr(function, "__name__", None) or getattr(function, "name", function)).lower()
 
 
 def class_count(live: LiveModel) -> int:
     """0 unless the model's one output chooses among classes."""
     outputs = live.output_shapes()
-    chooses = "crossentropy" in _name(live.model.loss) and len(outputs) == 1 and outputs[0]
+    chooses = "crossentropy" in name_of(live.model.loss) and len(outputs) == 1 and outputs[0]
     return max(2, outputs[0][-1] or 0) if chooses else 0
 
 
@@ -28,7 +28,7 @@ def _ends_in_softmax(output: Any) -> bool:
         return len(inner) == 1 and _ends_in_softmax(inner[0])
     if type(layer).__name__ == "Softmax":
         return layer.axis in (-1, [-1])
-    return _name(getattr(layer, "activation", "")) == "softmax"
+    return name_of(getattr(layer, "activation", "")) == "softmax"
 
 
 def _labels_and_weights(rows: Rows, has_classes: bool) -> _native.Dataset:
@@ -48,7 +48,7 @@ class Judge:
     """Rows from files are refused. A program's own may be one batch of many, and draw a warning."""
 
     def __init__(self, live: LiveModel) -> None:
-        loss = _name(live.model.loss) if len(live.output_shapes()) == 1 else ""
+        loss = name_of(live.model.loss) if len(live.output_shapes()) == 1 else ""
         is_categorical = "categorical" in loss and "crossentropy" in loss
         self._outputs = [
             (output.shape[-1] or 0, _ends_in_softmax(output), is_categorical)
@@ -57,7 +57,7 @@ class Judge:
         ]
         shapes = live.output_shapes()
         # A subclass of Model states no shapes. Several sigmoids are not one choice of a class.
-        self._classifies = "crossentropy" in _name(live.model.loss) and (
+        self._classifies = "crossentropy" in name_of(live.model.loss) and (
             not shapes or (len(shapes[0]) == 1 and (is_categorical or shapes == [(1,)]))
         )
 

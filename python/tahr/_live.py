@@ -3,14 +3,14 @@
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 from ._arrays import Rows
-from ._errors import InputError
 from ._methods import refused_methods
 from ._nests import leaves
+from ._streams import Stream
 from ._tracing.built_in import has_own_method, is_built_in, is_variable, replaced_methods
 from ._tracing.journal import Journal
 from ._tracing.precision import in_float32
@@ -19,16 +19,18 @@ from ._tracing.recorder import Abandoned, Phase, Recorder, Refusal
 from ._tracing.replay import first_difference
 from ._weights import Weights
 
-# Called with a variable before Python reads or changes it.
-OnTouch = Callable[[Any], None]
-
 _one_trace_at_a_time = threading.RLock()  # The patches are the whole process's.
 
 
-class LiveModel(ABC):
-    # Whether code can reach the variables past watch_variables, as a tf.function does.
-    has_back_doors = True
+class _Same:
+    def __init__(self, thing: Any) -> None:
+        self._thing = thing
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other._thing is self._thing
+
+
+class LiveModel(ABC):
     framework = "tensorflow"  # The back end.
 
     def __init__(self, model: Any, keras: Any, version: str) -> None:
@@ -153,6 +155,21 @@ class LiveModel(ABC):
             return [variable for variable in variables if not optimizer._use_weight_decay(variable)]
         return []
 
+    def optimized_variables(self) -> list[Any]:
+        """All that the optimizer has state for, in its order."""
+        return self.trainable_variables()
+
+    def compilation(self) -> Any:
+        """Unequal after each call of compile()."""
+        names = ("_compile_config", "compiled_loss", "optimizer")
+        return [_Same(vars(self.model).get(name)) for name in names]
+
+    def steps_per_execution(self) -> int:
+        return 1
+
+    @abstractmethod
+    def as_tensor(self, value: float) -> Any: ...
+
     def step_counter(self) -> Any:
         """The optimizer's variable that counts batches."""
         return self.optimizer.iterations
@@ -220,13 +237,7 @@ class LiveModel(ABC):
         """In it, what a trace settles about the losses and metrics is not kept."""
 
     @abstractmethod
-    def watch_variables(
-        self, on_touch: OnTouch, on_any: Callable[[], None]
-    ) -> AbstractContextManager[Any] | None:
-        """None if their use cannot be seen. `on_any` is for what may use any of them unseen."""
-
-    @abstractmethod
-    def stream(self, source: Any, shuffle: bool) -> "Stream | None":
+    def stream(self, source: Any, shuffle: bool) -> Stream | None:
         """For a kind of data that is this Keras's own."""
 
     def seed(self) -> int:
@@ -234,44 +245,3 @@ class LiveModel(ABC):
         if self.framework != "tensorflow":
             return 0
         return int(sys.modules["tensorflow.python.eager.context"].global_seed() or 0) % 2**63
-
-
-class Stream:
-    """Batches that come one at a time, from a new iterator whenever the last has run out."""
-
-    def __init__(self, start: Callable[[], Iterator[Any]], length: int | None = None) -> None:
-        self.length = length
-        self._start = start
-        self._peeked: list[Any] = []
-        self._rest: Iterator[Any] | None = None
-
-    def first(self) -> Any:
-        """The first batch, which is not used up."""
-        if not self._peeked:
-            self._rest = self._start()
-            for batch in self._rest:
-                self._peeked.append(batch)
-                break
-            else:
-                raise InputError("the data has no batches")
-        return self._peeked[0]
-
-    def __iter__(self) -> Iterator[Any]:
-        rest, self._rest = self._rest, None
-        peeked, self._peeked = self._peeked, []
-        yield from peeked
-        # Not `yield from`, which would close the user's generator with this one.
-        for batch in self._start() if rest is None else rest:  # noqa: UP028
-            yield batch
-
-    def reset(self) -> None:
-        """Before training, and before each evaluation."""
-
-    def on_epoch_begin(self) -> None:
-        pass
-
-    def on_epoch_end(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass

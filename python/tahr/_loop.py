@@ -1,257 +1,343 @@
-"""The epochs of model.fit, with Keras's callbacks, around Tahr's steps."""
+"""The epochs of model.fit, with Keras's callbacks, around the steps of train/engine/stepper.h."""
 
-import math
-import time
+import json
 import warnings
-from collections.abc import Container, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Container
 from typing import Any
 
 from . import _native
-from ._arrays import Array
-from ._engine import Engine, Mirror
-from ._feeds import BatchRun, Feed
+from ._arrays import Array, to_json
+from ._callback_state import States
+from ._engine import Engine, optimizer_options
+from ._feeds import Batches, Feed
+from ._hooks import Hooks, show_to_user_code
+from ._identity import identify
 from ._live import LiveModel
-from ._nests import leaves, map_leaves
-from ._run_folder import RunFolder
-from ._tracing.natives import is_built_in
-from ._tracing.recorder import Phase, Plan
+from ._overrides import is_overridden, redirected
+from ._processes import gathered, on_every_process
+from ._scores import Logs, Scores, numbers_in
+from ._scoring import Evaluation
+from ._stream_feed import StreamFeed
 
-# Steps that no callback watches run back to back for about so long, with the GIL released.
-SECONDS_IN_BURST = 0.05
-
-_WRITERS = ("ModelCheckpoint", "CSVLogger", "TensorBoard", "RemoteMonitor", "ProgbarLogger")
-
-
-@dataclass
-class Schedule:
-    epochs: int
-    initial_epoch: int
-    validation_freq: int | Container[int]
-
-    def validates(self, epoch: int) -> bool:
-        if isinstance(self.validation_freq, Container):
-            return epoch + 1 in self.validation_freq
-        return (epoch + 1) % self.validation_freq == 0
-
-
-def callback_list(live: LiveModel, given: Any, verbose: Any, epochs: int, steps: int | None) -> Any:
-    kinds = live.keras.callbacks
-    if not isinstance(given, kinds.CallbackList):
-        listed = leaves(given)
-        if _native.rank() > 0:
-            writers = tuple(getattr(kinds, name) for name in _WRITERS)
-            listed, verbose = [c for c in listed if not isinstance(c, writers)], 0
-        given = kinds.CallbackList(
-            listed,
-            add_history=True,
-            add_progbar=verbose != 0,
-            model=live.model,
-            verbose=1 if verbose == "auto" else verbose,
-            epochs=epochs,
-            steps=steps,
-        )
-    # Another thread would see the model's variables while a step changes them.
-    given._async_train = given._async_test = False
-    return given
+STATE_VERSION = 1
 
 
 class Loop:
-    def __init__(self, live: LiveModel, engine: Engine, callbacks: Any, folder: RunFolder) -> None:
+    """The stepper calls the methods that start with on_, and save_state."""
+
+    def __init__(
+        self,
+        live: LiveModel,
+        engine: Engine,
+        stepper: _native.Stepper,
+        hooks: Hooks,
+        feeds: tuple[Feed, Feed | None],
+        validation_freq: int | Container[int],
+        trace_again: Callable[[], Engine],
+    ) -> None:
         self._live = live
-        self._folder = folder
         self._model = live.model
-        self._engine = engine
-        self._stepper = engine.stepper
-        self._callbacks = callbacks
-        self._mirror = Mirror(live, engine)
-        passive = (live.keras.callbacks.History, live.keras.callbacks.ProgbarLogger)
-        self._users = [c for c in callbacks.callbacks if type(c) not in passive]
-        self._sees_touches = False
-        self._may_use_unseen = live.has_back_doors and any(
-            not is_built_in(c) or isinstance(c, live.keras.callbacks.LambdaCallback)
-            for c in self._users
+        self._stepper = stepper
+        self._hooks = hooks
+        self.mirror = hooks.mirror
+        self._train, self._validation = feeds
+        self._validation_freq = validation_freq
+        self._trace_again = trace_again
+        self._scores = Scores(live)
+        self._logs: Logs = {}
+        self._is_watched = hooks.watch_batches("train")
+        self._stride = live.steps_per_execution()
+        self._states: States | None = None
+        self._saved: Any = None
+        self._saved_arrays: list[bytes] = []
+        self._ends_with_callbacks = True
+        self.given_validation: tuple[Any, ...] = (None, None, None)
+        self._use(engine)
+
+    def _use(self, engine: Engine) -> None:
+        self.engine = engine
+        self.mirror.groups = (engine.weights.links, engine.optimizer_links)
+        self._computes_rate = not engine.follows_schedule and callable(self._live.learning_rate())
+        self._compiled = self._live.compilation()
+        self._form = self._present_form()
+
+    def _present_form(self) -> Any:
+        """What a callback may change, and Keras's next step would heed."""
+        if not self._hooks.has_user_code:
+            return None
+        live = self._live
+        trainable = [layer.trainable for layer in self._model._flatten_layers()]
+        trainable += [link.variable.trainable for link in self.engine.weights.links]
+        in_python = live.runs_eagerly() and (live.recording_key(), optimizer_options(live))
+        return live.compilation(), trainable, in_python
+
+    def _identity(self) -> str:
+        if not self._stepper.needs_identity:
+            return "{}"
+        feeds, callbacks = (self._train, self._validation), self._hooks.callbacks
+        return to_json(
+            identify(self._live, feeds, callbacks, self._validation_freq, self._computes_rate)
         )
-        self._has_warned = False
-        self._computes_rate = (
-            engine.trains and not engine.follows_schedule and callable(live.learning_rate())
-        )
-        self._bursts = {"train": 1, "test": 1, "predict": 1}
-        self._predictions: list[Any] = []
 
-    def run(self, train: Feed, validation: Feed | None, plan: Schedule) -> None:
-        self._stepper.broadcast()
-        self._model.stop_training = False
-        with ExitStack() as stack:
-            stack.callback(self._mirror.give_all)
-            if self._users and (
-                watch := self._live.watch_variables(self._mirror.touch, self._mirror.touch_all)
-            ):
-                stack.enter_context(watch)
-                self._sees_touches = True
-            train.restart()
-            with self._hooks():
-                self._callbacks.on_train_begin()
-            logs: dict[str, Any] = {}
-            first = getattr(self._model, "_initial_epoch", None) or plan.initial_epoch
-            for epoch in range(first, plan.epochs):
-                with self._hooks():
-                    self._callbacks.on_epoch_begin(epoch)
-                started = time.perf_counter()
-                trained = self._pass("train", train)
-                if not trained:
-                    warnings.warn(f"the data ran out after {epoch} epochs", stacklevel=3)
-                    break
-                logs = trained
-                seconds, rows = time.perf_counter() - started, self._stepper.rows_seen()
-                if validation and plan.validates(epoch):
-                    validation.restart()
-                    logs |= {f"val_{name}": v for name, v in self.evaluate(validation).items()}
-                with self._hooks():
-                    self._callbacks.on_epoch_end(epoch, logs)
-                self._folder.add_epoch(
-                    epoch, rows, seconds, self._engine.holder.learning_rate, logs
-                )
-                if self._model.stop_training:
-                    break
-            self._engine.holder.finalize()
-        self._callbacks.on_train_end(logs=logs)
+    def prepare(self, keeps_state: bool) -> None:
+        """Compiles, and compares the run with the other processes' and with the checkpoint."""
+        stepper = self._stepper
+        first = self._train.first()
+        scored = self._validation and self._validation.first()
+        stepper.set_epoch_length(self._train.steps or None)
+        self.mirror.take()
+        identity = self._identity()
+        with on_every_process():
+            stepper.identify(identity)
+        self.mirror.offer()
+        if not all(gathered(first.program.is_compiled)):
+            stepper.compile(first.program)
+        if scored and not scored.program.is_compiled:
+            scored.program.compile_for_scoring(self.engine.backend)
+        self._first = first
+        self._scores.follow(first)
+        if keeps_state:
+            callbacks = [c for c in self._hooks.callbacks if c is not self._hooks.bar]
+            self._states = States(callbacks + self._scores.with_state())
+        if saved := stepper.saved_state():
+            self._saved, self._saved_arrays = json.loads(saved[0]), saved[1]
 
-    @contextmanager
-    def _hooks(self, between_steps: bool = False) -> Iterator[None]:
-        """Around callbacks. What they decide or change on one process then holds for all."""
-        is_lazy = self._sees_touches and (between_steps or not self._may_use_unseen)
-        whole = bool(self._users) and not is_lazy
-        with self._mirror.opened(whole), _native.Busy():
-            yield
-        if self._engine.trains:
-            self._model.stop_training = bool(
-                self._stepper.agree([int(bool(self._model.stop_training))])[0]
-            )
+    def run(self, ends_when_interrupted: bool) -> _native.Outcome:
+        stepper = self._stepper
+        vars(self._model)["stop_training"] = False
+        self._with_steps(stepper.begin, self, self._first.program)
+        if self._saved is None:
+            stepper.skip_to_epoch(getattr(self._model, "_initial_epoch", None) or 0)
+        is_begun = stepper.batch > 0
+        if self._saved is not None:
+            self._wind_data()
+        while stepper.has_epoch_left:
+            if not is_begun:
+                self._with_steps(stepper.begin_epoch)
+            is_begun = False
+            self._take_steps()
+            if stepper.is_interrupted:
+                break
+            if stepper.batch == 0:
+                warnings.warn(f"the data ran out after {stepper.epoch} epochs", stacklevel=5)
+                break
+            self._end_epoch()
+        self._ends_with_callbacks = ends_when_interrupted or not stepper.is_interrupted
+        outcome: _native.Outcome = self._with_steps(stepper.finish, True)
+        self._scores.end()
+        return outcome
 
-    def evaluate(self, feed: Feed) -> dict[str, Any]:
-        self._model.stop_evaluating = False
-        with self._hooks(between_steps=True):
-            self._callbacks.on_test_begin()
-        logs = self._pass("test", feed)
-        with self._hooks(between_steps=True):
-            self._callbacks.on_test_end(logs)
+    def run_one_epoch(self) -> Logs:
+        """As train_on_batch, which leaves an optimizer's moving averages where they are."""
+        vars(self._model).setdefault("stop_training", False)
+        self._with_steps(self._stepper.begin, self, self._first.program)
+        self._take_steps()
+        self._stepper.sum_up_epoch()
+        self._stepper.finish(False)
+        logs = self._scores.logs()
+        self._scores.end()
         return logs
 
-    def predict(self, feed: Feed) -> list[Any]:
-        """The model's outputs for each batch."""
-        self._model.stop_predicting = False
-        with self._hooks(between_steps=True):
-            self._callbacks.on_predict_begin()
-        self._pass("predict", feed)
-        with self._hooks(between_steps=True):
-            self._callbacks.on_predict_end()
-        return self._predictions
+    def _with_steps(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls what reads and changes Tahr's copy of the model."""
+        self.mirror.take()
+        try:
+            return method(*arguments)
+        finally:
+            self.mirror.offer()
 
-    def _watches_batches(self, phase: Phase) -> bool:
-        base = self._live.keras.callbacks.Callback
-        stems = [f"on_{phase}_batch", *(["on_batch"] if phase == "train" else [])]
-        hooks = [f"{stem}_{when}" for stem in stems for when in ("begin", "end")]
-        watches = any(
-            getattr(getattr(callback, hook), "__func__", None) is not getattr(base, hook)
-            for callback in self._users
-            for hook in hooks
-            if not (is_built_in(callback) and _only_saves_epochs(callback))
+    def _call(self, hook: str, *arguments: Any) -> None:
+        """From within the stepper."""
+        self.mirror.offer()
+        self._hooks.call(hook, *arguments)
+        self.mirror.take()
+        if self._form is not None and self._present_form() != self._form:
+            self._stepper.pause()
+
+    def _take_steps(self) -> None:
+        stepper = self._stepper
+        self._follow_changes()
+        for batches, feed, end in self._train.training_steps(stepper):
+            if not batches.program.is_compiled:
+                stepper.compile(batches.program)
+            self._watch(batches)
+            self._with_steps(stepper.train, feed, end)
+            self._follow_changes()
+            if stepper.is_stopped or stepper.is_interrupted:
+                return
+        if self._is_watched and stepper.batch % self._stride:
+            self._end_execution(stepper.batch)
+            self._with_steps(stepper.agree)
+
+    def _watch(self, batches: Batches) -> None:
+        self._scores.follow(batches)
+        needs_each_step = self._computes_rate or bool(batches.plan.exposed_batches)
+        # Keras heeds an early stop_training after one step.
+        is_ending = bool(self._model.stop_training)
+        self._stepper.watch_steps(self._is_watched or needs_each_step or is_ending)
+
+    def _follow_changes(self) -> None:
+        """Records the model again, if a callback on any process has compiled, frozen or thawed."""
+        stepper = self._stepper
+        if not stepper.is_paused:
+            return
+        is_compiled_anew = self._live.compilation() != self._compiled
+        self._use(self._trace_again())
+        self._first = self._train.first()
+        if self._validation:
+            self._validation.first()
+        self._with_steps(
+            stepper.replace_model, self.engine.holder, self._first.program, self._identity()
         )
-        return bool(self._stepper.agree([int(watches)])[0])
-
-    def _pass(self, phase: Phase, feed: Feed) -> dict[str, Any]:
-        """An epoch of training, an evaluation or a prediction. Without a batch it has no logs."""
-        is_watched = self._watches_batches(phase)
-        on_begin = getattr(self._callbacks, f"on_{phase}_batch_begin")
-        on_end = getattr(self._callbacks, f"on_{phase}_batch_end")
-        is_validation = phase == "test" and self._engine.trains
-        bar = None if is_validation else self._callbacks._progbar
-        self._stepper.begin_pass()
-        plan: Plan | None = None
-        step, next_shown = 0, 0.0
-        for stretch in feed.epoch():
-            if plan is None:
-                for metric in stretch.plan.logs.values():
-                    if not isinstance(metric, int):
-                        metric.reset_state()
-            plan = stretch.plan
-            end = step + stretch.batches
-            while step < end and not (step and self._is_stopped(phase)):
-                self._folder.heed_signals()
-                if is_watched:
-                    with self._hooks(between_steps=True):
-                        on_begin(step)
-                step += self._advance(phase, stretch, 1 if is_watched else end - step)
-                if is_watched:
-                    with self._hooks(between_steps=True):
-                        on_end(step - 1, self._logs(plan))
-                elif bar and time.perf_counter() >= next_shown:
-                    next_shown = time.perf_counter() + SECONDS_IN_BURST
-                    getattr(bar, f"on_{phase}_batch_end")(step - 1, self._logs(plan))
-            if self._is_stopped(phase):
-                break
-        self._stepper.end_pass()
-        if plan is None:
-            return {}
-        if bar:
-            bar.seen = step
-        return self._logs(plan)
-
-    def _is_stopped(self, phase: Phase) -> bool:
-        if phase == "train":
-            return bool(self._model.stop_training)
-        if phase == "predict":
-            return bool(self._model.stop_predicting)
-        return bool(self._model.stop_evaluating) and not self._engine.spans_processes
-
-    def _advance(self, phase: Phase, stretch: BatchRun, most: int) -> int:
-        """Runs from one to `most` batches, and returns how many."""
-        plan, stepper = stretch.plan, self._stepper
-        computes_rate = self._computes_rate and phase == "train"
-        if computes_rate:
-            self._engine.holder.learning_rate = self._live.scheduled_rate(
-                self._engine.holder.iterations
+        self._scores.follow(self._first)
+        if is_compiled_anew:
+            self._scores.begin(self._first, lambda: stepper.tally)
+            stepper.tally.sums = []
+            self._scores.resets = dict.fromkeys(
+                range(len(self._first.plan.logs)), (stepper.tally.rows, [])
             )
-        count = 1 if computes_rate or plan.exposed_batches else min(most, self._bursts[phase])
-        rows, started = stepper.rows_seen(), time.perf_counter()
-        stepper.run(stretch.program, stretch.sweep, count)
-        if count == self._bursts[phase]:
-            fitting = int(count * SECONDS_IN_BURST / (time.perf_counter() - started + 1e-9))
-            self._bursts[phase] = max(1, min(fitting, 8 * count))
-        if plan.exposed_batches and (rows := stepper.rows_seen() - rows):
-            exposed = zip(stepper.exposed(), plan.exposed_batches, strict=True)
-            outputs = [values[:rows] if is_batch else values for values, is_batch in exposed]
-            for update in plan.updates:
-                update(outputs)
-            if plan.output_types is not None:
-                self._predictions.append(_nested(outputs, plan.output_types))
-        return count
 
-    def _logs(self, plan: Plan) -> dict[str, Any]:
-        if plan.output_types is not None:
-            return {"outputs": self._predictions[-1]}
-        # In an evaluation, a process may have had no batch yet.
-        values = self._stepper.logs() or [0.0] * (len(plan.logs) + 1)
-        if not math.isfinite(values[0]) and self._engine.trains and not self._has_warned:
-            self._has_warned = True
-            warnings.warn("the loss is no longer finite; try a lower learning rate", stacklevel=2)
-        logs: dict[str, Any] = {}
-        for name, keeper in plan.logs.items():
-            result = values[keeper] if isinstance(keeper, int) else keeper.result()
-            logs |= result if isinstance(result, dict) else {name: result}
-        return {name: _plain(value) for name, value in logs.items()}
+    def _end_epoch(self) -> None:
+        stepper = self._stepper
+        self._with_steps(stepper.sum_up_epoch)
+        if bar := self._hooks.bar:
+            bar.seen = stepper.batch
+        self._logs = self._step_logs()
+        frequency, count = self._validation_freq, stepper.epoch + 1
+        is_due = count in frequency if isinstance(frequency, Container) else count % frequency == 0
+        if self._validation and is_due:
+            self._logs |= {f"val_{name}": value for name, value in self._validate().items()}
+        if stepper.is_stopped:
+            self._model.stop_training = True
+        self._with_steps(stepper.end_epoch, numbers_in(self._logs))
+        if stepper.is_stopped:
+            self._model.stop_training = True
 
+    def _validate(self) -> Logs:
+        def evaluate(*_: Any, **__: Any) -> Logs:
+            assert self._validation is not None
+            evaluation = Evaluation(self._live, self.engine, self._hooks, self._validation)
+            return evaluation.run(lambda: self._with_steps(self._stepper.agree))
 
-def _nested(outputs: list[Array], types: Any) -> Any:
-    remaining = iter(outputs)
-    return map_leaves(lambda dtype: next(remaining).astype(dtype, copy=False), types)
+        if not is_overridden(self._model, "evaluate"):
+            return evaluate()
+        given = dict(zip(("x", "y", "sample_weight"), self.given_validation, strict=False))
+        with redirected(self._model, "evaluate", evaluate):
+            return self._model.evaluate(**given, return_dict=True, _use_cached_eval_dataset=True)
 
+    def _step_logs(self) -> Logs:
+        return self._scores.logs() | dict(self._stepper.strategy_logs())
 
-def _only_saves_epochs(callback: Any) -> bool:
-    return getattr(callback, "save_freq", None) == "epoch"
+    def _end_execution(self, taken: int) -> None:
+        last = -(-taken // self._stride) * self._stride - 1
+        self._call("on_train_batch_end", last, self._step_logs())
+        self._heed_stop()
 
+    def _heed_stop(self) -> None:
+        if self._model.stop_training:
+            self._stepper.stop()
 
-def _plain(value: Any) -> Any:
-    return float(value) if tuple(getattr(value, "shape", ())) == () else value
+    def on_train_begin(self) -> None:
+        if self._saved is not None and self._states:
+            self._states.reopen_logs(self._saved["callbacks"])
+        self._scores.begin(self._first, lambda: self._stepper.tally)
+        self._call("on_train_begin")
+        if self._states:
+            self._states.note_changes()
+        # What the hook sets up need not be plain data. What it changes is then restored.
+        if self._saved is not None and self._saved["is_in_epoch"]:
+            self._restore_callbacks()
+            self._call("on_epoch_begin", self._saved["epoch"])
+
+    def on_epoch_begin(self) -> None:
+        self.mirror.offer()
+        self._scores.begin(self._first, lambda: self._stepper.tally)
+        self._call("on_epoch_begin", self._stepper.epoch)
+        if self._states:
+            self._states.note_changes()
+
+    def on_step_begin(self) -> None:
+        batch = self._stepper.batch
+        if self._is_watched and batch % self._stride == 0:
+            self._call("on_train_batch_begin", batch)
+        if self._computes_rate:
+            self.mirror.offer()
+            holder = self.engine.holder
+            holder.set_scalar("learning_rate", self._live.scheduled_rate(holder.iterations))
+
+    def on_step_end(self) -> None:
+        taken = self._stepper.batch + 1
+        self.mirror.offer()
+        for rows, exposed in self._stepper.take_exposed():
+            show_to_user_code(self._live, self.mirror)
+            self._scores.update(rows, exposed)
+        if not self._is_watched:
+            if bar := self._hooks.bar:
+                bar.on_train_batch_end(taken - 1, self._step_logs())
+            self._heed_stop()
+        elif taken % self._stride == 0:
+            self._end_execution(taken)
+
+    def on_epoch_end(self) -> list[tuple[str, float]]:
+        # Keras's callbacks add to a copy of the logs, which its History then records.
+        self._call("on_epoch_end", self._stepper.epoch, self._logs)
+        self._heed_stop()
+        history = getattr(self._model, "history", None)
+        recorded = {name: values[-1] for name, values in getattr(history, "history", {}).items()}
+        return numbers_in(recorded | self._logs)
+
+    def on_train_end(self) -> None:
+        if self._ends_with_callbacks:
+            self._form = None
+            self._call("on_train_end", self._logs)
+
+    def save_state(self) -> tuple[str, list[Array]]:
+        assert self._states is not None
+        self.mirror.offer()
+        arrays: list[Array] = []
+        state = {
+            "version": STATE_VERSION,
+            "epoch": self._stepper.epoch,
+            "is_in_epoch": self._stepper.batch > 0,
+            "logs": numbers_in(self._logs),
+            "resets": list(self._scores.resets.items()),
+            "data": [feed and feed.position() for feed in (self._train, self._validation)],
+            "callbacks": self._states.save(arrays),
+        }
+        return json.dumps(state), arrays
+
+    def on_restored(self) -> None:
+        self.mirror.offer()
+        self._restore_callbacks()
+        self._logs = dict(self._saved["logs"])
+        self._scores.resets = {place: tuple(at) for place, at in self._saved["resets"]}
+        self.mirror.take()
+
+    def _restore_callbacks(self) -> None:
+        assert self._states is not None
+        self._states.restore(self._saved["callbacks"], self._saved_arrays)
+
+    def _wind_data(self) -> None:
+        stepper = self._stepper
+        if not stepper.has_epoch_left:
+            return
+        for feed, position in zip(
+            (self._train, self._validation), self._saved["data"], strict=True
+        ):
+            if not isinstance(feed, StreamFeed):
+                continue
+            with _native.Busy():
+                is_wound = feed.wind_to(position)
+            if all(gathered(is_wound)):
+                continue
+            feed.restart_epoch()
+            if feed is self._train:
+                stepper.restart_epoch()
+                self._scores.begin(self._first, lambda: stepper.tally)
+            if _native.rank() == 0:
+                warnings.warn(
+                    f"{feed.reading.name} is a stream that cannot be wound forward to the "
+                    "checkpoint, since it does not give the same batches again; it resumes at the "
+                    f"start of epoch {stepper.epoch + 1}",
+                    stacklevel=6,
+                )

@@ -1,117 +1,140 @@
-"""What fit leaves in its run_dir."""
+"""What fit leaves in its run_dir. Keras saves the model, and recipe/live_run_files.h the rest."""
 
-import json
 import math
 import os
 import signal
+import tempfile
 import threading
-import time
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._errors import Error, InputError
+from ._arrays import to_json
+from ._errors import InputError
+from ._nests import leaves
+from ._processes import gathered, on_every_process
 
-HISTORY_VERSION = 1  # As the command line writes it.
-SECONDS_BETWEEN_SAVES = 2  # An epoch may take a millisecond.
-ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGXCPU, signal.SIGUSR1)
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGXCPU, signal.SIGUSR1)
 
 
 class RunFolder:
-    """Without a path, and on any process but the first, it writes nothing."""
+    def __init__(self, model: Any, path: str, files: _native.RunFiles) -> None:
+        self.files = files
+        self._model = model
+        self._path = path
 
-    def __init__(self, path: str | os.PathLike[str] | None) -> None:
-        self._path = Path(path) if path is not None and _native.rank() == 0 else None
-        self._is_wanted = path is not None
-        self._is_created = False
-        self._signals: list[int] = []
-        self._epochs: list[dict[str, Any]] = []
-        self._saved_at = 0.0
-        names = ("history.json", "model.keras", "model.weights.h5")
-        if self._path and any((self._path / name).exists() for name in names):
-            raise InputError(f"{path}: the folder already holds a run; choose another")
-
-    def create(self) -> None:
-        if self._path:
-            self._path.mkdir(parents=True, exist_ok=True)
-            self._write_history(self._path)
-            self._is_created = True
-
-    @contextmanager
-    def keeping(self, model: Any, heeds_at_once: bool = False) -> Iterator[None]:
-        """Saves the model however the body ends. A signal that ends the process waits for that.
-
-        The body must call heed_signals() between steps, unless it may be broken off anywhere.
-        """
-
-        def note(number: int, _: Any) -> None:
-            self._signals.append(number)
-            if heeds_at_once and len(self._signals) == 1:
-                self.heed_signals()
-
-        may_defer = self._is_wanted and threading.current_thread() is threading.main_thread()
-        deferred = [
-            s for s in ENDING_SIGNALS if may_defer and signal.getsignal(s) == signal.SIG_DFL
-        ]
-        for ending in deferred:
-            signal.signal(ending, note)
-        try:
+    def run(self, train: Callable[[], _native.Outcome]) -> _native.Outcome:
+        """Saves the model however that ends."""
+        with _deferred_signals(_native.request_stop):
             try:
-                yield
+                outcome = train()
+            except BaseException:
+                self._save_model()
+                self.files.fail(_summary(self._model))
+                raise
+            if not self.files.has_model_of(outcome):
+                self._save_model()
+            self.files.finish(outcome, _summary(self._model))
+        return outcome
+
+    def run_in_keras(self, train: Callable[[], Any]) -> Any:
+        def interrupt() -> None:
+            if is_training:
+                raise SystemExit
+
+        self.files.begin_without_training()
+        is_training = True
+        with _deferred_signals(interrupt):
+            try:
+                return train()
             finally:
-                heeds_at_once = False
-                if self._path and self._is_created:
-                    self._save_model(model, self._path)
-                    self._save_history(self._path)
-        finally:
-            for ending in deferred:
-                signal.signal(ending, signal.SIG_DFL)
-            if self._signals:
-                signal.raise_signal(self._signals[0])
+                is_training = False
+                self._save_model()
 
-    def heed_signals(self) -> None:
-        if self._signals:
-            raise SystemExit(128 + self._signals[0])
-
-    def add_epoch(
-        self, index: int, samples: int, seconds: float, rate: float, logs: dict[str, Any]
-    ) -> None:
-        if not self._path:
+    def _save_model(self) -> None:
+        if _native.rank() > 0:
             return
-        numbers = {
-            name: value if math.isfinite(value) else None
-            for name, value in logs.items()
-            if isinstance(value, float | int)
+        with _native.Busy(), tempfile.TemporaryDirectory(dir=self._path, prefix=".") as folder:
+            try:
+                self._model.save(file := os.path.join(folder, "model.keras"))
+            except (NotImplementedError, TypeError):  # A class of the user's has no config.
+                self._model.save_weights(file := os.path.join(folder, "model.weights.h5"))
+            _native.copy_file(file, os.path.join(self._path, os.path.basename(file)))
+
+
+@contextmanager
+def claimed(model: Any, given: dict[str, Any]) -> Iterator[RunFolder]:
+    """Holds the folder against other runs. `given` has the arguments of fit."""
+    files, refusal = None, None
+    try:
+        files = _native.RunFiles(
+            model.name,
+            given["run_dir"],
+            given["device"],
+            bool(given["resume"]),
+            given["checkpoint_every"],
+            bool(given["profile"]),
+            given["is_backed_up"],
+        )
+    except InputError as error:
+        refusal = str(error)
+    try:
+        if (refusal := gathered(refusal)[0]) or files is None:
+            with on_every_process():
+                raise InputError(refusal)
+        yield RunFolder(model, given["run_dir"], files)
+    finally:
+        if files:
+            files.close()
+
+
+@contextmanager
+def _deferred_signals(stop: Callable[[], None]) -> Iterator[None]:
+    """A signal that would end the script calls `stop`, and ends it on every process afterwards."""
+    received: list[int] = []
+
+    def note(number: int, _: Any) -> None:
+        received.append(number)
+        if received.count(signal.SIGINT) > 1:
+            raise KeyboardInterrupt
+        stop()
+
+    is_main = threading.current_thread() is threading.main_thread()
+    usual = {number: signal.getsignal(number) for number in ENDING_SIGNALS if is_main}
+    usual = {n: h for n, h in usual.items() if h in (signal.SIG_DFL, signal.default_int_handler)}
+    for number in usual:
+        signal.signal(number, note)
+    try:
+        yield
+        received += [number for others in gathered(list(received)) for number in others]
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+        if received:
+            _native.clear_stop_request()
+            signal.raise_signal(received[0])
+
+
+def _summary(model: Any) -> str:
+    """For the report, as src/nn/model/summary.h has it."""
+
+    def count(weights: list[Any]) -> int:
+        return sum(math.prod(weight.shape) for weight in weights)
+
+    def shapes(layer: Any) -> list[list[int | None]]:
+        nodes = layer._inbound_nodes[:1]
+        return [list(output.shape) for node in nodes for output in leaves(node.outputs)]
+
+    layers = [
+        {
+            "name": layer.name,
+            "class_name": type(layer).__name__,
+            "output_shapes": shapes(layer),
+            "params": count(layer.weights),
         }
-        facts = {"epoch": index + 1, "samples": samples, "seconds": seconds}
-        self._epochs.append(facts | {"learning_rate": rate} | numbers | facts)
-        if time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES:
-            self._save_history(self._path)
-
-    def _write_history(self, folder: Path) -> None:
-        text = json.dumps({"version": HISTORY_VERSION, "epochs": self._epochs}, indent=1)
-        _native.write_file(str(folder / "history.json"), text + "\n")
-
-    def _save_history(self, folder: Path) -> None:
-        try:
-            self._write_history(folder)
-        except Error as error:  # A history is not worth a run.
-            warnings.warn(str(error), stacklevel=2)
-        self._saved_at = time.monotonic()
-
-    def _save_model(self, model: Any, folder: Path) -> None:
-        try:
-            self._save(model.save, folder / "model.keras")
-        except (NotImplementedError, TypeError):  # A class of the user's has no config.
-            self._save(model.save_weights, folder / "model.weights.h5")
-
-    def _save(self, save: Any, file: Path) -> None:
-        beside = file.with_name(f".partial.{file.name}")
-        try:
-            save(str(beside))
-            beside.replace(file)
-        finally:
-            beside.unlink(missing_ok=True)
+        for layer in model.layers
+    ]
+    total, trainable = count(model.weights), count(model.trainable_weights)
+    counts = {"total_params": total, "trainable_params": trainable}
+    return to_json({"layers": layers, "non_trainable_params": total - trainable} | counts)

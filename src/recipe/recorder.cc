@@ -10,7 +10,6 @@
 
 #include "core/trace.h"
 #include "nn/model/compile.h"
-#include "nn/model/summary.h"
 #include "recipe/events.h"
 #include "recipe/run_folder.h"
 #include "recipe/settings/settings.h"
@@ -27,8 +26,20 @@ constexpr int kHistoryVersion = 1;
 // A save waits for the disk, and an epoch may take a millisecond.
 constexpr double kSecondsBetweenSaves = 2;
 
-// A recipe that repeats the run from any folder, with the defaults written out.
-std::string resolve(const Config& settings, const Model& model, int64_t replicas) {
+Config without_name(Config event) {
+  event.erase("event");
+  return event;
+}
+
+// As the recipe names it, so that it is the same however the run folder is reached.
+std::string noted_target(const std::string& to, const std::filesystem::path& folder) {
+  const std::string prefix = folder / "";
+  return storage::without_secrets(to.starts_with(prefix) ? to.substr(prefix.size()) : to);
+}
+
+}  // namespace
+
+std::string resolved_recipe(const Config& settings, const Model& model, int64_t replicas) {
   Config resolved = Config::Map{{"version", kRecipeVersion}};
   for (const auto& [key, value] : settings.as_map()) {
     if (!value.is_null()) resolved[key] = value;
@@ -54,22 +65,9 @@ std::string resolve(const Config& settings, const Model& model, int64_t replicas
   return to_yaml(resolved);
 }
 
-Config without_name(Config event) {
-  event.erase("event");
-  return event;
-}
-
-// As the recipe names it, so that it is the same however the run folder is reached.
-std::string noted_target(const std::string& to, const std::filesystem::path& folder) {
-  const std::string prefix = folder / "";
-  return storage::without_secrets(to.starts_with(prefix) ? to.substr(prefix.size()) : to);
-}
-
-}  // namespace
-
-Recorder::Recorder(Config settings, std::filesystem::path folder, const RunOptions& options,
+Recorder::Recorder(Describe describe, std::filesystem::path folder, const RunOptions& options,
                    std::optional<int64_t> repeat)
-    : settings_(std::move(settings)),
+    : describe_(std::move(describe)),
       folder_(std::move(folder)),
       options_(options),
       repeat_(repeat) {}
@@ -77,13 +75,16 @@ Recorder::Recorder(Config settings, std::filesystem::path folder, const RunOptio
 void Recorder::on_train_begin(Training& training) {
   if (process_rank() != 0) return;
   replicas_ = training.replicas();
-  resolved_ = storage::without_secrets(resolve(settings_, training.model(), replicas_));
+  resolved_ = storage::without_secrets(describe_(training));
   storage::write_file(folder_ / kResolvedRecipeFile, resolved_);
   begun_ = true;
 }
 
+void Recorder::begin_without_training() { begun_ = process_rank() == 0; }
+
 void Recorder::on_epoch_end(Training& training, Epoch& epoch) {
   Config event = epoch_event(epoch);
+  while (!epochs_.empty() && epochs_.back().at("epoch").as_int() > epoch.index) epochs_.pop_back();
   epochs_.push_back(without_name(event));
   // A run that max_steps ended within an epoch closes that epoch again when it is resumed.
   if (had_finished_at(training.steps())) return;
@@ -160,11 +161,10 @@ void Recorder::save_history() {
   since_saving_ = {};
 }
 
-void Recorder::save_report(ReportContent content, const Model& model) const {
+void Recorder::save_report(ReportContent content) const {
   if (!begun_) return;
   const trace::LongSpan stage("write the report");
   content.history = history();
-  content.model = nn::summary_data(model);
   content.settings = resolved_;
   content.replicas = replicas_;
   content.processes = process_count();

@@ -11,11 +11,17 @@
 
 namespace tahr::recipe {
 
+/// A recipe that repeats the run from any folder, with the defaults written out.
+std::string resolved_recipe(const Config& settings, const Model& model, int64_t replicas);
+
 /// Keeps a run's resolved recipe, history and report in its folder, and passes on its events.
 /// On any process but the first it does nothing.
 class Recorder : public Callback {
  public:
-  Recorder(Config settings, std::filesystem::path folder, const RunOptions& options,
+  /// Gives the text of resolved.yaml.
+  using Describe = std::function<std::string(Training&)>;
+
+  Recorder(Describe describe, std::filesystem::path folder, const RunOptions& options,
            std::optional<int64_t> repeat);
 
   void on_train_begin(Training& training) override;
@@ -24,6 +30,12 @@ class Recorder : public Callback {
 
   CallbackState save_state() const override;
   void load_state(Training& training, const CallbackState& state) override;
+
+  /// For a run that Keras trains, whose history has no epochs.
+  void begin_without_training();
+
+  /// Those of an earlier start, which stay unless they are trained again.
+  void set_earlier_epochs(Config::List epochs) { epochs_ = std::move(epochs); }
 
   bool has_trained() const { return has_trained_; }
 
@@ -42,12 +54,12 @@ class Recorder : public Callback {
   void save_history();
 
   /// Adds what it has recorded to `content`.
-  void save_report(ReportContent content, const Model& model) const;
+  void save_report(ReportContent content) const;
 
  private:
   Config history() const;
 
-  Config settings_;
+  Describe describe_;
   std::filesystem::path folder_;
   const RunOptions& options_;
   std::optional<int64_t> repeat_;

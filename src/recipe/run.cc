@@ -1,4 +1,3 @@
-#include <tahr/backend/devices.h>
 #include <tahr/recipe/profile.h>
 #include <tahr/recipe/run.h>
 #include <tahr/train/fit.h>
@@ -12,6 +11,7 @@
 #include "core/config_check.h"
 #include "core/fail.h"
 #include "core/trace.h"
+#include "nn/model/summary.h"
 #include "recipe/events.h"
 #include "recipe/exports/run_exports.h"
 #include "recipe/input_files.h"
@@ -158,7 +158,10 @@ class Run {
     if (fitting.validation_split == 0) {
       fitting.validation_data = data_.validation ? data_.validation : data_.parts.val;
     }
-    recorder_ = std::make_shared<Recorder>(settings_, folder_, options_, repeat);
+    const auto describe = [this](Training& training) {
+      return resolved_recipe(settings_, training.model(), training.replicas());
+    };
+    recorder_ = std::make_shared<Recorder>(describe, folder_, options_, repeat);
     fitting.callbacks = make_callbacks(settings_, {folder_, own_files(), inputs_});
     std::ranges::copy(options_.callbacks, std::back_inserter(fitting.callbacks));
     if (has_test() && !repeat)
@@ -173,7 +176,8 @@ class Run {
       const std::string kept = recorder_->has_trained() && !repeat ? rescue(kRescuedModelFile) : "";
       if (!kept.empty()) train::print_message("The model as trained so far is in " + kept);
       recorder_->save_history();
-      recorder_->save_report({name_, "Failed"}, model_);
+      recorder_->save_report(
+          {.name = name_, .outcome = "Failed", .model = nn::summary_data(model_)});
       throw;
     }
   }
@@ -227,27 +231,16 @@ class Run {
   }
 
   void report(const char* outcome, bool scores_classes) {
-    ReportContent content{name_, outcome};
-    content.accelerator = accelerator();
+    ReportContent content{.name = name_, .outcome = outcome, .model = nn::summary_data(model_)};
+    content.accelerator = accelerator_name(options_.device);
     content.scored_rows = has_test() ? "test" : "validation";
     if (scores_classes) content.classes = score_classes(has_test() ? data_.parts.test : held_out());
-    recorder_->save_report(std::move(content), model_);
+    recorder_->save_report(std::move(content));
   }
 
   void finish_profile(Profiler& profiler, const History& history) const {
-    double samples = 0;
-    double seconds = 0;
-    for (const Epoch& epoch : history.epochs) {
-      samples += static_cast<double>(epoch.samples);
-      seconds += epoch.seconds;
-    }
-    const std::string strategy = distribute_options(settings_).strategy;
-    Config facts = Config::Map{{"name", name_},
-                               {"device", options_.device},
-                               {"strategy", strategy},
-                               {"samples_per_second", seconds > 0 ? samples / seconds : 0}};
-    if (options_.profile && options_.device != "cpu") facts["accelerator"] = accelerator();
-    if (profiler.finish(folder_, facts, strategy != "pair")) emit(options_, read_profile(folder_));
+    const Config facts = profile_facts(name_, options_, distribute_options(settings_), history);
+    if (profiler.finish(folder_, facts)) emit(options_, read_profile(folder_));
   }
 
   const Model& model() const { return model_; }
@@ -256,12 +249,6 @@ class Run {
  private:
   void say(const std::string& text) const {
     if (options_.verbose) train::print_message(text);
-  }
-
-  std::string accelerator() const {
-    if (options_.device == "cpu") return {};
-    const std::vector<std::string> devices = inspect_device(options_.device).devices;
-    return devices.empty() ? options_.device : devices[0];
   }
 
   std::vector<std::filesystem::path> own_files() const {

@@ -57,7 +57,7 @@ void save_model_output(const Model& model, const std::string& path) {
 void check_weights_finite(const Model& model) {
   for (const Tensor& weight : model.get_weights()) {
     if (!std::ranges::all_of(weight.values<float>(), [](float x) { return std::isfinite(x); })) {
-      fail("the weights became NaN or infinite; try a lower learning rate, or scaled inputs");
+      fail("the weights became NaN or infinite");
     }
   }
 }

@@ -54,6 +54,31 @@ def train(*data, metrics=(), **options):
     return {"history": history, "weights": hashlib.sha256(weights).hexdigest()}
 
 
+def moved_by(shard, as_stream=False, **options):
+    """Each row of the identity moves a weight of its own, so the weights show what was learned."""
+    layer = layers.Dense(1, use_bias=False, kernel_initializer="zeros")
+    model = keras.Sequential([keras.Input((8,)), layer])
+    model.compile(keras.optimizers.SGD(0.5), "mse", metrics=[Rows()])
+    x, y = np.eye(8, dtype="float32")[shard], np.ones((len(shard), 1), "float32")
+
+    def data():
+        return ((x[i : i + 2], y[i : i + 2]) for i in range(0, len(x), 2))
+
+    given = (data(), None, None) if as_stream else (x, y, 2)
+    options |= {"validation_data": data() if as_stream else (x, y), "shuffle": False}
+    history = tahr.fit(model, *given, verbose=0, threads=1, **options).history
+    return {"history": history, "weights": model.get_weights()[0].ravel().tolist()}
+
+
+def with_shards():
+    uneven, empty = ([[0, 1, 2, 3, 4], [5, 6, 7]], [[], [0, 1, 2]])
+    return {
+        f"{name} {kind}": moved_by(shards[tahr.rank()], kind == "stream", sharded=True)
+        for name, shards in (("uneven", uneven), ("empty", empty))
+        for kind in ("arrays", "stream")
+    }
+
+
 def main():
     is_last = tahr.rank() == tahr.size() - 1
     batches = [(X[i : i + 8], Y[i : i + 8]) for i in range(0, len(X), 8)]
@@ -64,6 +89,20 @@ def main():
         "sma": train(X, Y, strategy="sma", verbose=0),
         "adaptive": train(X, Y, strategy="adaptive", verbose=0),
     }
+    best = keras.callbacks.EarlyStopping("loss", 99, patience=1, restore_best_weights=True)
+    results["best"] = train(X, Y, callbacks=[best] * (tahr.rank() == 0), verbose=0)
+    # One process starts this run, and two end it.
+    options = {"validation_split": 0.4, "batch_size": 4, "verbose": 0}
+    results["resumed"] = train(
+        X,
+        Y,
+        **options,
+        run_dir="run",
+        resume=True,
+        **({"time_limit": 0} if tahr.size() == 1 else {}),
+    )
+    if tahr.size() == 1:
+        results["resumed"] = train(X, Y, **options)
     if is_last:  # The others do not take part.
         model = keras.Sequential([keras.Input((5,)), layers.Dense(1)])
         model.compile(loss="mae")
@@ -72,6 +111,11 @@ def main():
     if tahr.size() > 1:
         easy = X[:, :3].argmax(1)
         results["pair"] = train(X, easy, strategy="pair", epochs=150, verbose=0)
+        own = X[tahr.rank() :: 2], easy[tahr.rank() :: 2]
+        results["pair of shards"] = train(
+            *own, strategy="pair", epochs=150, verbose=0, sharded=True
+        )
+        results["shards"] = with_shards()
         try:
             failing = keras.callbacks.LambdaCallback(on_epoch_end=fail)
             train(X, Y, callbacks=[failing] if is_last else [], verbose=0)

@@ -228,19 +228,38 @@ def test_an_unbuilt_model_is_built_and_shows_its_progress(capsys, tmp_path):
         tahr.fit(model, X, Y, run_dir=tmp_path / "run")
 
 
-def test_shuffling_and_dropout_are_those_of_the_command_line(program, tmp_path):
-    model = keras.Sequential(
-        [keras.Input((5,)), layers.Dense(9), layers.Dropout(0.5), layers.Dense(1)]
-    )
-    model.compile("adam", "mse")
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {},
+        {"replicas": 3, "accumulate": 2, "compression": "float16", "warmup_epochs": 2},
+        {"replicas": 2, "monitor": True, "scale_learning_rate": True},
+        {"replicas": 3, "strategy": "sma", "alpha": 0.3},
+        {"replicas": 2, "strategy": "adaptive"},
+    ],
+    ids=lambda keys: "-".join(keys),
+)
+def test_the_command_line_gives_the_same_bits(keys, program, tmp_path):
+    stack = [layers.Dense(9), layers.BatchNormalization(), layers.Dropout(0.5)]
+    model = keras.Sequential([keras.Input((5,)), *stack, layers.Dense(3, "softmax")])
+    optimizer = keras.optimizers.SGD(0.05, momentum=0.9)
+    model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
     model.save(tmp_path / "start.keras")
     np.savez(tmp_path / "data.npz", x=X, y=Y)
-    options = ("--data", "data.npz", "--batch-size", 8, "--epochs", 3, "--seed", 5)
-    events = program("tahr", tmp_path).events("train", "start.keras", *options)
-    expected = {"loss": [event["loss"] for event in events if event["event"] == "epoch"]}
-    for each in (model, tahr.load_model(tmp_path / "start.keras")):
-        fit = each.fit if isinstance(each, tahr.Model) else lambda *a, **k: tahr.fit(model, *a, **k)
-        assert_same_history(fit(X, Y, batch_size=8, epochs=3, seed=5, verbose=0).history, expected)
+    options = ["--data", "data.npz", "--batch-size", 7, "--epochs", 3, "--seed", 5]
+    options += ["--set", f"distribute={json.dumps(keys)}", "--set", "data.validation=data.npz"]
+    events = program("tahr", tmp_path).events("train", "start.keras", *options, "--output=m.keras")
+    options = {"seed": 5, "distribute": keys, "validation_data": (X, Y)}
+    history = tahr.fit(model, X, Y, 7, 3, 0, **options).history
+    epochs = [event for event in events if event["event"] == "epoch"]
+    assert history == {name: [epoch[name] for epoch in epochs] for name in history}
+    assert len(history) == len(epochs[0]) - 5
+    trained = tahr.load_model(tmp_path / "m.keras").get_weights()
+    assert all(map(np.array_equal, model.get_weights(), trained))
+    if not keys:
+        saved = tahr.load_model(tmp_path / "start.keras")
+        saved.fit(X, Y, batch_size=7, epochs=3, seed=5, verbose=0)
+        assert all(map(np.array_equal, saved.get_weights(), trained))
 
 
 def test_a_device_trains_as_keras_does():
@@ -258,7 +277,9 @@ def test_a_device_trains_as_keras_does():
 def test_programs_are_reused_until_the_model_changes():
     def programs():
         tahr.fit(model, X, Y, validation_split=0.5, verbose=0)
-        return [program for program, _ in tahr._engine._engines[model].programs.values()]
+        return [
+            p for kind in tahr._engine.kept_by(model).engines[True].programs for p in kind.values()
+        ]
 
     factor = 1.0
     model = keras.Sequential(
@@ -304,9 +325,69 @@ def test_ctrl_c_from_another_thread_leaves_the_weights_trained_so_far(request):
     assert not np.array_equal(model.get_weights()[0], start)
 
 
-def test_a_loss_that_is_not_finite_is_left_to_the_callbacks():
-    model = keras.Sequential([keras.Input((5,)), layers.Dense(1)])
-    model.compile(keras.optimizers.SGD(1e20), "mse")
-    with pytest.warns(UserWarning, match="no longer finite"):
-        history = tahr.fit(model, X, Y, 8, 5, 0, [callbacks.TerminateOnNaN()])
-    assert history.epoch == [0]
+def test_a_loss_that_is_not_finite_is_an_error_that_leaves_finite_weights():
+    def make(rate, loss="mse"):
+        layer = layers.Dense(1, kernel_initializer="ones", use_bias=False)
+        model = keras.Sequential([keras.Input((1,)), layer])
+        model.compile(keras.optimizers.SGD(rate, momentum=0.5), loss)
+        return model
+
+    one, zero = np.ones((1, 1), "float32"), np.zeros((1, 1), "float32")
+    assert tahr.fit(make(1e20), one, zero, 1, 5, 0, [callbacks.TerminateOnNaN()]).epoch == [0, 1]
+    with pytest.raises(tahr.Error, match=r"NaN or infinite .* lower learning rate"):
+        tahr.fit(model := make(1e20), one, zero, epochs=5, verbose=0)
+    assert model.get_weights()[0] == np.float32(-2e20)
+
+    # The weight goes from 1 to 0.75, 0.336 and -0.302, which has no root.
+    with pytest.raises(tahr.Error, match=r"step 1 of epoch 4.* a root .* after step 3") as caught:
+        tahr.fit(model := make(0.5, lambda _, y: ops.sqrt(y)), one, zero, epochs=9, verbose=0)
+    assert "learning rate" not in str(caught.value)
+    assert model.get_weights()[0] == pytest.approx(-0.302, abs=1e-3)
+    assert np.isfinite(model.optimizer.variables[-1].numpy())
+
+
+def test_what_a_callback_compiles_freezes_or_resets_holds_from_the_next_step():
+    def change(model, epoch):
+        if epoch == 0:
+            model.layers[0].trainable = False
+            model.compile(keras.optimizers.SGD(0.1), "sparse_categorical_crossentropy")
+
+    ours, theirs = twins(perceptron)
+    seen, options = [], {"batch_size": 11, "shuffle": False, "verbose": 0}
+    hook = callbacks.LambdaCallback(
+        on_epoch_end=lambda epoch, _: change(ours, epoch),
+        on_train_batch_begin=lambda *_, **__: ours.reset_metrics(),
+        on_train_batch_end=lambda _, logs: seen.append((logs["loss"], ours.metrics[0].result())),
+    )
+    tahr.fit(ours, X, Y, epochs=2, callbacks=[hook], **options)
+    expected = []
+    for epoch in range(2):
+        expected += [np.ravel(theirs.train_on_batch(*batch))[0] for batch in batches(11)]
+        change(theirs, epoch)
+    np.testing.assert_allclose(seen, np.transpose([expected] * 2), rtol=1e-5)
+    assert_same_values(ours.weights, theirs.weights)
+
+    model = perceptron()
+
+    def freeze(*_):
+        model.layers[0].trainable = False
+        seen.append(model.get_weights())
+
+    tahr.fit(model, X, Y, epochs=2, verbose=0, callbacks=[callbacks.LambdaCallback(None, freeze)])
+    assert [np.array_equal(*pair) for pair in zip(*seen[-2:], strict=True)] == [1, 1, 0, 0]
+
+
+def test_steps_per_execution_spaces_the_hooks():
+    def make():
+        model = perceptron()
+        model.steps_per_execution = 2
+        return model
+
+    diaries = []
+
+    def each():
+        diaries.append(Diary())
+        return {"callbacks": diaries[-1:]}
+
+    assert_trains_alike(make, X, Y, each=each, validation_data=(X, Y), epochs=1)
+    assert diaries[0].lines == diaries[1].lines

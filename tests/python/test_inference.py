@@ -43,6 +43,7 @@ def test_a_transformer_is_traced_once_and_follows_its_weights():
     model = Transformer(5)
     model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
     options = {"batch_size": 8, "verbose": 0}
+    model.evaluate(x, y, sample_weight=weights, **options)  # It builds the metrics: a change.
     for is_first in (True, False):
         calls = model.calls
         outputs = tahr.predict(model, x, **options)

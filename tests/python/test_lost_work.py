@@ -75,10 +75,10 @@ def test_a_callback_spares_the_data(tmp_path):
 
 
 def test_a_dropped_model_frees_its_memory():
-    """The stepper holds the weights and the programs, and no collector sees who refers to it."""
+    """No collector sees what native objects refer to."""
     model = dense()
     tahr.fit(model, numbers(1), numbers(1), verbose=0, validation_split=0.5)
-    stepper, unshared = tahr._engine._engines[model].stepper, object()
+    variable, unshared = tahr._links.link_of(model.weights[0]).native, object()
     del model
     gc.collect()
-    assert sys.getrefcount(stepper) == sys.getrefcount(unshared)
+    assert sys.getrefcount(variable) == sys.getrefcount(unshared)

@@ -34,12 +34,18 @@ def test_two_processes_give_what_one_gives_with_two_replicas(tmp_path):
     assert second.pop("failure") == "KeyError: 'its own'"
     assert first.pop("failure").endswith("rank 1: KeyError: 'its own'")
     assert first == second
-    pair = first.pop("pair")["history"]["loss"]
-    assert len(pair) == 150
-    assert sum(pair[-10:]) < 0.7 * sum(pair[:10])
+    for name in ("pair", "pair of shards"):
+        losses = first[name]["history"]["loss"]
+        assert len(losses) == 150
+        assert sum(losses[-10:]) < 0.7 * sum(losses[:10])
+    # A row moves its weight by 1 over the number of rows in its step: 4, 3 and 1, or 2 and 1.
+    for kind in ("arrays", "stream"):
+        uneven, empty = first["shards"][f"uneven {kind}"], first["shards"][f"empty {kind}"]
+        assert uneven["weights"] == pytest.approx([1 / n for n in (4, 4, 3, 3, 1, 4, 4, 3)])
+        assert empty["weights"] == [0.5, 0.5, 1, 0, 0, 0, 0, 0]
+        assert empty["history"].pop("val_loss") == pytest.approx([0.5 / 3])
+        assert empty["history"] == {"loss": [1], "rows": [3], "val_rows": [3]}
     assert len(alone["sync"]["history"]["loss"]) == 2
     assert alone["metric"]["history"]["rows"] == alone["metric"]["history"]["val_rows"] == [11] * 3
     for name, result in alone.items():
-        assert first[name]["weights"] == result["weights"], name
-        for key, values in result["history"].items():
-            assert first[name]["history"][key] == pytest.approx(values, rel=1e-12), name
+        assert first[name] == result, name

@@ -9,7 +9,7 @@
 #include "storage/text/json.h"
 #include "support/errors.h"
 #include "train/checkpoints/checkpoint_files.h"
-#include "train/engine/loop.h"
+#include "train/engine/stop_request.h"
 #include "train/fixtures.h"
 
 namespace tahr::test {

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._arrays import dtype_name, to_array
+from .._links import read_variable, variable_name
 from .._nests import leaves
 from .._patching import patched
-from .._weights import read_variable, variable_name
 from .built_in import is_variable
 from .recorder import BATCH, Branch, Refusal, active, current
 from .tensor import OPS, Displaced, RowCount, Traced, refuse_mixing

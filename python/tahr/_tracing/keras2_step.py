@@ -175,6 +175,7 @@ class _Step:
 
         logs = self._recorder.plan.logs
         logs["loss"] = 0
+        self._recorder.plan.metrics["loss"] = losses.metrics[0]
         total: Any = sum(map(OPS["sum"], self.added_losses))
         for i, prediction in enumerate(predictions):
             if losses._losses[i] is None or targets[i] is None:
@@ -192,6 +193,7 @@ class _Step:
             for listed, own in ((metrics._metrics, None), (metrics._weighted_metrics, weights[i])):
                 for metric in filter(None, listed[i]) if targets[i] is not None else ():
                     logs[metric.name] = self._metric(metric, targets[i], prediction, own)
+                    self._recorder.plan.metrics[metric.name] = metric
 
     def _measure_config(self, measure: Any) -> dict[str, Any]:
         if not type(measure).__name__.endswith("Wrapper"):

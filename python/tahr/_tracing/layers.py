@@ -17,7 +17,7 @@ from .emit import traced, where_taken
 from .escapes import while_recording
 from .host_transform import call_on_host
 from .natives import ATTENDED, call_native_layer, describe_layer, is_native, own_activation
-from .recorder import BATCH, Abandoned, Recorder, Refusal, active
+from .recorder import BATCH, Abandoned, Recorder, Refusal, active, current
 from .tensor import RowCount, Traced, unknown_rows
 
 _WEIGHT_RULES = ("_initializer", "_regularizer", "_constraint")
@@ -139,6 +139,7 @@ def intercept_layers(patches: Patches) -> None:
         with (
             patched(layer, "call", functools.update_wrapper(call, layer.call)),
             unknown_rows(False),
+            current().in_layer(getattr(layer, "path", None) or layer.name),
         ):
             return original(layer, *arguments, **options)
 

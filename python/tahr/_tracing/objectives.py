@@ -113,6 +113,7 @@ class Metrics:
         if self._are_the_logs(step):
             for name, metric in self._by_name().items():
                 self._recorder.plan.logs[name] = self._keeper(metric)
+                self._recorder.plan.metrics[name] = metric
             return
         for metric in self._leaves:
             for call in earlier.get(id(metric), ()):

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from .. import _native
 from .._arrays import Array, Rows, to_array, to_json
 from .._errors import InputError
-from .._weights import Weights, variable_name
+from .._links import variable_name
+from .._weights import Weights
 
 if TYPE_CHECKING:
     from .journal import Journal
@@ -71,6 +72,7 @@ class Plan:
 
     # By name: a place in the tape's logs, or a metric that Keras keeps.
     logs: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, Any] = field(default_factory=dict)  # Keras's own, by their names in logs.
     updates: list[Callable[[list[Array]], None]] = field(default_factory=list)
     exposed_batches: list[bool] = field(default_factory=list)  # Whether each value is one.
 
@@ -193,6 +195,15 @@ class Recorder:
             arguments = arguments[0].shape
         self.plan.digest.update(repr((method, arguments)).encode())
         return result
+
+    @contextmanager
+    def in_layer(self, name: str) -> Iterator[None]:
+        """A profile puts what is recorded meanwhile down to it."""
+        outer = self.plan.tape.set_layer(name)
+        try:
+            yield
+        finally:
+            self.plan.tape.set_layer(outer)
 
     def apply(self, function: str, operands: Sequence[tuple[str, int]], settings: Any) -> list[int]:
         return self.write("apply", function, to_json(settings), operands)

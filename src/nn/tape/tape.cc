@@ -68,13 +68,11 @@ Model make_weight_holder() {
   return functional({nothing}, {nothing});
 }
 
-int64_t hold_weight(Model& holder, Weight weight, const Tensor& value) {
-  weight.shape = value.shape();
-  check_size(weight.shape);
+int64_t hold_weight(Model& holder, Weight weight) {
+  weight.shape = weight.variable->shape();
   weight.constraint = resolve_constraint(weight.constraint);
   graph::Graph trial;
   constrain(weight.constraint, trial.input({DType::Float32, weight.shape}));
-  weight.allocate().assign(value);
   std::deque<Weight>& weights = holder.impl().network->own_weights();
   weights.push_back(std::move(weight));
   return std::ssize(weights) - 1;
@@ -115,7 +113,7 @@ Tape::Ids Tape::record(Ids operands, Action action) {
     if (result) check_size(result.shape());
   }
   Values& values = trial_->stage.values;
-  entries_.push_back({std::move(action), std::move(operands), std::ssize(values), results.size()});
+  entries_.push_back({std::move(action), std::move(operands), std::ssize(values), results.size(), layer_});
   const auto draws = [](const graph::Node& node) { return node.op == Op::RandomUniform; };
   if (results.empty() || std::any_of(nodes.begin() + known_nodes, nodes.end(), draws)) {
     effects_end_ = entries_.size();
@@ -131,6 +129,7 @@ Tape::Ids Tape::record(Ids operands, Action action) {
 void Tape::perform(Playback& stage, const Entry& entry) const {
   Values given;
   for (const Id id : entry.operands) given.push_back(id == kNone ? Value() : stage.values[id]);
+  const graph::Graph::Scope scope(stage.pass.graph(), {entry.layer});
   const Values results = entry.action(stage, given);
   for (size_t i = 0; i < entry.count; ++i) {
     const Id id = entry.first + static_cast<Id>(i);

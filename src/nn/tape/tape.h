@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "graph/gradients/gradient.h"
@@ -20,9 +21,9 @@ namespace tahr::nn {
 /// A model that is only weights and, once it is given one, an optimizer. Tapes say what it does.
 Model make_weight_holder();
 
-/// Returns the weight's place among the holder's. Throws InputError for a constraint that is not
-/// supported. All that are trainable must be there before the optimizer's slots are made.
-int64_t hold_weight(Model& holder, Weight weight, const Tensor& value);
+/// Takes a weight with its variable, and returns its place. Throws InputError for a constraint that
+/// is not supported. All that are trainable must be there before the optimizer's slots are made.
+int64_t hold_weight(Model& holder, Weight weight);
 
 /// A step, recorded call by call from code that cannot be saved, for one shape of rows: a forward
 /// pass with its loss and metrics, and perhaps its own gradients and updates. Each call is tried at
@@ -113,6 +114,9 @@ class Tape {
   /// what the layer would have assigned, or kNone.
   Ids call(const LayerCall& call);
 
+  /// Profiles put the entries that follow down to this layer. Returns the one before.
+  std::string set_layer(std::string name) { return std::exchange(layer_, std::move(name)); }
+
   /// The number of entries so far.
   size_t position() const { return entries_.size(); }
 
@@ -172,6 +176,7 @@ class Tape {
     Ids operands;
     Id first = 0;  // Of its results.
     size_t count = 0;
+    std::string layer;
     bool is_cancelled = false;
   };
 
@@ -205,6 +210,7 @@ class Tape {
   std::vector<graph::Type> input_types_;
   std::vector<Entry> entries_;
   std::vector<LayerPtr> layers_;  // The pass points to their weights, even if their call failed.
+  std::string layer_;
   std::set<Id> marked_;
   size_t effects_end_ = 0;  // No entry from here on draws, assigns or differentiates.
   bool takes_places_ = false;

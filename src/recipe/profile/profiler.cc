@@ -1,5 +1,7 @@
 #include "recipe/profile/profiler.h"
 
+#include <tahr/backend/devices.h>
+
 #include <algorithm>
 #include <functional>
 #include <numeric>
@@ -112,6 +114,30 @@ void drop_secrets(Config& metadata) {
 
 }  // namespace
 
+std::string accelerator_name(const std::string& device) {
+  if (device == "cpu") return {};
+  const std::vector<std::string> devices = inspect_device(device).devices;
+  return devices.empty() ? device : devices[0];
+}
+
+Config profile_facts(const std::string& name, const RunOptions& options,
+                     const DistributeOptions& distribute, const History& history) {
+  double samples = 0;
+  double seconds = 0;
+  for (const Epoch& epoch : history.epochs) {
+    samples += static_cast<double>(epoch.samples);
+    seconds += epoch.seconds;
+  }
+  Config facts = Config::Map{{"name", name},
+                             {"device", options.device},
+                             {"strategy", distribute.strategy},
+                             {"samples_per_second", seconds > 0 ? samples / seconds : 0}};
+  if (options.profile && options.device != "cpu") {
+    facts["accelerator"] = accelerator_name(options.device);
+  }
+  return facts;
+}
+
 Profiler::Profiler(bool is_wanted) {
   Group& group = collective::world();
   if (is_wanted && group.leads()) circumstances_ = describe_circumstances();
@@ -121,12 +147,12 @@ Profiler::Profiler(bool is_wanted) {
   if (wanted != 0) recording_.emplace(std::max(kMostSpans / group.size(), kLeastSpansOfProcess));
 }
 
-bool Profiler::finish(const std::filesystem::path& folder, const Config& facts, bool in_step) {
+bool Profiler::finish(const std::filesystem::path& folder, const Config& facts) {
   if (!recording_) return false;
   Group& group = collective::world();
   ProcessProfile own{describe_machine(), recording_->finish()};
   recording_.reset();
-  if (in_step) separate_waiting(own.record, group);
+  if (facts.at("strategy") != "pair") separate_waiting(own.record, group);
   for (trace::Name& name : own.record.names) name.layer = storage::without_secrets(name.layer);
 
   ProfileData profile{circumstances_, gather(std::move(own), group)};

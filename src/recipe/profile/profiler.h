@@ -1,6 +1,7 @@
 #pragma once
 
-#include <tahr/core/config.h>
+#include <tahr/recipe/run.h>
+#include <tahr/strategy/distribute.h>
 
 #include <filesystem>
 #include <optional>
@@ -9,15 +10,21 @@
 
 namespace tahr::recipe {
 
+/// Empty for the CPU.
+std::string accelerator_name(const std::string& device);
+
+/// What a profile says about its run.
+Config profile_facts(const std::string& name, const RunOptions& options,
+                     const DistributeOptions& distribute, const History& history);
+
 /// Records a run on all of its processes. Every process makes one, and the first decides.
 class Profiler {
  public:
   explicit Profiler(bool is_wanted);
 
   /// Has the first process write the files, with `facts` among their metadata, and returns whether
-  /// it did. A run that took no step leaves an earlier profile as it is. Processes that are
-  /// `in_step` take each step together.
-  bool finish(const std::filesystem::path& folder, const Config& facts, bool in_step);
+  /// it did. A run that took no step leaves an earlier profile as it is.
+  bool finish(const std::filesystem::path& folder, const Config& facts);
 
  private:
   std::optional<trace::Recording> recording_;

@@ -14,23 +14,29 @@ void restore_callbacks(const RunParts& run, const CheckpointData& checkpoint, Tr
   std::ranges::copy_if(
       run.callbacks, std::back_inserter(stateful),
       [](const CallbackPtr& callback) { return !callback->save_state().values.is_null(); });
-  const Config::List& saved = checkpoint.header.at("callbacks").as_list();
+  const std::vector<CallbackState> saved =
+      callback_states(checkpoint, run.model_state.variables().size());
   if (saved.size() != stateful.size()) {
     reject(
         "cannot resume from {}: it has the state of {} callbacks, and the run has {} that keep any",
         checkpoint.file, saved.size(), stateful.size());
   }
-  size_t next = run.model_state.variables().size();
-  for (size_t i = 0; i < saved.size(); ++i) {
-    CallbackState state{saved[i].at("values")};
-    for (int64_t left = saved[i].at("tensors").as_int(); left > 0; --left) {
-      state.tensors.push_back(checkpoint.shared.at(next++));
-    }
-    stateful[i]->load_state(training, state);
-  }
+  for (size_t i = 0; i < saved.size(); ++i) stateful[i]->load_state(training, saved[i]);
 }
 
 }  // namespace
+
+std::vector<CallbackState> callback_states(const CheckpointData& checkpoint, size_t variables) {
+  std::vector<CallbackState> states;
+  size_t next = variables;
+  for (const Config& saved : checkpoint.header.at("callbacks").as_list()) {
+    CallbackState& state = states.emplace_back(CallbackState{saved.at("values")});
+    for (int64_t left = saved.at("tensors").as_int(); left > 0; --left) {
+      state.tensors.push_back(checkpoint.shared.at(next++));
+    }
+  }
+  return states;
+}
 
 std::optional<CheckpointData> open_checkpoint(const CheckpointOptions& options,
                                               collective::Group& group) {

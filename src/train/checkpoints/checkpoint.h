@@ -31,6 +31,9 @@ std::optional<CheckpointData> open_checkpoint(const CheckpointOptions& options,
 /// model's memory.
 CheckpointData capture(const RunParts& run, const Config& identity);
 
+/// Of the callbacks that keep one. Their arrays follow the model's so many variables.
+std::vector<CallbackState> callback_states(const CheckpointData& checkpoint, size_t variables);
+
 void restore(const RunParts& run, const CheckpointData& checkpoint, Training& training);
 
 }  // namespace tahr::train

@@ -89,27 +89,34 @@ Config identify_optimizer(const Model& model) {
   const nn::Optimizer& optimizer = *model.impl().optimizer;
   Config options = optimizer.options();
   options["name"] = optimizer.class_name();
-  return options;
+  return storage::parse_json(as_json(options), "the optimizer");
+}
+
+Config identify(const FitOptions& options) {
+  Config identity = Config::Map{{"distribute", strategy::to_config(options.distribute)},
+                                {"batch_size", options.batch_size},
+                                {"shuffle", options.shuffle},
+                                {"seed", options.seed},
+                                {"initial_epoch", options.initial_epoch}};
+  if (options.steps_per_epoch) identity["steps_per_epoch"] = *options.steps_per_epoch;
+  return identity;
 }
 
 Config identify(const Model& model, const Dataset& rows, const Dataset& validation,
                 const FitOptions& options) {
   const CompileOptions compiled = nn::compile_options(model);
-  Config identity = Config::Map{{"distribute", strategy::to_config(options.distribute)},
-                                {"batch_size", options.batch_size},
-                                {"shuffle", options.shuffle},
-                                {"seed", options.seed},
-                                {"initial_epoch", options.initial_epoch},
-                                {"optimizer", identify_optimizer(model)},
-                                {"loss", compiled.loss},
-                                {"loss_weights", compiled.loss_weights},
-                                {"metrics", compiled.metrics},
-                                {"weighted_metrics", compiled.weighted_metrics},
-                                {"class_weight", options.class_weight},
-                                {"data", data::fingerprint(rows)},
-                                {"validation data", data::fingerprint(validation)},
-                                {"model", identify_layers(model)}};
-  if (options.steps_per_epoch) identity["steps_per_epoch"] = *options.steps_per_epoch;
+  Config identity = identify(options);
+  for (auto& [key, value] : Config::Map{{"optimizer", identify_optimizer(model)},
+                                        {"loss", compiled.loss},
+                                        {"loss_weights", compiled.loss_weights},
+                                        {"metrics", compiled.metrics},
+                                        {"weighted_metrics", compiled.weighted_metrics},
+                                        {"class_weight", options.class_weight},
+                                        {"data", data::fingerprint(rows)},
+                                        {"validation data", data::fingerprint(validation)},
+                                        {"model", identify_layers(model)}}) {
+    identity[key] = std::move(value);
+  }
   if (!options.checkpoints.settings.is_null()) identity["recipe"] = options.checkpoints.settings;
   return storage::parse_json(as_json(identity), "the run's settings");
 }

@@ -11,6 +11,7 @@
 namespace tahr::train {
 
 /// `options` are resolved. It leaves out how long the run goes on, and where it is placed.
+Config identify(const FitOptions& options);
 Config identify(const Model& model, const Dataset& rows, const Dataset& validation,
                 const FitOptions& options);
 

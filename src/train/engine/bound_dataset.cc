@@ -1,13 +1,13 @@
 #include "train/engine/bound_dataset.h"
 
 #include <algorithm>
-#include <cstring>
+#include <numeric>
 
 #include "collective/shares.h"
 #include "collective/world.h"
 #include "core/fail.h"
 #include "data/sources/source.h"
-#include "nn/step/replication.h"
+#include "nn/tape/tape.h"
 #include "train/engine/padding.h"
 
 namespace tahr::train {
@@ -18,8 +18,8 @@ std::string_view verb(nn::Mode mode) {
   return mode == nn::Mode::Evaluate ? "evaluate" : "predict";
 }
 
-nn::BatchLayout lay_out_batch(const Dataset& dataset, const data::Layout& layout,
-                              int64_t batch_size) {
+StepProgramPtr make_program(const Model& model, nn::Mode mode, const Dataset& dataset,
+                            const data::Layout& layout, int64_t batch_size) {
   if (batch_size < 1) reject("batch_size must be at least 1, got {}", batch_size);
   nn::BatchLayout batch{.rows = std::min(batch_size, dataset.size())};
   for (const data::Slot& slot : layout.inputs) batch.x.push_back(slot.shape);
@@ -27,17 +27,26 @@ nn::BatchLayout lay_out_batch(const Dataset& dataset, const data::Layout& layout
   if (const data::Schema& schema = dataset.source().schema(); schema.weighted && !batch.y.empty()) {
     batch.sample_weight = schema.fields.back().shape;
   }
-  return batch;
-}
-
-nn::StepGraph make_step(const Model& model, nn::Mode mode, const Dataset& dataset,
-                        const nn::BatchLayout& batch,
-                        const nn::Replication* replication = nullptr) {
   try {
-    return {model, mode, batch, replication};
+    return std::make_shared<StepProgram>(model, mode, std::move(batch));
   } catch (const InputError& error) {
     reject("cannot {} on {}: {}", verb(mode), dataset.name(), error.what());
   }
+}
+
+data::Layout lay_out(const nn::Tape& tape, const Dataset& dataset) {
+  const data::Schema& schema = dataset.source().schema();
+  const std::vector<graph::Type>& types = tape.inputs();
+  if (types.size() != (tape.predicts() ? schema.input_count : schema.fields.size())) {
+    fail("{}: has {} arrays for a step that takes {}", schema.name, schema.fields.size(),
+         types.size());
+  }
+  data::Layout layout;
+  for (size_t i = 0; i < (tape.predicts() ? schema.input_count : schema.weight_field()); ++i) {
+    (i < schema.input_count ? layout.inputs : layout.targets)
+        .push_back({.shape = {types[i].shape.begin() + 1, types[i].shape.end()}});
+  }
+  return data::conform(dataset, std::move(layout));
 }
 
 void take_types_and_bounds(const nn::StepGraph& step, data::Layout& layout) {
@@ -45,45 +54,15 @@ void take_types_and_bounds(const nn::StepGraph& step, data::Layout& layout) {
   for (std::vector<data::Slot>* slots : {&layout.inputs, &layout.targets}) {
     for (data::Slot& slot : *slots) {
       slot.dtype = step.graph().inputs()[position].type().dtype;
-      slot.range = range_within(step.bounds()[position++]);
+      if (const std::optional<nn::Bounds>& bounds = step.bounds()[position++]) {
+        slot.range = {bounds->what,  bounds->low, bounds->high,
+                      bounds->whole, bounds->why, bounds->except};
+      }
     }
   }
 }
 
-// Notes whether a step asks about its batch as a whole.
-struct BatchWatcher final : nn::Replication {
-  graph::Value batch_mean(graph::Value mean) const override {
-    was_asked = true;
-    return mean;
-  }
-
-  graph::Value batch_rows(graph::Graph& graph) const override {
-    return batch_mean(graph.row_count());
-  }
-
-  mutable bool was_asked = false;
-};
-
 }  // namespace
-
-std::optional<data::ValueRange> range_within(const std::optional<nn::Bounds>& bounds) {
-  if (!bounds) return std::nullopt;
-  return data::ValueRange{bounds->what,  bounds->low, bounds->high,
-                          bounds->whole, bounds->why, bounds->except};
-}
-
-void add_tallies(collective::Group& group, const nn::Tally& own, nn::Tally& total) {
-  std::vector<double> numbers = own.sums;
-  numbers.push_back(static_cast<double>(own.rows));
-  for (const std::string& text : group.all_gather(
-           {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(double)})) {
-    numbers.resize(text.size() / sizeof(double));  // A process that had no rows has no sums.
-    std::memcpy(numbers.data(), text.data(), text.size());
-    total.sums.resize(std::max(total.sums.size(), numbers.size() - 1));
-    for (size_t i = 0; i + 1 < numbers.size(); ++i) total.sums[i] += numbers[i];
-    total.rows += static_cast<int64_t>(numbers.back());
-  }
-}
 
 data::Layout lay_out(const Model& model, nn::Mode mode, const Dataset& dataset) {
   if (!dataset) reject("cannot {}: the data set is empty, as a missing part is", verb(mode));
@@ -102,60 +81,57 @@ data::Layout lay_out(const Model& model, nn::Mode mode, const Dataset& dataset) 
 
 bool logs_depend_on_batches(const Model& model, const Dataset& dataset) {
   constexpr nn::Mode kMode = nn::Mode::Evaluate;
-  const BatchWatcher watcher;
-  make_step(model, kMode, dataset, lay_out_batch(dataset, lay_out(model, kMode, dataset), 1),
-            &watcher);
-  return watcher.was_asked;
+  return make_program(model, kMode, dataset, lay_out(model, kMode, dataset), 1)
+      ->depends_on_batch_size();
 }
 
 data::IsPadding padding_in_training(const Model& model, const Dataset& dataset) {
-  constexpr nn::Mode kMode = nn::Mode::Train;
-  data::Layout layout = lay_out(model, kMode, dataset);
-  const nn::StepGraph step = make_step(model, kMode, dataset, lay_out_batch(dataset, layout, 1));
-  take_types_and_bounds(step, layout);
-  return find_padding(step.graph(), dataset, layout);
+  data::Layout layout = lay_out(model, nn::Mode::Train, dataset);
+  const StepProgramPtr program = make_program(model, nn::Mode::Train, dataset, layout, 1);
+  take_types_and_bounds(program->step(), layout);
+  return find_padding(program->step().graph(), dataset, layout);
 }
 
 BoundDataset::BoundDataset(const Model& model, nn::Mode mode, const Dataset& dataset,
                            int64_t batch_size)
-    : mode_(mode),
-      dataset_(dataset),
+    : dataset_(dataset),
       layout_(lay_out(model, mode, dataset)),
-      batch_layout_(lay_out_batch(dataset, layout_, batch_size)),
-      step_(make_step(model, mode, dataset, batch_layout_)),
-      arguments_(step_.graph().inputs().size()) {
-  take_types_and_bounds(step_, layout_);
+      program_(make_program(model, mode, dataset, layout_, batch_size)) {
+  take_types_and_bounds(program_->step(), layout_);
   collective::Group& group = collective::world();
   const collective::Group::BusyScope checking(group);
   const collective::IndexRange own =
       collective::share_of(dataset.size(), group.rank(), group.size());
-  if (own.size() == 0) return;
-  const Dataset rows = dataset.slice(own.begin, own.end);
-  data::check_rows(rows, layout_, find_padding(step_.graph(), rows, layout_));
+  if (own.size() > 0) check(dataset.slice(own.begin, own.end));
 }
 
-std::span<const Tensor> BoundDataset::arguments(const data::Batch& batch) {
-  auto next = std::ranges::copy(batch.inputs, arguments_.begin()).out;
-  next = std::ranges::copy(batch.targets, next).out;
-  if (mode_ == nn::Mode::Train) *next = batch.keys;
+BoundDataset::BoundDataset(StepProgramPtr program, const Dataset& dataset)
+    : dataset_(dataset), layout_(lay_out(*program->tape(), dataset)), program_(std::move(program)) {
+  take_types_and_bounds(program_->step(), layout_);
+}
+
+void BoundDataset::check(const Dataset& rows) const {
+  // Only a value that is out of range is asked about, so most checks need not look for padding.
+  std::optional<data::IsPadding> is_padding;
+  data::check_rows(rows, layout_, [&](size_t field, int64_t row, int64_t element) {
+    if (!is_padding) is_padding = find_padding(program_->step().graph(), rows, layout_);
+    return *is_padding && (*is_padding)(field, row, element);
+  });
+}
+
+std::span<const Tensor> BoundDataset::arguments(const data::Batch& batch,
+                                                std::optional<int64_t> first_place) {
+  arguments_.assign(batch.inputs.begin(), batch.inputs.end());
+  arguments_.insert(arguments_.end(), batch.targets.begin(), batch.targets.end());
+  if (program_->mode() == nn::Mode::Train || program_->tape() != nullptr) {
+    arguments_.push_back(batch.keys);
+  }
+  if (first_place || (program_->tape() != nullptr && program_->tape()->takes_places())) {
+    const std::span places =
+        arguments_.emplace_back(DType::Int32, Shape{batch.rows, 1}).values<int32_t>();
+    std::iota(places.begin(), places.end(), static_cast<int32_t>(first_place.value_or(0)));
+  }
   return arguments_;
-}
-
-void BoundDataset::read(const nn::Tally& tally, Logs& logs) const {
-  for (const auto& [name, value] : step_.logs(tally)) logs[name] = value;
-}
-
-std::vector<std::string> BoundDataset::log_names() const {
-  const nn::Tally zeros{.rows = 1, .sums = std::vector<double>(sum_count())};
-  std::vector<std::string> names;
-  for (const auto& [name, value] : step_.logs(zeros)) names.push_back(name);
-  return names;
-}
-
-int64_t BoundDataset::sum_count() const {
-  int64_t count = 0;
-  for (const graph::Value& output : step_.graph().outputs()) count += output.type().size();
-  return count;
 }
 
 }  // namespace tahr::train

@@ -2,23 +2,15 @@
 
 #include <tahr/data/dataset.h>
 #include <tahr/nn/model.h>
-#include <tahr/train/history.h>
 
 #include <span>
-#include <string>
 #include <vector>
 
-#include "collective/group.h"
 #include "data/loading/loader.h"
 #include "data/preprocessing/is_padding.h"
-#include "nn/step/step_graph.h"
+#include "train/engine/step_program.h"
 
 namespace tahr::train {
-
-std::optional<data::ValueRange> range_within(const std::optional<nn::Bounds>& bounds);
-
-/// Adds every process's own tally to `total`, in the order of their ranks.
-void add_tallies(collective::Group& group, const nn::Tally& own, nn::Tally& total);
 
 /// The inputs as the model takes them. The targets stay as stored, since what fits is for the loss
 /// to say.
@@ -30,37 +22,31 @@ bool logs_depend_on_batches(const Model& model, const Dataset& dataset);
 /// What a step of training leaves out of these rows.
 data::IsPadding padding_in_training(const Model& model, const Dataset& dataset);
 
-/// A data set joined to one step of a model: how batches become its arguments, and its outputs
-/// logs.
+/// A data set, and the step that its batches are the arguments of.
 class BoundDataset {
  public:
-  /// Throws InputError if the data, or any row of it, does not fit. Each process checks its share
-  /// of the rows. Compiles nothing.
+  /// Makes the step of the model's layers, and compiles nothing. Throws InputError if the data, or
+  /// any row of it, does not fit. Each process checks its share of the rows.
   BoundDataset(const Model& model, nn::Mode mode, const Dataset& dataset, int64_t batch_size);
+
+  /// For the step of a tape, whose inputs are the data's fields. It checks no row.
+  BoundDataset(StepProgramPtr program, const Dataset& dataset);
 
   const Dataset& dataset() const { return dataset_; }
   const data::Layout& layout() const { return layout_; }
-  const nn::BatchLayout& batch_layout() const { return batch_layout_; }
+  const StepProgramPtr& program() const { return program_; }
 
-  /// As one replica alone takes it.
-  const nn::StepGraph& step() const { return step_; }
+  /// Throws InputError, naming the row, for a value that is not finite, or is no label or token.
+  void check(const Dataset& rows) const;
 
-  /// Valid until the next call.
-  std::span<const Tensor> arguments(const data::Batch& batch);
-
-  /// Sets the loss and the metrics in `logs` to their values over the tallied batches.
-  void read(const nn::Tally& tally, Logs& logs) const;
-  std::vector<std::string> log_names() const;
-
-  /// The numbers in a Tally.
-  int64_t sum_count() const;
+  /// Valid until the next call. `first_place` is that of the first row among all the replicas'.
+  std::span<const Tensor> arguments(const data::Batch& batch,
+                                    std::optional<int64_t> first_place = {});
 
  private:
-  nn::Mode mode_;
   Dataset dataset_;
   data::Layout layout_;
-  nn::BatchLayout batch_layout_;
-  nn::StepGraph step_;
+  StepProgramPtr program_;
   std::vector<Tensor> arguments_;
 };
 

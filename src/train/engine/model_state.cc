@@ -60,7 +60,7 @@ void ModelState::share_changed_variables(collective::Group& group) {
 }
 
 std::vector<double> ModelState::scalars() const {
-  std::vector<double> values;
+  std::vector<double> values = {static_cast<double>(model_.impl().optimizer->iterations())};
   for (const nn::Scalar& scalar : model_.impl().optimizer->scalars())
     values.push_back(scalar.get());
   return values;

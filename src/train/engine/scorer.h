@@ -2,41 +2,85 @@
 
 #include <functional>
 #include <memory>
+#include <string>
+#include <vector>
 
-#include "backend/backend.h"
 #include "collective/group.h"
 #include "collective/shares.h"
 #include "train/engine/bound_dataset.h"
 
 namespace tahr::train {
 
-/// Throws Error, naming the first row whose prediction is NaN. Each of `predictions` starts with
-/// the stretch `predicted` of the rows.
-void check_predictions(const std::vector<Tensor>& predictions, const Dataset& rows,
-                       collective::IndexRange predicted);
-
-/// Runs a pass of evaluation or prediction over all its rows, each once. The batches are shared out
-/// among the processes, which must all call it, and all get the same bits as one alone would.
-class Scorer {
+/// Adds tallies in the order of their numbers, whichever processes they come from.
+class TallySum {
  public:
-  /// All of the references must outlive it.
-  Scorer(BoundDataset& pass, backend::Backend& backend, collective::Group& group, int64_t prefetch,
-         int threads);
+  /// Equal numbers go by the processes' ranks.
+  void add(int64_t number, const nn::Tally& part);
 
-  Logs evaluate(const std::string& title, bool verbose);
-  std::vector<Tensor> predict(bool verbose);
+  /// Every process must call it, and gets the same bits.
+  nn::Tally gather(collective::Group& group, nn::Tally start = {}) const;
 
  private:
-  collective::IndexRange batches_of(int process) const;
-  int64_t first_row(int64_t batch) const;
-  void run(
-      const std::function<void(collective::IndexRange rows, const std::vector<Tensor>&)>& take);
+  std::vector<double> parts_;  // Each is its number, its rows, a count, and so many sums.
+};
 
-  BoundDataset& pass_;
+enum class Sharing {
+  SplitBatches,  ///< The processes have the same rows, and each scores some of the batches.
+  Repeat,        ///< Each scores all of them, and needs no other.
+  Shards,        ///< Each has rows of its own.
+};
+
+struct ScorerOptions {
+  Sharing sharing = Sharing::SplitBatches;
+  int64_t prefetch = 2;
+  int threads = 1;
+  uint64_t seed = 0;  ///< Of layers that draw at inference.
+};
+
+/// One pass of evaluation or prediction, over a data set or over many in turn. Each row counts
+/// once, and all the processes get the bits that one alone would.
+class Scorer {
+ public:
+  /// Gets the number of batches that this process has scored, and returns whether to go on.
+  using AfterBatch = std::function<bool(int64_t done)>;
+
+  Scorer(collective::Group& group, ScorerOptions options) : group_(group), options_(options) {}
+
+  static void compile(StepProgram& program, std::shared_ptr<backend::Backend> backend);
+
+  /// Scores the first so many batches, of up to `batch_size` rows. If `may_change_model`, none
+  /// starts before `after_batch` has returned from the last.
+  void score(BoundDataset& rows, int64_t batch_size, int64_t batches, const AfterBatch& after_batch,
+             bool may_change_model = false);
+
+  /// The same, and returns the exposed outputs for all the rows that were scored. Throws Error,
+  /// naming the first row whose prediction is NaN.
+  std::vector<Tensor> predict(BoundDataset& rows, int64_t batch_size, int64_t batches,
+                              const AfterBatch& after_batch, bool may_change_model = false);
+
+  /// Makes the tally that of all the processes, which must all call it.
+  void finish();
+
+  const nn::Tally& tally() const { return tally_; }
+
+  /// Of the last batch, until the next is started.
+  const std::vector<Tensor>& exposed() const { return exposed_; }
+
+  /// These two score all the rows, and show a bar.
+  Logs evaluate_all(BoundDataset& rows, const std::string& title, bool verbose);
+  std::vector<Tensor> predict_all(BoundDataset& rows, bool verbose);
+
+ private:
+  collective::IndexRange batches_of(int process, int64_t batches) const;
+
   collective::Group& group_;
-  std::unique_ptr<backend::Program> program_;
-  size_t runs_ahead_;
-  data::Loader loader_;
+  ScorerOptions options_;
+  int64_t batches_before_ = 0;  // In the data sets before this one.
+  int64_t done_ = 0;
+  collective::IndexRange last_rows_;
+  nn::Tally tally_;
+  TallySum parts_;
+  std::vector<Tensor> exposed_;
 };
 
 }  // namespace tahr::train

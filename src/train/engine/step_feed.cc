@@ -2,45 +2,100 @@
 
 #include <algorithm>
 
+#include "collective/world.h"
+#include "core/random.h"
+#include "nn/tape/tape.h"
+#include "train/placement.h"
+
 namespace tahr::train {
 
 using collective::IndexRange;
 using collective::share_of;
 
-StepFeed::StepFeed(BoundDataset& pass, const FitOptions& options, int threads,
-                   const collective::Group& group)
-    : pass_(pass),
-      rows_(pass.dataset().size()),
-      batch_rows_(std::min(options.batch_size, rows_)),
-      step_rows_(batch_rows_ * options.distribute.accumulate),
-      replicas_(*options.distribute.replicas),
-      own_(share_of(replicas_, group.rank(), group.size())),
-      prefetch_(options.prefetch),
-      loader_(pass.dataset(), pass.layout(),
-              {.batch_size = pass.batch_layout().rows * own_.size(),
-               .shuffle = options.shuffle,
-               .seed = options.seed,
+namespace {
+
+int64_t most_rows(const BoundDataset& rows, const FeedOptions& options) {
+  return options.shard_rows.empty() ? rows.dataset().size() : std::ranges::max(options.shard_rows);
+}
+
+FeedOptions with_batch_in_range(FeedOptions options, const BoundDataset& rows) {
+  options.batch_size = std::min(options.batch_size, most_rows(rows, options));
+  return options;
+}
+
+}  // namespace
+
+int64_t largest_share(int64_t batch_size, int64_t replicas) {
+  return std::max<int64_t>(1, share_of(batch_size, 0, replicas).size());
+}
+
+bool joins_rows(const StepProgram& program, const DistributeOptions& distribute) {
+  return distribute.replicas > 1 && distribute.strategy != "pair" && program.exposed_count() > 0;
+}
+
+StepFeed::StepFeed(BoundDataset rows, FeedOptions options, const FitOptions& run)
+    : rows_(std::move(rows)),
+      options_(with_batch_in_range(std::move(options), rows_)),
+      rank_(collective::world().rank()),
+      own_rows_(options_.shard_rows.empty() ? rows_.dataset().size() : options_.shard_rows[rank_]),
+      batches_((most_rows(rows_, options_) - 1) / options_.batch_size + 1),
+      accumulate_(run.distribute.accumulate),
+      replicas_(*run.distribute.replicas),
+      own_(share_of(replicas_, rank_, collective::world().size())),
+      tells_places_(joins_rows(*rows_.program(), run.distribute) ||
+                    (program()->tape() != nullptr && program()->tape()->takes_places())),
+      prefetch_(options_.is_one_step ? 0 : run.prefetch),
+      loader_(rows_.dataset(), rows_.layout(),
+              {.batch_size = options_.shard_rows.empty()
+                                 ? largest_share(options_.batch_size, replicas_) * own_.size()
+                                 : options_.batch_size,
+               .shuffle = options_.shuffle,
+               // Rows at the same place in two shards must not draw alike.
+               .seed = options_.shard_rows.empty() || rank_ == 0 ? run.seed
+                                                                 : derive_key(run.seed, rank_),
                .training = true,
                .prefetch = prefetch_,
-               .threads = threads}) {}
+               .threads = count_threads(run.threads)}) {}
+
+int64_t StepFeed::rows_in(IndexRange batches, int64_t of_rows) const {
+  return std::min(batches.end * options_.batch_size, of_rows) -
+         std::min(batches.begin * options_.batch_size, of_rows);
+}
+
+// In the first so many shards, or in all the data if it has none.
+int64_t StepFeed::rows_of_all(IndexRange batches, size_t shards) const {
+  if (options_.shard_rows.empty()) return rows_in(batches, own_rows_);
+  int64_t rows = 0;
+  for (size_t i = 0; i < std::min(shards, options_.shard_rows.size()); ++i) {
+    rows += rows_in(batches, options_.shard_rows[i]);
+  }
+  return rows;
+}
 
 void StepFeed::request(int64_t step, IndexRange replicas) {
+  const bool is_sharded = !options_.shard_rows.empty();
+  const IndexRange sharers = is_sharded ? own_ : IndexRange{0, replicas_};
   const int64_t in_sweep = step % steps_in_sweep();
-  const int64_t begin = in_sweep * step_rows_;
-  const int64_t end = std::min(begin + step_rows_, rows_);
-  for (int64_t first = begin; first < end; first += batch_rows_) {
-    const int64_t rows = std::min(batch_rows_, end - first);
+  const IndexRange batches{in_sweep * accumulate_,
+                           std::min((in_sweep + 1) * accumulate_, batches_)};
+  for (int64_t number = batches.begin; number < batches.end; ++number) {
+    const IndexRange batch{number, number + 1};
+    const auto share = [&, rows = rows_in(batch, own_rows_)](int64_t replica) {
+      return share_of(rows, replica - sharers.begin, sharers.size());
+    };
     Request& request = queue_.emplace_back();
-    request.shares = {.batch_rows = rows,
-                      .step_rows = end - begin,
-                      .begins_step = first == begin,
-                      .ends_step = first + rows == end};
+    request.shares = {.batch_rows = rows_of_all(batch),
+                      .step_rows = rows_of_all(batches),
+                      .begins_step = number == batches.begin,
+                      .ends_step = batch.end == batches.end};
+    request.first_place =
+        share(replicas.begin).begin + (is_sharded ? rows_of_all(batch, rank_) : 0);
     for (int64_t replica = replicas.begin; replica < replicas.end; ++replica) {
-      request.rows.push_back(share_of(rows, replica, replicas_).size());
+      request.rows.push_back(share(replica).size());
     }
-    loader_.request(origin_ + step - in_sweep,
-                    first + share_of(rows, replicas.begin, replicas_).begin,
-                    first + share_of(rows, replicas.end - 1, replicas_).end);
+    const int64_t first = rows_in({0, number}, own_rows_);
+    loader_.request(origin_ + step - in_sweep, first + share(replicas.begin).begin,
+                    first + share(replicas.end - 1).end);
   }
 }
 
@@ -56,7 +111,8 @@ void StepFeed::request_share(int64_t number) {
 const strategy::Shares& StepFeed::next() {
   given_ = std::move(queue_.front());
   queue_.pop_front();
-  given_.shares.inputs = pass_.arguments(*loader_.next());
+  given_.shares.inputs = rows_.arguments(
+      *loader_.next(), tells_places_ ? std::optional(given_.first_place) : std::nullopt);
   given_.shares.rows = given_.rows;
   return given_.shares;
 }

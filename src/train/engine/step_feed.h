@@ -11,6 +11,25 @@
 
 namespace tahr::train {
 
+struct FeedOptions {
+  int64_t batch_size = 32;  ///< Of all the processes, or with shards of each.
+  bool shuffle = false;
+
+  /// Whether the rows are only one step's, of a stream of batches.
+  bool is_one_step = false;
+
+  /// If each process has rows of its own, how many each has. One that has none still needs a data
+  /// set, which is not read.
+  std::vector<int64_t> shard_rows;
+};
+
+/// The most rows that one of the replicas gets of a batch.
+int64_t largest_share(int64_t batch_size, int64_t replicas);
+
+/// Whether a replica must be told its rows' places in the batch, to join its outputs to the
+/// others'.
+bool joins_rows(const StepProgram& program, const DistributeOptions& distribute);
+
 /// Which rows each replica takes in each step, and their reading.
 ///
 /// A sweep is one reading of all the rows. It is cut into steps, a step into the batches that it
@@ -18,11 +37,15 @@ namespace tahr::train {
 /// number, so a run can go on from any step, on any processes.
 class StepFeed {
  public:
-  /// `options` are resolved.
-  StepFeed(BoundDataset& pass, const FitOptions& options, int threads,
-           const collective::Group& group);
+  /// `run` has its replicas filled in.
+  StepFeed(BoundDataset rows, FeedOptions options, const FitOptions& run);
 
-  int64_t steps_in_sweep() const { return (rows_ + step_rows_ - 1) / step_rows_; }
+  const StepProgramPtr& program() const { return rows_.program(); }
+  int64_t steps_in_sweep() const { return (batches_ + accumulate_ - 1) / accumulate_; }
+  collective::IndexRange own_replicas() const { return own_; }
+
+  /// Whether this process can read any replica's share of any step.
+  bool has_every_share() const { return !options_.is_one_step && options_.shard_rows.empty(); }
 
   /// `origin` is the optimizer's step count at the run's step 0.
   void set_origin(int64_t origin) { origin_ = origin; }
@@ -43,16 +66,22 @@ class StepFeed {
   struct Request {
     std::vector<int64_t> rows;
     strategy::Shares shares;
+    int64_t first_place = 0;
   };
 
+  int64_t rows_in(collective::IndexRange batches, int64_t of_rows) const;
+  int64_t rows_of_all(collective::IndexRange batches, size_t shards = SIZE_MAX) const;
   void request(int64_t step, collective::IndexRange replicas);
 
-  BoundDataset& pass_;
-  int64_t rows_;
-  int64_t batch_rows_;
-  int64_t step_rows_;
+  BoundDataset rows_;
+  FeedOptions options_;
+  int rank_;
+  int64_t own_rows_;
+  int64_t batches_;
+  int64_t accumulate_;
   int64_t replicas_;
   collective::IndexRange own_;
+  bool tells_places_;
   int64_t prefetch_;
   data::Loader loader_;
   int64_t origin_ = 0;

@@ -1,119 +1,215 @@
 #pragma once
 
-#include <tahr/data/dataset.h>
-#include <tahr/strategy/distribute.h>
+#include <tahr/train/fit.h>
 
+#include <cmath>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
-#include <string>
-#include <utility>
-#include <vector>
 
-#include "data/loading/loader.h"
-#include "nn/tape/tape.h"
-#include "strategy/strategy.h"
-#include "train/engine/model_state.h"
+#include "train/checkpoints/checkpoint.h"
+#include "train/engine/finite_guard.h"
+#include "train/engine/scorer.h"
+#include "train/engine/step_feed.h"
+#include "train/reporting/progress.h"
 
 namespace tahr::train {
 
-struct StepperOptions {
-  DistributeOptions distribute;
-  std::string device = "cpu";  ///< These two are as in FitOptions.
-  std::string precision;
-  int threads = 0;
-  uint64_t seed = 0;
+/// Throws InputError for one out of range, and sets how long to wait for a silent process.
+void accept_options(const FitOptions& options);
+
+/// What only a model that lives in Keras asks for.
+struct LiveOptions {
+  bool is_sharded = false;  ///< Each process has rows of its own, and a batch is one process's.
+  bool allows_nan = false;  ///< A callback sees to a loss that is not finite.
 };
 
-/// Takes the steps of a loop that runs elsewhere: Keras's, whose callbacks and streams of batches
-/// decide when an epoch ends. Every process must make the same calls.
-class Stepper {
+/// One run of training, of a model's layers or of a tape: its steps, what its processes decide
+/// together, and its checkpoints. Its caller brings the data and counts the epochs:
+///
+///     set_epoch_length(), identify(), compile(), begin();
+///     while (has_epoch_left()) begin_epoch(), train()..., sum_up_epoch(), end_epoch();
+///     finish();
+///
+/// Every process must make the same calls.
+class Stepper final : public Training {
  public:
-  /// A tape, compiled for batches of up to so many rows. It must not outlive its stepper.
-  /// Through its base, the binding passes it without a reference to its Python object, which keeps
-  /// the stepper alive: `last_` would close a cycle that no collector can see.
-  struct Program : std::enable_shared_from_this<Program> {
-    Program(std::shared_ptr<const nn::Tape> played, nn::StepGraph step)
-        : tape(std::move(played)), evaluation(std::move(step)) {}
-
-    std::shared_ptr<const nn::Tape> tape;
-    nn::StepGraph evaluation;  // It also reads the tally of training.
-    std::unique_ptr<strategy::Strategy> trainer;
-    std::unique_ptr<backend::Program> scorer;
-  };
-
-  /// One reading of a data set, whose fields are a tape's inputs.
-  struct Sweep {
-    Dataset dataset;
+  /// The outputs that a tape exposes for one batch, whose first `rows` rows count.
+  struct Exposed {
     int64_t rows = 0;
-    int64_t batch_size = 0;
-    int64_t origin = 0;  // Its order and draws follow from this count of steps, or of sweeps.
-    int64_t requested = 0;
-    int64_t taken = 0;
-    std::unique_ptr<data::Loader> loader;
-
-    int64_t batches() const { return (rows + batch_size - 1) / batch_size; }
+    std::vector<Tensor> values;
   };
 
-  /// If `holder` has no optimizer, the stepper only evaluates and predicts, and takes no notice of
-  /// other processes. Throws InputError for bad options.
-  Stepper(Model holder, StepperOptions options);
+  using AfterStep = std::function<void(int64_t batch, const Logs& logs)>;
 
-  std::shared_ptr<Program> compile(std::shared_ptr<const nn::Tape> tape, nn::Mode mode,
-                                   int64_t batch_size);
+  /// Reads the checkpoint to resume from. `options` have been accepted.
+  Stepper(Model model, FitOptions options, std::shared_ptr<backend::Backend> backend,
+          LiveOptions live = {});
 
-  /// Throws InputError, naming the row, for a value that is not finite, or is no label or token.
-  static void check(const Program& program, const Dataset& rows);
+  // Setting out: stepper_setup.cc.
 
-  std::shared_ptr<Sweep> sweep(const Program& program, const Dataset& rows, int64_t batch_size,
-                               bool shuffle);
+  /// With what follows from the processes, the devices and the checkpoint filled in.
+  const FitOptions& options() const { return options_; }
 
-  /// Gives every process the first one's weights and optimizer state.
-  void broadcast();
+  /// In steps, if that is known.
+  void set_epoch_length(std::optional<int64_t> steps);
+  int64_t planned_steps() const;
 
-  /// A pass is an epoch of training, an evaluation or a prediction. Its logs are over all that it
-  /// has run. A prediction that is NaN throws Error.
-  void begin_pass();
-  void run(const std::shared_ptr<Program>& program, Sweep& sweep, int64_t batches);
-  void end_pass();
+  /// Whether identify() reads its argument.
+  bool needs_identity() const { return group_.size() > 1 || !options_.checkpoints.folder.empty(); }
 
-  /// The loss, then what the tape logs.
-  std::vector<double> logs() const;
-  int64_t rows_seen() const { return tally_.rows; }
+  /// Throws InputError unless the other processes, and the checkpoint, have the same identity.
+  /// Then gives every process the first one's weights and optimizer state.
+  void identify(Config identity);
 
-  /// Of the last batch. The first rows of each are the batch's.
-  const std::vector<Tensor>& exposed() const { return exposed_; }
+  void compile(StepProgram& program);
 
-  /// Returns the greatest of each vote. What one process has changed in the model since the last
-  /// step, all then have. While processes step apart, it does nothing.
-  std::vector<int64_t> agree(std::vector<int64_t> votes);
+  /// What the checkpoint to resume from has of the callbacks that keep a state, until begin().
+  std::vector<CallbackState> saved_callbacks() const;
+
+  /// Calls the callbacks, and restores the checkpoint. `first` is compiled.
+  void begin(StepProgramPtr first, const std::vector<std::string>& validation_logs);
+
+  /// Goes on with other weights or another optimizer, for which `first` is yet to be compiled.
+  void replace_model(Model model, StepProgramPtr first, Config identity);
+
+  // The epochs and their steps: stepper.cc.
+
+  bool has_epoch_left() const;
+  int64_t end_epoch_index() const { return end_epoch_; }
+
+  /// Within max_steps.
+  int64_t steps_in_epoch() const;
+
+  /// Does nothing within an epoch that is resumed.
+  void begin_epoch();
+
+  /// Takes steps until the epoch has `end_batch`, or the run is stopped, interrupted or paused.
+  void train(StepFeed& feed, int64_t end_batch, const AfterStep& after_step = {});
+
+  /// Waits for the epoch's steps. The model then holds the mean of the replicas' weights.
+  Epoch sum_up_epoch();
+
+  /// Takes the epoch with its validation's logs, and returns it with the callbacks' too.
+  const Epoch& end_epoch(Epoch epoch);
+
+  /// With `averages_weights`, an optimizer's moving averages replace the weights.
+  History finish(bool averages_weights = true);
+
+  /// Forgets the steps of this epoch, but not what they have taught.
+  void restart_epoch();
+  void skip_to_epoch(int64_t epoch);
+
+  bool is_stopped() const { return state_.stopped; }
+  bool is_interrupted() const { return is_interrupted_; }
+
+  /// Has train() return on every process, and take no step before replace_model().
+  void pause() { is_paused_ = true; }
+  bool is_paused() const { return is_paused_; }
+
+  /// Of this epoch. In a callback, it covers the step just taken only if one needs_batch_logs().
+  nn::Tally& tally() { return state_.tally; }
+  nn::Logs strategy_logs() const { return program_->trainer->logs(); }
+
+  /// Of the batches that were tallied since the last call.
+  std::vector<Exposed> take_exposed() { return std::exchange(exposed_, {}); }
+
+  // Deciding together, and saving: stepper_agreement.cc.
+
+  /// If any process requests a stop or a checkpoint, all comply. What only some have changed in the
+  /// model is taken from the first of them.
+  void agree() { agree(INFINITY); }
+
+  Model& model() override { return model_; }
+  int64_t epoch() const override { return state_.epoch; }
+  int64_t batch() const override { return state_.batch; }
+  int64_t steps() const override { return state_.steps; }
+  int64_t steps_per_epoch() const override { return epoch_length_; }
+  const std::vector<std::string>& batch_log_names() const override { return batch_log_names_; }
+  const std::vector<std::string>& epoch_log_names() const override { return epoch_log_names_; }
+  void stop() override { state_.stopped = true; }
+  int64_t replicas() const override { return *options_.distribute.replicas; }
+  double rate_factor() const override { return rate_factor_; }
+  bool is_warming_up() const override;
+  void average_weights() override;
+  void request_checkpoint() override { wants_checkpoint_ = true; }
 
  private:
-  void learn(Program& program, Sweep& sweep);
-  void score(Program& program, Sweep& sweep);
-  void request(Sweep& sweep, bool training, bool shares_out) const;
-  collective::IndexRange own_rows(int64_t rows) const;
-  void take(std::vector<Tensor> outputs, int64_t rows);
-  void take_all_but(size_t batches);
+  static constexpr double kSecondsBetweenEpochCheckpoints = 30;
+  static constexpr double kSecondsBetweenStepCheckpoints = 600;
+  static constexpr int64_t kEndless = INT64_MAX / 2;
 
+  /// A batch that a device may still be working on.
+  struct Untallied {
+    backend::Pending outputs;
+    int64_t rows = 0;
+    int64_t step = 0;  // In its epoch, from 1.
+    bool ends_step = true;
+  };
+
+  /// While the processes step apart, each tallies its own shares.
+  struct Apart {
+    nn::Tally before;
+    nn::Tally own;
+  };
+
+  template <typename... Parameters, typename... Arguments>
+  void notify(void (Callback::*hook)(Training&, Parameters...), Arguments&... arguments) {
+    for (const CallbackPtr& callback : options_.callbacks) (*callback.*hook)(*this, arguments...);
+  }
+
+  void guard_weights();
+  int64_t steps_left() const;
+  bool is_finished() const;
+  void step_together(StepFeed& feed, const AfterStep& after_step);
+  double epochs_at(int64_t batch) const;
+  backend::Pending learn(const strategy::Shares& shares);
+  void tally_all_but(size_t batches);
+  void catch_up();
+  Logs read_logs() const;
+
+  // The strategy pair: stepper_apart.cc.
+  void step_apart(StepFeed& feed, int64_t end_batch, const AfterStep& after_step);
+  bool must_meet() const;
+  void learn_share(StepFeed& feed, int64_t step, const AfterStep& after_step);
+  void come_together();
+
+  bool is_out_of_time() const;
+  bool is_checkpoint_overdue(double seconds) const;
+  void agree(double seconds_between_checkpoints);
+  void agree_on_logs(Logs& logs);
+  void save_checkpoint();
+  RunParts parts();
+
+  Stopwatch clock_;
   Model model_;
-  StepperOptions options_;
-  collective::Group alone_;
+  FitOptions options_;
+  LiveOptions live_;
   collective::Group& group_;
-  int threads_;
-  std::unique_ptr<backend::Backend> backend_;
-  collective::IndexRange own_replicas_;
-  std::optional<ModelState> state_;
-  bool has_trainer_ = false;
-  int64_t steps_ = 0;
-  int64_t sweeps_ = 0;
+  std::shared_ptr<backend::Backend> backend_;
+  std::optional<CheckpointData> resumed_;
+  std::optional<ModelState> model_state_;
+  std::optional<FiniteGuard> guard_;
+  StepProgramPtr program_;  // The last that ran.
+  std::vector<std::string> batch_log_names_;
+  std::vector<std::string> epoch_log_names_;
+  Config identity_;
 
-  std::shared_ptr<Program> last_;                             // Of this pass.
-  std::deque<std::pair<backend::Pending, int64_t>> running_;  // With their rows.
-  nn::Tally tally_;
-  bool tally_is_own_ = false;
-  bool is_apart_ = false;
-  std::vector<Tensor> exposed_;
+  LoopState state_;
+  std::deque<Untallied> untallied_;
+  std::vector<Exposed> exposed_;
+  Logs batch_logs_;  // As of the last step that is tallied.
+  int64_t epoch_length_ = kEndless;
+  int64_t end_epoch_ = 0;
+  double rate_factor_ = 1;
+  std::optional<Apart> apart_;
+  double share_seconds_ = 0;  // How long this process takes over one share, if it steps apart.
+  bool is_interrupted_ = false;
+  bool is_paused_ = false;
+  bool wants_checkpoint_ = false;
+  bool is_saved_ = true;
+  Stopwatch since_saving_;
 };
 
 }  // namespace tahr::train

@@ -38,26 +38,29 @@ auto score(const Model& model, nn::Mode mode, const Dataset& raw, const Inferenc
     train::set_timeout(options.timeout);
     const Dataset data = train::prepared_for(model, raw);
     const int threads = train::count_threads(options.threads);
-    const auto backend = train::open_backend(model, options);
+    const std::shared_ptr<backend::Backend> backend = train::open_backend(model, options);
     if (options.verbose && options.device != "cpu") {
       train::print_message("Running on " + backend->describe());
     }
-    train::BoundDataset pass(model, mode, data, batch_size_for(model, mode, data, options));
+    train::BoundDataset rows(model, mode, data, batch_size_for(model, mode, data, options));
     if (group.size() > 1) {
-      train::check_processes_agree(group,
-                                   train::identify_scoring(model, data, pass.batch_layout().rows));
+      train::check_processes_agree(
+          group, train::identify_scoring(model, data, rows.program()->layout().rows));
     }
-    train::Scorer scorer(pass, *backend, group, train::checked_prefetch(options.prefetch), threads);
-    return action(scorer);
+    train::Scorer::compile(*rows.program(), backend);
+    train::Scorer scorer(
+        group, {.prefetch = train::checked_prefetch(options.prefetch), .threads = threads});
+    return action(scorer, rows);
   });
 }
 
 }  // namespace
 
 Logs evaluate(const Model& model, const Dataset& data, const InferenceOptions& options) {
-  Logs logs = score(model, nn::Mode::Evaluate, data, options, [&](train::Scorer& scorer) {
-    return scorer.evaluate("Evaluating", options.verbose);
-  });
+  Logs logs = score(model, nn::Mode::Evaluate, data, options,
+                    [&](train::Scorer& scorer, train::BoundDataset& rows) {
+                      return scorer.evaluate_all(rows, "Evaluating", options.verbose);
+                    });
   if (std::isnan(logs.at("loss"))) {
     predict(model, data, options);  // It names the row, if a prediction is the cause.
     fail("{}: the loss is NaN, though no prediction is; does it suit the labels and the output?",
@@ -69,7 +72,9 @@ Logs evaluate(const Model& model, const Dataset& data, const InferenceOptions& o
 std::vector<Tensor> predict(const Model& model, const Dataset& data,
                             const InferenceOptions& options) {
   return score(model, nn::Mode::Predict, data, options,
-               [&](train::Scorer& scorer) { return scorer.predict(options.verbose); });
+               [&](train::Scorer& scorer, train::BoundDataset& rows) {
+                 return scorer.predict_all(rows, options.verbose);
+               });
 }
 
 }  // namespace tahr

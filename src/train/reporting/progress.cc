@@ -15,7 +15,7 @@
 #include <cstdlib>
 
 #include "storage/environment.h"
-#include "train/engine/loop.h"
+#include "train/engine/stop_request.h"
 
 namespace tahr::train {
 namespace {

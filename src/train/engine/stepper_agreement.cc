@@ -1,67 +1,53 @@
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cmath>
 
 #include "core/fail.h"
 #include "core/trace.h"
 #include "storage/text/json.h"
-#include "train/engine/loop.h"
-#include "train/model_output.h"
+#include "train/engine/stepper.h"
+#include "train/engine/stop_request.h"
 
-namespace tahr {
-namespace {
+namespace tahr::train {
 
-std::atomic<bool> stop_requested = false;
-static_assert(std::atomic<bool>::is_always_lock_free, "a signal handler sets it");
-
-}  // namespace
-
-void request_stop() { stop_requested = true; }
-
-namespace train {
-
-bool is_stop_requested() { return stop_requested; }
-
-void clear_stop_request() { stop_requested = false; }
-
-bool Loop::is_out_of_time() const {
+bool Stepper::is_out_of_time() const {
   return options_.time_limit && clock_.seconds() >= *options_.time_limit;
 }
 
-bool Loop::is_checkpoint_overdue(double seconds) const {
+bool Stepper::is_checkpoint_overdue(double seconds) const {
   const CheckpointOptions& checkpoints = options_.checkpoints;
   return !checkpoints.folder.empty() && !checkpoints.every && since_saving_.seconds() >= seconds;
 }
 
-// What any process wants, all do. A change that callbacks made to the model on some processes only
-// is taken from the first of them. With no time given, this is not a place to break off.
-void Loop::agree(double seconds_between_checkpoints) {
+// With an infinite time between checkpoints, this is no place to interrupt the run.
+void Stepper::agree(double seconds_between_checkpoints) {
   const bool may_break = seconds_between_checkpoints < INFINITY;
   const bool has_others = group_.size() > 1;
   const int64_t seniority = group_.size() - group_.rank();
-  std::array<int64_t, 5> votes = {
+  std::array<int64_t, 6> votes = {
       state_.stopped ? 1 : 0,
+      is_paused_ ? 1 : 0,
       may_break && (is_stop_requested() || is_out_of_time()) ? 1 : 0,
       wants_checkpoint_ || is_checkpoint_overdue(seconds_between_checkpoints) ? 1 : 0,
-      has_others && model_state_.scalars_changed() ? seniority : 0,
-      has_others && model_state_.variables_changed() ? 1 : 0,
+      has_others && model_state_->scalars_changed() ? seniority : 0,
+      has_others && model_state_->variables_changed() ? 1 : 0,
   };
   if (has_others) {
     const trace::Span span(trace::Kind::Waiting, "agree with the others");
     group_.maximum(votes);
   }
-  const auto [stop, interrupt, checkpoint, scalars_from, variables_changed] = votes;
+  const auto [stop, pause, interrupt, checkpoint, scalars_from, variables_changed] = votes;
   state_.stopped = stop != 0;
+  is_paused_ = pause != 0;
   is_interrupted_ |= interrupt != 0;
   wants_checkpoint_ = checkpoint != 0;
-  if (scalars_from > 0) model_state_.broadcast_numbers(group_, group_.size() - scalars_from);
-  if (variables_changed != 0) model_state_.share_changed_variables(group_);
-  if (has_others) model_state_.mark();
+  if (scalars_from > 0) model_state_->broadcast_numbers(group_, group_.size() - scalars_from);
+  if (variables_changed != 0) model_state_->share_changed_variables(group_);
+  if (has_others) model_state_->mark();
 }
 
 // A value that the processes log differently becomes the mean of those that log it.
-void Loop::agree_on_logs(Logs& logs) {
+void Stepper::agree_on_logs(Logs& logs) {
   if (group_.size() == 1) return;
   const std::string own = storage::to_json(to_config(logs), {.python_numbers = true});
   const auto hash = static_cast<int64_t>(std::hash<std::string>()(own) >> 1);
@@ -79,18 +65,18 @@ void Loop::agree_on_logs(Logs& logs) {
   logs = std::move(means);
 }
 
-RunParts Loop::parts() {
-  return {model_, model_state_, *strategy_, state_, options_.callbacks, group_};
+RunParts Stepper::parts() {
+  return {model_, *model_state_, *program_->trainer, state_, options_.callbacks, group_};
 }
 
-void Loop::save_checkpoint() {
+void Stepper::save_checkpoint() {
   catch_up();
   wants_checkpoint_ = false;
   const CheckpointOptions& checkpoints = options_.checkpoints;
   if (checkpoints.folder.empty()) return;
   const trace::LongSpan stage("checkpoint");
   average_weights();
-  check_weights_finite(model_);
+  if (guard_) guard_->check_weights(state_.steps);
   const CheckpointData data = capture(parts(), identity_);
   is_saved_ = true;
   if (group_.leads()) {
@@ -114,5 +100,4 @@ void Loop::save_checkpoint() {
   since_saving_ = {};
 }
 
-}  // namespace train
-}  // namespace tahr
+}  // namespace tahr::train

@@ -1,0 +1,162 @@
+"""tahr.enable: Keras's own methods go through Tahr."""
+
+import importlib.abc
+import importlib.util
+import inspect
+import sys
+import warnings
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+from . import _inference, _native
+from ._data import rereadable
+from ._engine import kept_by
+from ._errors import InputError, UnsupportedError
+from ._feeds import WHOLE
+from ._fit import fit, train_on_batch
+from ._overrides import defining_class, replacement
+from ._patching import Patches
+from ._streams import for_keras
+from ._tracing.recorder import active
+from ._wrapping import wrap
+
+_PACKAGES = ("keras", "tf_keras")
+_OF_WHOLE_RUN = {
+    *("run_dir", "resume", "checkpoint_every", "time_limit", "profile", "batch_size_per_replica")
+}
+
+# A model's own method has run by the time that Keras's is called.
+_fit = inspect.unwrap(fit)
+_evaluate = inspect.unwrap(_inference.evaluate)
+_predict = inspect.unwrap(_inference.predict)
+
+
+def _test_on_batch(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    return_dict: bool = False,
+    **own: Any,
+) -> Any:
+    return _evaluate(model, x, y, WHOLE, 0, sample_weight, return_dict=return_dict, **own)
+
+
+def _predict_on_batch(model: Any, x: Any, **own: Any) -> Any:
+    return _predict(model, x, WHOLE, 0, **own)
+
+
+def _own_arguments(function: Callable[..., Any]) -> set[str]:
+    return set(inspect.getfullargspec(function).kwonlyargs)
+
+
+# For each method: what takes its place, and which of Tahr's options that has.
+_METHODS: dict[str, tuple[Callable[..., Any], set[str]]] = {
+    "fit": (_fit, _own_arguments(_fit)),
+    "evaluate": (_evaluate, _own_arguments(_evaluate)),
+    "predict": (_predict, _own_arguments(_predict)),
+    "train_on_batch": (train_on_batch, _own_arguments(_fit) - _OF_WHOLE_RUN),
+    "test_on_batch": (_test_on_batch, _own_arguments(_evaluate)),
+    "predict_on_batch": (_predict_on_batch, _own_arguments(_predict)),
+}
+
+
+class _Enabled(importlib.abc.MetaPathFinder):
+    """It patches Keras when that is imported, so that a script can still choose its back end."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.options = options
+        self.patches = Patches()
+        self._is_finding = False
+        self._warned: set[str] = set()
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name not in _PACKAGES or self._is_finding:
+            return None
+        self._is_finding = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._is_finding = False
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_patch(module: Any) -> None:
+            execute(module)
+            if self in sys.meta_path:
+                self.patch(module)
+
+        vars(spec.loader)["exec_module"] = execute_and_patch
+        return spec
+
+    def patch(self, keras: Any) -> None:
+        for name in _METHODS:
+            owner = defining_class(keras.Model, name)
+            self.patches.set(owner, name, self._method(name, vars(owner)[name]))
+
+    def _method(self, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+        function, takes = _METHODS[name]
+        defaults = {key: value for key, value in self.options.items() if key in takes}
+        must_train = name in ("fit", "train_on_batch")
+        may_fall_back = defaults.pop("fallback", True)
+
+        def method(model: Any, *arguments: Any, **options: Any) -> Any:
+            # Keras's own fit validates with that argument.
+            if "_use_cached_eval_dataset" in options or active() or _is_refused(model, name):
+                return original(model, *arguments, **options)
+            if name.endswith("on_batch") and "reset_metrics" in options:
+                if not options["reset_metrics"]:
+                    return original(model, *arguments, **options)
+                del options["reset_metrics"]
+            arguments = tuple(map(rereadable, arguments))
+            options = {key: rereadable(value) for key, value in options.items()}
+            try:
+                return function(model, *arguments, **defaults | options)
+            except UnsupportedError as error:
+                if error.has_begun or not may_fall_back or (must_train and _native.size() > 1):
+                    raise
+                self._warn(error, name)
+                kept_by(model).refusals[name] = wrap(model).recording_key()
+            options = {key: for_keras(v) for key, v in options.items() if key not in takes}
+            return original(model, *map(for_keras, arguments), **options)
+
+        return replacement(original, method)
+
+    def _warn(self, error: UnsupportedError, name: str) -> None:
+        if not self._warned.issuperset(error.problems):
+            self._warned.update(error.problems)
+            warnings.warn(f"{error}\nKeras runs its {name}.", stacklevel=3)
+
+
+def _is_refused(model: Any, name: str) -> bool:
+    """Finding out again would cost a loop of small calls more than Keras does."""
+    refusals = kept_by(model).refusals
+    return name != "fit" and name in refusals and refusals[name] == wrap(model).recording_key()
+
+
+def enable(**options: Any) -> None:
+    """Has `fit`, `evaluate`, `predict` and their `_on_batch` forms go through Tahr, for all models.
+
+    What Tahr cannot do is left to Keras, with a warning. Under mpirun, training raises instead.
+
+    Args:
+        options: Defaults for those of `tahr.fit`'s arguments that `model.fit` does not have.
+    """
+    if unknown := sorted(options.keys() - _METHODS["fit"][1]):
+        known = ", ".join(sorted(_METHODS["fit"][1]))
+        raise InputError(f"tahr.enable has no option '{unknown[0]}'; it has {known}")
+    disable()
+    sys.meta_path.insert(0, enabled := _Enabled(options))
+    for name in _PACKAGES:
+        if module := sys.modules.get(name):
+            enabled.patch(module)
+
+
+def disable() -> None:
+    """Gives Keras its own methods back."""
+    for finder in list(sys.meta_path):
+        if isinstance(finder, _Enabled):
+            sys.meta_path.remove(finder)
+            finder.patches.__exit__()

@@ -1,0 +1,141 @@
+"""The logs of an epoch or an evaluation, and what the model's metric objects say meanwhile."""
+
+from collections.abc import Callable
+from typing import Any
+
+from . import _native
+from ._arrays import Array
+from ._feeds import Batches
+from ._live import LiveModel
+from ._tracing.natives import has_own_method
+
+Logs = dict[str, Any]
+
+
+class _StandIn:
+    """Gives a metric the result that Tahr has summed, until Keras resets or updates it."""
+
+    METHODS = ("result", "reset_state", "update_state")
+
+    def __init__(self, metric: Any, as_tensor: Callable[[float], Any]) -> None:
+        self.value = 0.0
+        self.on_reset: Callable[[], None] | None = None
+        self._metric = metric
+        self._as_tensor = as_tensor
+        vars(metric).update({name: getattr(self, name) for name in self.METHODS})
+
+    def result(self) -> Any:
+        return self._as_tensor(self.value)
+
+    def reset_state(self) -> None:
+        self.remove()
+        self._metric.reset_state()
+        if self.on_reset:
+            self.on_reset()
+
+    def update_state(self, *arguments: Any, **options: Any) -> Any:
+        self.remove()
+        return self._metric.update_state(*arguments, **options)
+
+    def remove(self) -> None:
+        for name in self.METHODS:
+            vars(self._metric).pop(name, None)
+
+
+def _stand_in_of(metric: Any) -> _StandIn | None:
+    owner = getattr(vars(metric).get("result"), "__self__", None)
+    return owner if isinstance(owner, _StandIn) else None
+
+
+class Scores:
+    """Tahr sums most metrics. Keras keeps the others, and gets each batch's values."""
+
+    def __init__(self, live: LiveModel) -> None:
+        self._live = live
+        self._batches: Batches | None = None
+        self._tally: Callable[[], _native.Tally]
+        # By place in the logs: the tally's rows and sums when that metric was last reset.
+        self.resets: dict[int, tuple[int, list[float]]] = {}
+
+    def begin(self, batches: Batches, tally: Callable[[], _native.Tally]) -> None:
+        self._batches, self._tally, self.resets = batches, tally, {}
+        for stand_in in filter(None, map(_stand_in_of, batches.plan.metrics.values())):
+            stand_in.value, stand_in.on_reset = 0.0, None
+        if has_own_method(self._live.model, "reset_metrics"):
+            self._live.model.reset_metrics()
+        else:
+            for metric in self.kept_by_keras():
+                metric.reset_state()
+
+    def follow(self, batches: Batches) -> None:
+        self._batches = batches
+
+    def kept_by_keras(self) -> list[Any]:
+        keepers = self._batches.plan.logs.values() if self._batches else ()
+        return [keeper for keeper in keepers if not isinstance(keeper, int)]
+
+    def with_state(self) -> list[Any]:
+        """The metrics that Keras updates, also for a model that makes its logs in its own way."""
+        assert self._batches is not None
+        if self._batches.plan.metrics:
+            return self.kept_by_keras()
+        metrics = self._live.model.metrics
+        return [leaf for metric in metrics for leaf in getattr(metric, "metrics", None) or [metric]]
+
+    def update(self, rows: int | None, exposed: list[Array]) -> None:
+        assert self._batches is not None
+        plan = self._batches.plan
+        pairs = zip(exposed, plan.exposed_batches, strict=True)
+        outputs = [values[:rows] if is_batch else values for values, is_batch in pairs]
+        for update in plan.updates:
+            update(outputs)
+
+    def _reset(self, place: int) -> None:
+        tally = self._tally()
+        self.resets[place] = tally.rows, tally.sums
+
+    def _since(self, rows: int, sums: list[float]) -> _native.Tally:
+        now = self._tally()
+        since = [total - (sums[i] if sums else 0) for i, total in enumerate(now.sums)]
+        return _native.Tally(now.rows - rows, since if now.rows > rows else [])
+
+    def logs(self) -> Logs:
+        """It also brings the metrics' results up to date."""
+        assert self._batches is not None
+        plan, program = self._batches.plan, self._batches.program
+        values = program.read(self._tally())
+        logs: Logs = {}
+        for name, keeper in plan.logs.items():
+            if not isinstance(keeper, int):
+                result = keeper.result()
+                named = result if isinstance(result, dict) else {name: result}
+                logs |= {key: _plain(value) for key, value in named.items()}
+                continue
+            own = (
+                program.read(self._since(*self.resets[keeper])) if keeper in self.resets else values
+            )
+            logs[name] = own[keeper] if own else 0.0
+            if (metric := plan.metrics.get(name)) is not None:
+                stand_in = _stand_in_of(metric) or _StandIn(metric, self._live.as_tensor)
+                stand_in.value = logs[name]
+                stand_in.on_reset = lambda place=keeper: self._reset(place)
+        return logs
+
+    def end(self) -> None:
+        """The metrics keep their results, and nothing else of the run."""
+        metrics = self._batches.plan.metrics.values() if self._batches else ()
+        for stand_in in filter(None, map(_stand_in_of, metrics)):
+            stand_in.on_reset = None
+
+
+def _plain(value: Any) -> Any:
+    return float(value) if tuple(getattr(value, "shape", ())) == () else value
+
+
+def numbers_in(logs: Logs) -> list[tuple[str, float]]:
+    """Those that are one number."""
+    found = []
+    for name, value in logs.items():
+        if isinstance(value, float | int) or tuple(getattr(value, "shape", (0,))) == ():
+            found.append((str(name), float(value)))
+    return found

@@ -1,0 +1,277 @@
+"""An epoch's batches from a stream: on several processes, and from where a checkpoint left it."""
+
+import time
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._arrays import Rows
+from ._engine import Tracer
+from ._errors import InputError
+from ._feeds import Batches, Feed, Reading, Steps, as_dataset, bound
+from ._learnable import Judge, warn
+from ._nests import map_leaves
+from ._processes import check_same_data, gathered
+from ._streams import Stream
+
+MOST_SECONDS_OF_WINDING = 300
+
+
+@dataclass
+class _Position:
+    """All that has been asked of a stream."""
+
+    epochs: int = 0  # That have begun.
+    is_in_epoch: bool = False
+    iterators: int = 0
+    taken: int = 0  # From the last iterator, or from all if the stream is one-shot.
+    first_checksum: int | None = None  # Of those batches.
+    last_checksum: int | None = None
+
+
+def _checksum(rows: Rows | None, before: int = 0) -> int:
+    for field in rows.fields if rows else ():
+        if field.dtype.kind in "OT":
+            before = zlib.crc32(repr(field.tolist()).encode(), before)
+        else:
+            before = zlib.crc32(np.ascontiguousarray(field).view("u1").data, before)
+    return before
+
+
+def borrowed(own: Rows | None) -> Rows:
+    """A process with no rows takes another's, since it must compile the same step."""
+    has_rows = gathered(own is not None)
+    if not any(has_rows):
+        raise InputError("the data has no batches")
+    if all(has_rows) and own is not None:
+        return own
+    lender = has_rows.index(True)
+    lent = gathered(own.nest if own and lender == _native.rank() else None)[lender]
+    assert lent is not None
+    return own or Rows(*lent)
+
+
+class StreamFeed(Feed):
+    def __init__(self, reading: Reading, stream: Stream) -> None:
+        super().__init__(reading)
+        self.stream = stream
+        self.before_batch: Callable[[], None] = lambda: None
+        self._at = _Position()
+        self._batches: Iterator[Any] | None = None
+        self._last: Rows | None = None
+        self._sample: Rows | None = None
+        self._judge: Judge | None = None  # Until a batch shows that there is something to learn.
+        self._verdict: str | None = None
+        lengths = gathered(stream.length) if reading.is_sharded else [stream.length]
+        self._length = None if None in lengths else max(filter(None, lengths), default=0)
+        self._tracer: Tracer
+
+    @property
+    def length(self) -> int | None:
+        return self._length
+
+    def check_learnable(self, judge: Judge) -> None:
+        """The model is judged now, and the rows when an epoch of them has been seen."""
+        of_model = judge.verdict(Rows(self.sample().nest[0]))
+        warn(of_model)
+        self._verdict = None if of_model else judge.verdict(self.sample())
+        self._judge = judge if self._verdict else None
+
+    def _rows(self, batch: Any) -> Rows | None:
+        rows = None if batch is None else Rows.unpack(batch, self.reading.is_sharded)
+        return rows and self.reading.weigh(rows).dense()
+
+    def sample(self) -> Rows:
+        if self._sample is None:
+            own = None if self.stream.length == 0 else self._rows(self.stream.first())
+            self._sample = borrowed(own) if self.reading.is_sharded else own
+            if self._sample is None:
+                raise InputError("the data has no batches")
+        return self._sample
+
+    def trace(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        tracer.plan(self.sample())
+
+    def identity(self) -> Any:
+        return {"kind": "a stream", "batches": self._length}
+
+    def first(self) -> Batches:
+        if self.reading.use != "train":
+            return self._bound(self.sample(), "the first batch")
+        joint = self._joint(self.sample(), "the first batch", compares_values=False)
+        assert joint is not None
+        return joint[0]
+
+    def _bound(self, rows: Rows, name: str, batch_size: int | None = None) -> Batches:
+        plan, arrays = self._tracer.plan(rows)
+        dataset = as_dataset(f"{name} of {self.reading.name}", plan, arrays)
+        return bound(self.reading, self._tracer, plan, dataset, batch_size or rows.count)
+
+    def _joint(
+        self, rows: Rows | None, name: str, size: int = 0, compares_values: bool = True
+    ) -> tuple[Batches, list[int]] | None:
+        """A step's batches of that size, and each shard's rows. None if no process has any."""
+        reading, count = self.reading, rows.count if rows else 0
+        if reading.is_shared:
+            summary = {"rows": count, "checksum": _checksum(rows) if compares_values else None}
+            check_same_data(f"{name} of {reading.name}", gathered(summary))
+        if not reading.is_sharded:
+            return (self._bound(rows, name, size), []) if rows else None
+        shapes = rows and [array.shape[1:] for array in self._tracer.plan(rows)[1]]
+        counts, sizes, all_shapes = zip(*gathered((count, size or count, shapes)), strict=True)
+        if not any(counts):
+            return None
+        if len({str(each) for each in all_shapes if each}) > 1:
+            raise InputError(
+                f"the rows in {name} of {reading.name} have other shapes on each process, "
+                f"{list(all_shapes)}; pad them all to one length"
+            )
+        lent = rows if rows and all(counts) else borrowed(rows)
+        return self._bound(lent, name, max(sizes)), list(counts)
+
+    def _next(self) -> Rows | None:
+        at = self._at
+        self.before_batch()
+        if self._batches is None:
+            self._batches = iter(self.stream)
+            at.iterators += 1
+            at.taken = at.taken if self.stream.is_one_shot else 0
+        if self.stream.is_one_shot or at.taken != self.stream.length:
+            for batch in self._batches:
+                at.taken += 1
+                if (rows := self._rows(batch)) is None:
+                    continue
+                if at.taken == 1:
+                    at.first_checksum = _checksum(rows)
+                self._last = rows
+                return rows
+        # A tf.data.Dataset writes its cache only once it is read to its end.
+        next(self._batches, None)
+        self._batches = None
+        return None
+
+    def _begin_epoch(self) -> None:
+        if self._at.is_in_epoch:
+            return
+        if self._at.epochs == 0 or self.reading.use != "train":
+            self.stream.reset()
+        self.stream.on_epoch_begin()
+        self._at.epochs += 1
+        self._at.is_in_epoch = True
+
+    def _end_epoch(self) -> None:
+        self._at.is_in_epoch = False
+        self.stream.on_epoch_end()
+
+    def _epoch(self, taken: int = 0) -> Iterator[Rows]:
+        """The process's own batches, of which so many have been taken."""
+        steps = self.reading.steps and self.reading.steps * self.reading.accumulate
+        while steps is None or taken < steps:
+            # One that ended just as the last epoch did starts again.
+            if (rows := self._next() or (None if taken else self._next())) is None:
+                return
+            taken += 1
+            yield rows
+
+    def training_steps(self, stepper: _native.Stepper) -> Iterator[Steps]:
+        self._begin_epoch()
+        own = self._epoch(stepper.batch * self.reading.accumulate)
+        while True:
+            parts = [rows for _, rows in zip(range(self.reading.accumulate), own, strict=False)]
+            rows, size = (_joined(parts), parts[0].count) if parts else (None, 0)
+            joint = self._joint(rows, f"batch {stepper.batch + 1}", size)
+            if joint is None:
+                break
+            if self._judge and rows and self._judge.verdict(rows) != self._verdict:
+                self._judge = None
+            batches, shard_rows = joint
+            feed = _native.StepFeed(stepper, batches.rows, batches.size, False, True, shard_rows)
+            yield Steps(batches, feed, stepper.batch + 1)
+        if stepper.batch < (self.reading.steps or 0):
+            self._warn_of_end()
+        if self._judge:
+            self._judge = None
+            warn(self._verdict)
+        self._end_epoch()
+
+    def scoring_batches(self) -> Iterator[tuple[Batches, int]]:
+        self._batches = None
+        self._begin_epoch()
+        number = checksum = 0
+        try:
+            for number, rows in enumerate(self._epoch(), 1):
+                checksum = _checksum(rows, checksum) if self.reading.is_shared else 0
+                yield self._bound(rows, f"batch {number}"), 1
+        finally:
+            self._at.is_in_epoch = False
+        if self.reading.is_shared:
+            check_same_data(self.reading.name, gathered({"batches": number, "checksum": checksum}))
+        if number < (self.reading.steps or 0) and not self.reading.is_sharded:
+            self._warn_of_end()
+        self._end_epoch()
+
+    def position(self) -> Any:
+        self._at.last_checksum = _checksum(self._last)
+        return asdict(self._at) | {
+            "is_open": self._batches is not None,
+            "origin": self.stream.origin,
+        }
+
+    def wind_to(self, position: Any) -> bool:
+        """Asks again for all that was asked. Returns whether the stream has given the same."""
+        self.stream.origin = position.pop("origin")
+        is_open, wanted = position.pop("is_open"), _Position(**position)
+        for epoch in range(wanted.epochs):
+            self._begin_epoch()
+            if epoch + 1 < wanted.epochs or not wanted.is_in_epoch:
+                self._end_epoch()
+        goes_on = self.stream.is_one_shot or (is_open and self.reading.use == "train")
+        # A data set may shuffle anew for each iterator.
+        for _ in range(0 if self.stream.is_one_shot else wanted.iterators - goes_on):
+            self._next()
+            self._batches = None
+        if not goes_on or wanted.taken == 0:
+            return True
+        # The position is the first process's, and says nothing of another's shard.
+        if not self.reading.is_sharded and self._read_again(wanted):
+            return True
+        self._batches = self._batches if self.stream.is_one_shot else None
+        return False
+
+    def _read_again(self, wanted: _Position) -> bool:
+        if self.stream.is_one_shot and _checksum(self.sample()) != wanted.first_checksum:
+            return False
+        if _native.rank() == 0:
+            warnings.warn(
+                f"to resume in epoch {wanted.epochs}, the {wanted.taken} batches that "
+                f"{self.reading.name} has given are read again",
+                stacklevel=2,
+            )
+        deadline = time.monotonic() + MOST_SECONDS_OF_WINDING
+        while self._next() and self._at.first_checksum == wanted.first_checksum:
+            if self._at.taken >= wanted.taken or time.monotonic() > deadline:
+                break
+        return self._at.taken == wanted.taken and _checksum(self._last) == wanted.last_checksum
+
+    def restart_epoch(self) -> None:
+        if not self.stream.is_one_shot:
+            self._batches = None
+
+    def close(self) -> None:
+        self.stream.close()
+
+
+def _joined(parts: list[Rows]) -> Rows:
+    """The batches that one step accumulates."""
+    if len(parts) == 1:
+        return parts[0]
+    if any(p.signature() != parts[0].signature() or p.count > parts[0].count for p in parts):
+        raise InputError("distribute's accumulate needs batches of one shape")
+    columns = zip(*(part.fields for part in parts), strict=True)
+    return Rows(*map_leaves(lambda _: np.concatenate(next(columns)), parts[0].nest))

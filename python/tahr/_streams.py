@@ -1,0 +1,73 @@
+"""Batches that come one at a time."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+
+class Stream:
+    """It starts a new iterator whenever the last has run out."""
+
+    def __init__(self, start: Callable[[], Iterator[Any]], length: int | None = None) -> None:
+        self.length = length
+        self.is_one_shot = False  # Whether every iterator goes on where the last one stopped.
+        self.captures: list[Any] = []  # The tensors that TensorFlow's runtime reads to make it.
+        self.origin = 0  # The optimizer's count of steps, if the order follows from it.
+        self._start = start
+        self._peeked: list[Any] = []
+        self._rest: Iterator[Any] | None = None
+
+    def first(self) -> Any:
+        """The first batch, which is not used up. None if there is none."""
+        if not self._peeked:
+            self._rest = self._start()
+            for batch in self._rest:
+                self._peeked.append(batch)
+                break
+        return self._peeked[0] if self._peeked else None
+
+    def __iter__(self) -> Iterator[Any]:
+        rest, self._rest = self._rest, None
+        peeked, self._peeked = self._peeked, []
+        yield from peeked
+        # Not `yield from`, which would close the user's generator with this one.
+        for batch in self._start() if rest is None else rest:  # noqa: UP028
+            yield batch
+
+    def reset(self) -> None:
+        """Before training, and before each evaluation."""
+
+    def on_epoch_begin(self) -> None:
+        pass
+
+    def on_epoch_end(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+def stream_of(source: Any) -> Stream:
+    """From a tf.data.Dataset, or anything else that can be iterated over."""
+    if hasattr(source, "cardinality"):
+        length = int(source.cardinality())
+        stream = Stream(lambda: iter(source), length if length >= 0 else None)
+        stream.captures = list(_captured_by(source))
+        return stream
+    try:
+        stream = Stream(lambda: iter(source), len(source))
+    except (TypeError, OverflowError):
+        stream = Stream(lambda: iter(source))
+    stream.is_one_shot = isinstance(source, Iterator)
+    return stream
+
+
+def for_keras(source: Any) -> Any:
+    """A generator again, with the batch that was looked at."""
+    return iter(source) if isinstance(source, Stream) else source
+
+
+def _captured_by(dataset: Any) -> Iterator[Any]:
+    for wrapper in dataset._functions():
+        yield from wrapper.function.captured_inputs
+    for source in dataset._inputs():
+        yield from _captured_by(source)

@@ -1,0 +1,73 @@
+"""From a compiled model and its feeds to a stepper that is ready for its first step."""
+
+from typing import Any
+
+from . import _native
+from ._arrays import to_json
+from ._engine import Engine, Tracer, renewed_engine, unchanged_engine
+from ._errors import UnsupportedError
+from ._feeds import Feed
+from ._fit_arguments import Setting
+from ._live import LiveModel
+from ._tracing.recorder import Phase
+
+Feeds = tuple[Feed, Feed | None]
+
+
+def engine_for(
+    live: LiveModel, feeds: Feeds, setting: Setting, is_new: bool, backend: Any = None
+) -> Engine:
+    """Builds the model, and adds to the setting's problems those that show without tracing."""
+    if not is_new and (engine := unchanged_engine(live, setting.placement, trains=True)):
+        if feeds[1] is not None and "test" not in engine.phases:
+            setting.problems += live.static_problems("test")
+        return engine
+    phases: tuple[Phase, ...] = ("train", "test") if feeds[1] else ("train",)
+    setting.problems += live.static_problems(*phases)
+    sample = feeds[0].sample()
+    try:
+        live.build(sample)
+    except NotImplementedError:
+        if not setting.problems:
+            raise
+        raise UnsupportedError(setting.problems) from None  # Such a model may well have no call().
+    return renewed_engine(live, setting.placement, True, setting.problems, backend, is_new)
+
+
+def start(
+    engine: Engine, feeds: Feeds, setting: Setting, files: _native.RunFiles | None = None
+) -> _native.Stepper:
+    """Settles the number of replicas, and what follows from it."""
+    reading, placement = feeds[0].reading, setting.placement
+    stepper = _native.Stepper(
+        engine.holder,
+        engine.backend,
+        to_json(setting.recipe),
+        placement.seed,
+        engine.threads,
+        reading.is_sharded,
+        reading.allows_nan,
+        files,
+    )
+    reading.accumulate = stepper.accumulate
+    if "batch_size_per_replica" in setting.recipe:
+        for feed in filter(None, feeds):
+            feed.reading.batch_size = feed.reading.batch_size or stepper.batch_size
+    return stepper
+
+
+def trace(live: LiveModel, engine: Engine, feeds: Feeds, problems: list[str]) -> None:
+    """Raises UnsupportedError with `problems` and all others."""
+    cause = None
+    for feed in filter(None, feeds):
+        try:
+            feed.trace(Tracer(live, engine, "train" if feed is feeds[0] else "test"))
+        except UnsupportedError as error:
+            cause = cause or error.__cause__
+            problems += [line for line in error.problems if line not in problems]
+        except Exception:
+            if not problems:
+                raise
+    if problems:
+        raise UnsupportedError(problems) from cause
+    engine.link_optimizer(live)

@@ -1,0 +1,119 @@
+#include "train/engine/finite_guard.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "core/fail.h"
+#include "nn/model/model_impl.h"
+
+namespace tahr::train {
+namespace {
+
+// Copying this many takes a few percent of the shortest step.
+constexpr int64_t kFloatsCopiedInStep = 1024;
+constexpr int64_t kLongestInterval = 100;
+constexpr int64_t kIntervalOnDevice = 1000;
+
+// A larger weight that is not trainable is frozen, and no statistic that steps change.
+constexpr int64_t kLargestStatistic = int64_t{1} << 16;
+
+// Growth beyond these shows a run that diverges.
+constexpr double kLossGrowth = 100;
+constexpr float kWeightGrowth = 1e4F;
+
+// NaN if one of them is. Magnitudes order as their bits do, and integers' maximum vectorizes.
+float largest_magnitude(std::span<const float> values) {
+  int32_t largest = 0;
+  for (const float value : values) {
+    largest = std::max(largest, std::bit_cast<int32_t>(value) & INT32_MAX);
+  }
+  return std::bit_cast<float>(largest);
+}
+
+bool is_finite(const graph::Variable& variable) {
+  return std::isfinite(largest_magnitude(variable.value().values<float>()));
+}
+
+}  // namespace
+
+FiniteGuard::FiniteGuard(Model model, int64_t steps, bool is_costly)
+    : model_(std::move(model)), kept_steps_(steps) {
+  const std::vector<nn::Weight*> trainable = model_.impl().network->trainable_weights();
+  int64_t floats = 0;
+  for (const nn::Weight* weight : model_.impl().drawn_weights()) {
+    if (element_count(weight->shape) > kLargestStatistic &&
+        std::ranges::count(trainable, weight) == 0) {
+      continue;
+    }
+    const std::span<const float> values = weight->variable->value().values<float>();
+    const float largest = largest_magnitude(values);
+    if (!std::isfinite(largest)) continue;  // Such as a mask of infinities.
+    first_largest_ = std::max(first_largest_, largest);
+    kept_.push_back(
+        {weight->variable, {values.begin(), values.end()}, weight->variable->version()});
+    floats += std::ssize(values);
+  }
+  interval_ =
+      is_costly ? kIntervalOnDevice : std::min(1 + floats / kFloatsCopiedInStep, kLongestInterval);
+}
+
+void FiniteGuard::check_loss(double loss, std::string_view name, int64_t step, int64_t epoch) {
+  if (!std::isfinite(loss)) {
+    give_up(fmt::format("the {} became NaN or infinite at step {} of epoch {}", name, step, epoch));
+  }
+  if (name != "loss") return;
+  last_loss_ = std::abs(loss);
+  if (!first_loss_) first_loss_ = last_loss_;
+}
+
+bool FiniteGuard::are_weights_finite() const {
+  return std::ranges::all_of(kept_, [](const Kept& kept) {
+    return kept.version == kept.variable->version() || is_finite(*kept.variable);
+  });
+}
+
+void FiniteGuard::check_weights(int64_t steps) {
+  if (!are_weights_finite()) {
+    give_up(fmt::format("the weights became NaN or infinite by step {} of the run", steps));
+  }
+  for (Kept& kept : kept_) {
+    if (std::exchange(kept.version, kept.variable->version()) == kept.variable->version()) continue;
+    std::ranges::copy(kept.variable->value().values<float>(), kept.values.begin());
+  }
+  kept_steps_ = steps;
+}
+
+bool FiniteGuard::has_diverged() const {
+  if (!first_loss_) return false;
+  const auto is_huge = [&](float value) {
+    return std::isfinite(value) && std::abs(value) > kWeightGrowth * first_largest_;
+  };
+  return last_loss_ > kLossGrowth * *first_loss_ ||
+         std::ranges::any_of(kept_, [&](const Kept& kept) {
+           return std::ranges::any_of(kept.values, is_huge) ||
+                  std::ranges::any_of(kept.variable->value().values<float>(), is_huge);
+         });
+}
+
+void FiniteGuard::give_up(const std::string& what) {
+  const char* advice =
+      has_diverged()
+          ? "training had been diverging, so try a lower learning rate, or scaled inputs"
+          : "training had not been diverging, so look for a logarithm, a root or a division that "
+            "can get 0 or a negative number, and for inputs or targets that are very large";
+  std::string left;
+  if (!are_weights_finite()) {
+    for (const Kept& kept : kept_) std::ranges::copy(kept.values, kept.variable->edit().begin());
+    left = fmt::format(". The model keeps its weights from after step {} of the run", kept_steps_);
+  }
+  // A later run must not take NaN from the optimizer either.
+  nn::ModelImpl& model = model_.impl();
+  for (const graph::VariablePtr& slot :
+       model.optimizer->slots(model.network->trainable_weights())) {
+    if (!is_finite(*slot)) std::ranges::fill(slot->edit(), 0.F);
+  }
+  fail("{}; {}{}", what, advice, left);
+}
+
+}  // namespace tahr::train

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <tahr/nn/model.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/variable.h"
+
+namespace tahr::train {
+
+/// Ends a run whose numbers are no longer finite, and leaves it finite weights. Steps update in
+/// place, so it keeps a copy: of a small model after every step, and of a large one less often.
+class FiniteGuard {
+ public:
+  /// `steps` is how many the run has taken. Reading a variable `is_costly` if a device holds it.
+  FiniteGuard(Model model, int64_t steps, bool is_costly);
+
+  /// These throw Error. `loss` is the mean over an epoch so far; `step` and `epoch` count from 1.
+  void check_loss(double loss, std::string_view name, int64_t step, int64_t epoch);
+  void check_weights(int64_t steps);
+
+  /// Calls check_weights() if a copy is due.
+  void after_step(int64_t steps) {
+    if (steps - kept_steps_ >= interval_) check_weights(steps);
+  }
+
+ private:
+  struct Kept {
+    graph::VariablePtr variable;
+    std::vector<float> values;
+    uint64_t version = 0;
+  };
+
+  bool are_weights_finite() const;
+  bool has_diverged() const;
+  [[noreturn]] void give_up(const std::string& what);
+
+  Model model_;
+  std::vector<Kept> kept_;
+  int64_t kept_steps_;
+  int64_t interval_ = 1;
+  float first_largest_ = 1;
+  std::optional<double> first_loss_;
+  double last_loss_ = 0;
+};
+
+}  // namespace tahr::train
