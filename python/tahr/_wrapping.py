@@ -1,19 +1,26 @@
 """Finds out which Keras a model lives in."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from ._live import LiveModel
 
 
 def wrap(model: Any) -> LiveModel:
+    return _wrapper_of(type(model))(model)
+
+
+@functools.lru_cache(64)
+def _wrapper_of(kind: type) -> Callable[[Any], LiveModel]:
     """Imports only that Keras, since the other need not be installed."""
-    packages = {kind.__module__.split(".")[0] for kind in type(model).__mro__}
-    if hasattr(model, "fit") and hasattr(model, "stateless_call"):
+    packages = {base.__module__.split(".")[0] for base in kind.__mro__}
+    if hasattr(kind, "fit") and hasattr(kind, "stateless_call"):
         from ._keras3 import Keras3Model
 
-        return Keras3Model(model)
-    if hasattr(model, "fit") and packages & {"keras", "tf_keras"}:
+        return Keras3Model
+    if hasattr(kind, "fit") and packages & {"keras", "tf_keras"}:
         from ._keras2 import Keras2Model
 
-        return Keras2Model(model)
-    raise TypeError(f"expected a Keras model, got {type(model).__name__}")
+        return Keras2Model
+    raise TypeError(f"expected a Keras model, got {kind.__name__}")
