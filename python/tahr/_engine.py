@@ -2,6 +2,7 @@
 
 import threading
 from collections import OrderedDict
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,9 @@ from ._weights import Weights
 MOST_PROGRAMS = 32
 MOST_KEPT_PLANS = 256  # From one call to the next.
 
-_OPTION_TYPES = frozenset((bool, int, float, str, type(None), np.float32, np.float64))
+_OPTION_TYPES = frozenset(
+    (bool, int, float, str, type(None), np.float32, np.float64, FunctionType, MethodType)
+)
 _KEPT = "_tahr_kept"
 
 
@@ -48,6 +51,7 @@ class Engine:
         self.optimizer_links: list[Link] = []
         self.plans: dict[Any, Plan] = {}
         self.phases: set[Phase] = set()  # Those that have a plan.
+        self.by_shape: dict[Any, tuple[Plan, _native.Program]] = {}  # Predictions of one batch.
         self.lock = threading.RLock()  # A program serves one thread at a time.
         self.backend: _native.Backend
         self.threads = 0
@@ -149,6 +153,7 @@ def kept_by(model: Any) -> Kept:
 
 
 def optimizer_options(live: LiveModel) -> list[Any]:
+    """With any function that the optimizer was given in place of a method."""
     return [value for value in vars(live.optimizer).values() if type(value) in _OPTION_TYPES]
 
 
@@ -200,6 +205,7 @@ def renewed_engine(
         )
     engine.plans.clear()
     engine.phases.clear()
+    engine.by_shape.clear()
     return engine
 
 

@@ -13,15 +13,24 @@ from ._arguments import check_types, count, limited, unknown_arguments
 from ._arrays import Array
 from ._carriers import recall
 from ._data import scoring_feed
-from ._engine import Engine, Placement, Tracer, keep, renewed_engine, unchanged_engine
+from ._engine import (
+    MOST_PROGRAMS,
+    Engine,
+    Placement,
+    Tracer,
+    keep,
+    kept_by,
+    renewed_engine,
+    unchanged_engine,
+)
 from ._errors import Error, InputError, refusing_to
-from ._feeds import Feed, Reading
+from ._feeds import Feed, Reading, as_dataset
 from ._hooks import Hooks
 from ._links import Mirror
 from ._live import LiveModel
 from ._nests import leaves, map_leaves
 from ._overrides import through_override
-from ._scoring import Evaluation, Prediction
+from ._scoring import Evaluation, Prediction, nested, new_scorer
 from ._streams import Stream
 from ._tracing.recorder import Phase
 from ._wrapping import wrap
@@ -100,12 +109,40 @@ def predict(
     """
     live = wrap(model)
     placement = _placement(device, threads, precision)
+    is_plain = type(x) is np.ndarray and verbose == 0 and not (steps or callbacks or others)
+    if is_plain and (outputs := _predicted_again(live, placement, x, batch_size)) is not None:
+        return outputs
     feed = _feed(live, (x, None, None), batch_size, steps, "predict")
     batches = _run(live, "predict", feed, placement, (callbacks, verbose, others), _prediction)
+    if is_plain and not recall(live):
+        _note_shape(live, feed, x, batch_size)
     if len(batches) == 1:
         return batches[0]
     columns = zip(*map(leaves, batches), strict=True)
     return map_leaves(lambda _: _joined(next(columns)), batches[0])
+
+
+def _note_shape(live: LiveModel, feed: Feed, x: Array, batch_size: int | None) -> None:
+    engine = kept_by(live.model).engines[False]
+    if feed.length == 1 and len(engine.by_shape) < MOST_PROGRAMS:
+        plan, program, *_ = feed.first()
+        if not (plan.has_host_transform or plan.limits or plan.expects_nan or program.assigns):
+            engine.by_shape[x.dtype, x.shape, batch_size] = plan, program
+
+
+def _predicted_again(live: LiveModel, placement: Placement, x: Array, batch_size: Any) -> Any:
+    """The short way, for an agent's loop. None unless one batch like this was predicted before."""
+    engine = unchanged_engine(live, placement, trains=False)
+    known = engine and engine.by_shape.get((x.dtype, x.shape, batch_size))
+    if not engine or not known or recall(live):
+        return None
+    plan, program = known
+    rows = _native.BoundDataset(program, as_dataset("the data", plan, [x] * len(plan.inputs)))
+    rows.check()
+    with engine.lock:
+        Mirror(engine.weights.links).take()
+        scorer = new_scorer(engine, _native.Sharing.REPEAT, live.seed())
+        return nested(scorer.predict(rows, len(x), 1, bool, False), plan.output_types)
 
 
 def _placement(device: str, threads: int | None, precision: str | None) -> Placement:

@@ -16,6 +16,13 @@ from ._scores import Logs, Scores
 Sharing = _native.Sharing
 
 
+def new_scorer(engine: Engine, sharing: _native.Sharing, seed: int) -> _native.Scorer:
+    """Each draws anew, and a validation's as the unbroken run's would."""
+    engine.passes += 1
+    draws = engine.holder.iterations if engine.trains else engine.passes
+    return _native.Scorer(sharing, engine.threads, hash((seed, draws)) % 2**64)
+
+
 class _Pass:
     phase: Any
     flag: str  # The model's, by which a callback ends the pass.
@@ -36,11 +43,7 @@ class _Pass:
         vars(live.model)[self.flag] = False
 
     def _start(self, sharing: _native.Sharing) -> None:
-        engine = self._engine
-        engine.passes += 1
-        draws = engine.holder.iterations if engine.trains else engine.passes
-        seed = hash((self._feed.reading.seed, draws)) % 2**64
-        self._scorer = _native.Scorer(sharing, engine.threads, seed)
+        self._scorer = new_scorer(self._engine, sharing, self._feed.reading.seed)
 
     def _run(self, score: Callable[[Batches, int], None]) -> None:
         for batches, count in self._feed.scoring_batches():
