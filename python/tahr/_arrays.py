@@ -80,7 +80,7 @@ def dtype_name(array: Any) -> str:
     if array.dtype.kind in "OSUT":
         return "string"
     if array.dtype.kind in "cmM":
-        raise InputError(f"arrays of {array.dtype} are not supported")
+        raise UnsupportedError([f"arrays of {array.dtype} are not supported"])
     return array.dtype.name if array.dtype.kind in "biu" else "float32"
 
 

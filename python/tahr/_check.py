@@ -1,8 +1,12 @@
 """tahr.check."""
 
+import inspect
 import warnings
+from contextlib import ExitStack, suppress
 from typing import Any
 
+from . import _fit
+from ._arguments import unknown_arguments
 from ._arrays import Rows
 from ._carriers import recall
 from ._data import make_feeds, zero_rows
@@ -11,39 +15,75 @@ from ._errors import UnsupportedError
 from ._feeds import Reading
 from ._live import LiveModel
 from ._nests import map_leaves
+from ._overrides import through_override
+from ._tracing.recorder import Phase
 from ._wrapping import wrap
 
+_OF_FIT = inspect.signature(_fit.fit).parameters
 
-def check(model: Any, x: Any = None, y: Any = None) -> list[str]:
+
+class _Verdict(BaseException):
+    """Ends a model's own fit, which would go on to use the history."""
+
+
+def check(model: Any, x: Any = None, y: Any = None, **arguments: Any) -> list[str]:
     """All that keeps `tahr.fit` from training the model: a line for each cause, or none.
 
-    A model that does not state its inputs, such as a subclass of Model, needs some data for its
-    layers to be checked. That builds it.
+    It takes the arguments of `tahr.fit`, and changes no weight. A model that does not state its
+    inputs, such as a subclass of Model, needs some data for its layers to be checked, which builds
+    it.
     """
-    live = wrap(model)
-    problems = live.static_problems("train", "test")
-    if x is not None:
-        readings = (Reading("the data", use="check"), Reading("", use="check"))
-        sample = make_feeds(live, (x, y, None), None, 0, readings, recall(live))[0].sample()
-        live.build(sample)
-        samples = [sample]
+    problems: list[str] = []
+
+    def fit(model: Any, x: Any = None, y: Any = None, **arguments: Any) -> None:
+        try:
+            _find_problems(wrap(model), (x, y, arguments.get("sample_weight")), arguments, problems)
+        except UnsupportedError as error:
+            problems.extend(error.problems)
+        raise _Verdict
+
+    with suppress(_Verdict):
+        (fit if x is None else through_override(fit))(model, x, y, **arguments)
+    return list(dict.fromkeys(problems))
+
+
+def _find_problems(
+    live: LiveModel, data: tuple[Any, Any, Any], arguments: dict[str, Any], problems: list[str]
+) -> None:
+    held_out, split = arguments.get("validation_data"), arguments.get("validation_split", 0)
+    phases: tuple[Phase, ...] = ("train",) if held_out is None and not split else ("train", "test")
+    others = {name: value for name, value in arguments.items() if name not in _OF_FIT}
+    problems += unknown_arguments(others) + live.static_problems(*phases)
+    if arguments.get("shuffle") == "batch":
+        problems.append("shuffle='batch' is not supported")
+    if data[0] is None:
+        samples = dict.fromkeys(phases, _guess_samples(live))
     else:
-        samples = _guess_samples(live)
-    if not samples and not problems:
+        readings = Reading("the data", use="check"), Reading("the validation data", use="check")
+        feeds = list(filter(None, make_feeds(live, data, held_out, split, readings, recall(live))))
+        with ExitStack() as stack:
+            for feed in feeds:
+                stack.callback(feed.close)
+            samples = {phase: [feed.sample()] for phase, feed in zip(phases, feeds, strict=False)}
+        try:
+            live.build(samples["train"][0])
+        except NotImplementedError:
+            if not problems:
+                raise
+            return  # Such a model may well have no call().
+    if not samples["train"] and not problems:
         warnings.warn(
             "the model does not state its inputs, so its layers and loss were not checked; call "
             "tahr.check(model, x, y)",
-            stacklevel=2,
+            stacklevel=4,
         )
-    try:
-        engine = Engine(live, problems)
-    except UnsupportedError as error:
-        return problems + error.problems
-    found = []
-    for sample in samples:
-        with live.on_trial():
-            found.append(live.trace(engine.weights, sample, "train").problems)
-    return problems + min(found, key=len, default=[])
+    engine = Engine(live, problems)
+    for phase, guesses in samples.items():
+        found = []
+        for sample in guesses:
+            with live.on_trial():
+                found.append(live.trace(engine.weights, sample, phase).problems)
+        problems += min(found, key=len, default=[])
 
 
 def _guess_samples(live: LiveModel) -> list[Rows]:

@@ -13,9 +13,11 @@ import numpy as np
 
 from . import _native
 from ._arrays import Array, to_array
+from ._errors import Error
 from ._patching import Patches
 
 _LINK = "_tahr_link"
+WHOLE_FLOATS = 2**24  # Up to here, float32 holds every integer.
 
 
 def variable_name(variable: Any) -> str:
@@ -112,7 +114,14 @@ class Link:
     def show(self) -> None:
         if self._version != self.native.version:
             self._version = self.native.version
-            self._write(self.native.read())
+            value = self.native.read()
+            holds_integers = "int" in str(self.variable.dtype) and value.dtype == np.float32
+            self._write(np.asarray(value.round()) if holds_integers else value)
+            if holds_integers and np.abs(value).max(initial=0) >= WHOLE_FLOATS:
+                raise Error(
+                    f"the weight '{variable_name(self.variable)}' has reached {WHOLE_FLOATS:,}, "
+                    "from where its float32 copy cannot count"
+                )
 
 
 class _HidingLink(Link):

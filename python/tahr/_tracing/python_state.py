@@ -49,7 +49,11 @@ _BOOKKEEPING = (
     *("_forward_", "_backward_", "_state_dict", "_load_state", "_modules", "_parameters"),
     *("input_vocabulary", "input_idf", "steps_per_exec", "_steps_per_exec", "_jit_compile"),
 )
-_ALSO_BOOKKEEPING = ("optimizer", "build", "name", "_losses")
+_ALSO_BOOKKEEPING = (
+    *("optimizer", "build", "name", "_losses", "supports_jit", "_input_spec", "_remat_mode"),
+    *("_seed_generators", "_allow_non_tensor_positional_args", "_is_quantized", "total", "count"),
+    *("_variables", "quantization_config"),
+)
 _NOT_RECORDED = OUTSIDE_STEPS | {
     *("build", "compile", "get_config", "fit", "evaluate", "predict", "summary", "save"),
     *("train_on_batch", "test_on_batch", "predict_on_batch", "compute_output_shape"),
@@ -195,6 +199,8 @@ class Snapshot:
         ):
             parts = (getattr(value, name, None) for name in ("__self__", "__func__"))
             self._pending += zip(parts, repeat(label))
+        elif isinstance(value, functools.partial):
+            self._pending += zip((value.func, value.args, value.keywords), repeat(label))
         elif isinstance(value, ModuleType):
             if package_of(value.__name__) not in LIBRARIES - {"os"}:  # For os.environ.
                 self._by_name.append(value)
@@ -249,7 +255,7 @@ class Snapshot:
         kind = owner if isinstance(owner, type) else type(owner)
         own = getattr(owner, "__dict__", {})
         in_keras = [_names_in(base) for base in kind.__mro__ if is_keras_class(base)]
-        is_called_by_keras = hasattr(kind, "__call__") and bool(in_keras)  # noqa: B004
+        is_called_by_keras = bool(in_keras) and _is_callable(kind)
         takes_all = not self._names.isdisjoint(("__dict__", "vars")) and not in_keras
         for name in [*own, *getattr(kind, "__slots__", ())]:
             is_named = takes_all or name in self._names
@@ -302,6 +308,10 @@ class Snapshot:
             items = self.values[id(owner), None] = tuple(chain.from_iterable(views))
             self._containers += views
             self._pending += zip(items, repeat(label))
+
+
+def _is_callable(kind: type) -> bool:
+    return any("__call__" in vars(base) for base in kind.__mro__)
 
 
 def _wraps_method(thing: Any, name: str) -> bool:

@@ -159,14 +159,44 @@ Values tensordot(const Given& given) {
   return {tensordot(a, factors[1], last, first)};
 }
 
+// a - q * b, without rounding the product: each factor is split into halves of 12 bits (Dekker).
+Value exact_rest(Value a, Value q, Value b) {
+  const auto upper_half = [](Value x) {
+    const Value spread = x * 4096 + x;
+    return stop_gradient(spread - (spread - x));
+  };
+  const Value q_high = upper_half(q);
+  const Value b_high = upper_half(b);
+  return a - q_high * b_high - q_high * (b - b_high) - (q - q_high) * b_high -
+         (q - q_high) * (b - b_high);
+}
+
+struct Division {
+  Value quotient;
+  Value remainder;  // With the divisor's sign.
+};
+
+// 1 / 0.1 rounds up to 10, but 1 // 0.1 is 9. The second round is for quotients beyond 24 bits.
+Division divide_floats(Value a, Value b) {
+  Division result{a.graph().scalar(0), a};
+  for (int turn = 0; turn < 2; ++turn) {
+    const Value ratio = stop_gradient(result.remainder / b);
+    const Value q = sign(ratio) * round_down(abs(ratio));
+    result = {result.quotient + q, select(q, exact_rest(result.remainder, q, b), result.remainder)};
+  }
+  const Value overshot = greater(0, sign(result.remainder) * sign(b));
+  return {select(b, result.quotient - overshot, stop_gradient(a / b)),
+          select(overshot, result.remainder + b, result.remainder)};
+}
+
 Value add(Value a, Value b) { return a + b; }
 Value subtract(Value a, Value b) { return a - b; }
 Value multiply(Value a, Value b) { return a * b; }
 Value floor_divide(Value a, Value b) {
-  return is_integer(a) ? floor_quotient(a, b) : round_down(a / b);
+  return is_integer(a) ? floor_quotient(a, b) : divide_floats(a, b).quotient;
 }
 Value mod(Value a, Value b) {
-  return is_integer(a) ? floor_remainder(a, b) : a - round_down(a / b) * b;
+  return is_integer(a) ? floor_remainder(a, b) : divide_floats(a, b).remainder;
 }
 Value not_equal(Value a, Value b) { return 1 - equal(a, b); }
 Value less(Value a, Value b) { return greater(b, a); }
