@@ -23,6 +23,7 @@ Graph extract(const Graph& whole, const std::vector<Value>& outputs) {
     copies[input.node().id] = &part.input(input.type()).node();
   for (const Node& node : whole.nodes()) {
     if (!needed[node.id] || node.op == Op::Input) continue;
+    const Graph::Scope scope(part, node.origin);
     std::vector<Value> inputs;
     inputs.reserve(node.inputs.size());
     for (const Value input : node.inputs) inputs.push_back(copy_of(input));

@@ -1,9 +1,9 @@
 #include "nn/activations.h"
 
 #include <array>
-#include <numbers>
 
 #include "core/fail.h"
+#include "graph/fused/fused_ops.h"
 #include "graph/ops.h"
 #include "nn/array_ops.h"
 
@@ -45,7 +45,7 @@ constexpr auto kActivations = std::to_array<ActivationRow>({
     {"celu", [](Value x) { return elu(x, 1); }},
     {"elu", [](Value x) { return elu(x, 1); }},
     {"exponential", graph::exp},
-    {"gelu", [](Value x) { return x * 0.5 * (erf(x * (1 / std::numbers::sqrt2)) + 1.0); }},
+    {"gelu", [](Value x) { return plain_gelu(x, false); }},
     {"hard_shrink", [](Value x) { return hard_shrink(x, 0.5); }},
     {"hard_sigmoid", hard_sigmoid},
     {"hard_sigmoid_keras2", [](Value x) { return clip(x * 0.2 + 0.5, 0, 1); }},

@@ -39,19 +39,11 @@ std::unique_ptr<backend::Backend> open(const Model& model, backend::DeviceReques
     check_processes_agree(group, Config::Map{{"the device", is_cpu ? "cpu" : "an accelerator"},
                                              {"precision", request.precision}});
   }
-  if (!is_cpu) {
-    if (request.is_mixed) model.impl().drawn_weights();
-    for (const nn::Weight* weight : policies.unmixed)
-      request.unmixed.insert(weight->variable.get());
-    const collective::Group::BusyScope starting(group);
-    return backend::make_xla_backend(request, group);
-  }
-  if (request.precision == "mixed_bfloat16") {
-    reject(
-        "the precision is mixed_bfloat16, which the CPU does not compute in. Name an accelerator "
-        "with --device, or leave the precision out");
-  }
-  return backend::make_cpu_backend(count_threads(threads));
+  if (request.is_mixed) model.impl().drawn_weights();
+  for (const nn::Weight* weight : policies.unmixed) request.unmixed.insert(weight->variable.get());
+  if (is_cpu) return backend::make_cpu_backend(request, count_threads(threads));
+  const collective::Group::BusyScope starting(group);
+  return backend::make_xla_backend(request, group);
 }
 
 }  // namespace

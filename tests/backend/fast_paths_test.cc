@@ -10,8 +10,12 @@
 #include "backend/backend.h"
 #include "backend/cpu/kernels/isa.h"
 #include "backend/cpu/kernels/shortcuts.h"
+#include "backend/device.h"
 #include "core/switches.h"
+#include "graph/fused/fused_ops.h"
+#include "graph/gradients/gradient.h"
 #include "support/cases/parts.h"
+#include "support/cases/transformers.h"
 
 namespace tahr::test {
 namespace {
@@ -208,6 +212,32 @@ TEST_P(FastPath, UpdateInsideTheWeightGradient) {
   }
 }
 
+TEST_P(FastPath, AttentionInSeveralBlocks) {
+  const Forward forward = [](Builder& b) {
+    const int64_t steps = b.pick(65, 110);
+    return any_attention(b, steps, b.coin() ? steps : b.pick(97, 200));
+  };
+  check("AttentionGrad", "", forward, 4, {1, 2});
+}
+
+TEST_P(FastPath, CrossEntropyInSeveralChunksAndBlocks) {
+  const Forward forward = [](Builder& b) {
+    return b.coin() ? any_cross_entropy(b, 330, 70) : any_cross_entropy(b, 9, b.pick(600, 1100));
+  };
+  check("SoftmaxCrossEntropyGrad", "", forward, 4, {2});
+}
+
+TEST_P(FastPath, LargeProductsOfTokens) {
+  const Forward forward = [](Builder& b) -> Values {
+    const Value x = b.input({kBatch, 14, 1, b.pick(470, 480)}) * b.variable({1});
+    const Value w = b.state({x.shape()[3], b.pick(560, 600)}, normal(0.05));
+    const Value y = reshape(attention(x, x, x, {.scale = 0.01F}), {kBatch, 14, kUnknown});
+    return {(dense(b, y, w.shape()[1]) + matmul(y, w)) *
+            b.data({kBatch, 14, 1}, one_of({0, 1, 1}))};
+  };
+  check("MatMulInputGrad", "", forward, 1, {3});
+}
+
 TEST_P(FastPath, SharedPrefix) {
   const Forward forward = [](Builder& b) -> Values {
     Recurrence recurrence = random_recurrence(b);
@@ -290,6 +320,86 @@ TEST(CpuPlan, TrainsOnFewPixelsWithoutWinogradGoingForward) {
   if (!has_winograd(Use::Forward, 8)) GTEST_SKIP() << "Winograd does not pay on this processor";
   EXPECT_FALSE(has_winograd(Use::Momentum, 8));
   EXPECT_TRUE(has_winograd(Use::Momentum, 16));
+}
+
+// The results would be the same if they were read, so the padding's values are a poison.
+TEST(CpuPlan, NeverReadsTokensThatCannotReachTheLoss) {
+  const auto loss_with_poison = [] {
+    Builder b(0);
+    const Forward forward = [](Builder& builder) -> Values {
+      const Value real = builder.data({kBatch, 40, 1, 1}, one_of({0, 1, 1}));
+      const Value x = dense(builder, select(real, builder.data({kBatch, 40, 2, 4}), NAN), 4);
+      const Value y = attention(x, x, x, {}, {.mask = reshape(real, {kBatch, 1, 1, 40})});
+      return {mean(dense(builder, y, 3) * real, {1})};
+    };
+    build(b, {"padded", forward}, Use::Sgd, 3);
+    const auto program = backend::make_cpu_backend()->compile(b.graph(), 3);
+    program->run(b.draw_inputs(3));
+    return program->run(b.draw_inputs(3))[0].values<float>()[0];
+  };
+  EXPECT_TRUE(std::isfinite(loss_with_poison()));
+  const ScopedDisable disabled("skip-tokens");
+  EXPECT_TRUE(std::isnan(loss_with_poison()));
+}
+
+Values head_on_frozen_trunk(Builder& b) {
+  const Value x = b.data({kBatch, 20}, mostly_zero(0.5));
+  const Value wide = relu(matmul(x, b.state({20, 1100}, normal(0.2))));
+  const Value deep = relu(matmul(wide, b.state({1100, 1000}, normal(0.04))));
+  const Value features = matmul(deep, b.state({1000, 9}, normal(0.04)));
+  return {dense(b, dropout(features, b.keys(), 0.25, 0), 3)};
+}
+
+TEST(CpuTrunkCache, MatchesTheInterpreter) {
+  expect_matches_interpreter({"trunk", head_on_frozen_trunk},
+                             {.use = Use::Momentum, .rows = 3, .kernel = "frozen trunk"});
+}
+
+// A resumed run starts with nothing kept, and must still give the same bits.
+TEST(CpuTrunkCache, GivesTheBitsOfAFreshProgramUntilTheTrunkChanges) {
+  Builder b(0);
+  build(b, {"trunk", head_on_frozen_trunk}, Use::Momentum, 9);
+  const auto program = backend::make_cpu_backend()->compile(b.graph(), 9);
+  std::vector<Tensor> inputs = b.draw_inputs(9);
+  program->run(inputs);
+  for (Tensor& input : inputs) input = input.rows(3, 8);
+  for (const bool changes_trunk : {false, true}) {
+    if (changes_trunk) b.variables()[0]->edit()[0] += 1;
+    std::vector<Tensor> before;
+    for (const auto& variable : b.variables()) before.push_back(variable->value().clone());
+    backend::cpu::reused_trunk.was_taken();
+    const Tensor got = program->run(inputs)[0].clone();
+    EXPECT_EQ(backend::cpu::reused_trunk.was_taken(), !changes_trunk);
+    for (size_t i = 3; i < before.size(); ++i) b.variables()[i]->assign(before[i]);
+    EXPECT_TRUE(same_bits(got, backend::make_cpu_backend()->compile(b.graph(), 9)->run(inputs)[0]));
+  }
+}
+
+// The oracle gets factors that are rounded already, and the kernel must round the others to those.
+TEST(CpuBfloat16, RoundsTheFactorsOfLargeProducts) {
+  const auto mixed = backend::make_cpu_backend({.precision = "mixed_bfloat16"}, 2);
+  if (mixed->describe().find("bfloat16") == std::string::npos) GTEST_SKIP() << "no AVX512-BF16";
+  for (const uint64_t seed : seeds(0, 4)) {
+    Builder b(seed);
+    const Distribution exact = integers(-100, 100);
+    const int64_t depth = b.pick(130, seed % 2 == 0 ? 200 : 600);
+    const int64_t rows = seed % 2 == 0 ? b.pick(97, 120) : b.pick(1, 12);
+    const Value x = b.input({kBatch, depth}, exact);
+    const Value y = matmul(x, b.variable({depth, b.pick(130, 200)}, exact));
+    b.graph().add_output(y);
+    for (const Value slope : gradients(sum(y * b.data(y.shape(), exact)), b.sources())) {
+      b.graph().add_output(slope);
+    }
+    const Sample sample = b.sample(rows);
+    for (Tensor input : sample.inputs) {
+      for (float& value : input.values<float>()) value *= 1.001F;
+    }
+    const auto program = mixed->compile(b.graph(), rows);
+    const std::vector<Tensor>& outputs = program->run(sample.inputs);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      EXPECT_EQ(difference(outputs[i], sample.expected.outputs[i], {.relative = 1e-6}), "") << seed;
+    }
+  }
 }
 
 TEST(CpuPlan, FoldsNormalizationAtInference) {

@@ -79,7 +79,9 @@ TEST(XlaTrials, ReachEveryOp) {
       if (live[node.id]) missed.erase(node.op);
     }
   }
-  missed.erase(Op::StandIn);    // It is never compiled.
+  missed.erase(Op::StandIn);     // It is never compiled.
+  missed.erase(Op::ListTokens);  // Only the CPU back end makes these two.
+  missed.erase(Op::MoveTokens);
   missed.erase(Op::AllReduce);  // It has its own test below.
   for (const Op op : missed) ADD_FAILURE() << to_string(op);
 }

@@ -326,3 +326,45 @@ def test_cut_off_files(model, tahr, tmp_path):
             (tmp_path / "cut").write_bytes(whole[:length])
             weights_refusal(tahr, "cut")
             assert "cut" in refusal(tahr, "summary", "cut")
+
+
+def test_lora_trains_only_its_adapters_and_goes_back_to_keras(tahr, tmp_path):
+    tokens = np.arange(35).reshape(7, 5) % 9
+    made = keras.Sequential(
+        [
+            keras.Input((5,), dtype="int32"),
+            layers.Embedding(9, 4, lora_rank=1),
+            layers.EinsumDense("abc,cde->abde", (5, 2, 3), lora_rank=1, lora_alpha=3),
+            layers.Flatten(),
+            layers.Dense(3, lora_rank=2),
+        ]
+    )
+    for weight in made.trainable_weights:
+        weight.assign(keras.random.normal(weight.shape, stddev=0.4, seed=1))
+    made.compile(keras.optimizers.SGD(0.01), "mse")
+    made.save(tmp_path / "model.keras")
+    np.savez(tmp_path / "data.npz", x=tokens, y=X[:, :3])
+    assert_close(predictions(tahr, "model.keras"), np.array(made(tokens)))
+
+    tahr("train", "model.keras", "--data", "data.npz", "--epochs", "3", "--run-dir", "run")
+    trained = keras.saving.load_model(tmp_path / "run/model.keras")
+    assert_close(predictions(tahr, "run/model.keras"), np.array(trained(tokens)))
+    for before, after in zip(made.layers, trained.layers, strict=True):
+        if name := {"Embedding": "embeddings", "Flatten": None}.get(
+            type(before).__name__, "kernel"
+        ):
+            change = np.array(getattr(after, name) - getattr(before, name))
+            strengths = np.linalg.svd(change.reshape(-1, change.shape[-1]), compute_uv=False)
+            assert (strengths > 1e-5).sum() == before.lora_rank
+
+
+def test_sharded_weights_are_read_whole(tahr, model, tmp_path):
+    model.set_weights([weight + 1 for weight in model.get_weights()])
+    model.save_weights(tmp_path / "big.weights.json", max_shard_size=150 / 2**30)
+    assert len(list(tmp_path.glob("big_*.weights.h5"))) > 1
+    got = predictions(tahr, "model.keras", "--weights", "big.weights.json")
+    assert_close(got, np.array(model(X)))
+
+    (tmp_path / "big_00001.weights.h5").unlink()
+    arguments = "predict", "model.keras", "--weights", "big.weights.json", "--data", "data.npz"
+    assert "big_00001.weights.h5" in refusal(tahr, *arguments)

@@ -10,6 +10,7 @@
 #include "graph/rewrites/rewrite_rules.h"
 #include "support/cases.h"
 #include "support/cases/parts.h"
+#include "support/cases/transformers.h"
 
 namespace tahr::test {
 namespace {
@@ -87,7 +88,32 @@ std::vector<Target> targets() {
     const Value y = r.results[0];
     return y.op() == Op::Add && (y.input(0).op() == Op::Conv || y.input(0).op() == Op::MatMul);
   };
+  const Case decoder = {"decoder", [](Builder& b) { return language_model(b, 3, 8); }};
+  const auto named = [](Case structure, const char* name) {
+    structure.name = name;
+    return structure;
+  };
   return {
+      {"attention",
+       {"handwritten_attention", handwritten_attention},
+       [](Rewritten& r) { return r.count(Op::BatchMatMul) == 0; }},
+      {"attention", named(decoder, "grouped_queries"),
+       [](Rewritten& r) { return r.count(Op::Broadcast) == 0 && r.count(Op::Transpose) == 0; }},
+      {"normalize",
+       {"encoder", [](Builder& b) { return text_classifier(b, 3, 4); }},
+       [](Rewritten& r) { return r.count(Op::Sqrt) == 0; }},
+      {"gelu", named(decoder, "feed_forward"), [](Rewritten& r) { return r.count(Op::Tanh) == 0; }},
+      {"cross-entropy", named(decoder, "loss_and_accuracy"),
+       [](Rewritten& r) { return r.count(Op::OneHot) + r.count(Op::ArgMax) == 0; }},
+      {"low-rank", named(decoder, "lora"),
+       [](Rewritten& r) { return std::ranges::all_of(r.nodes[Op::MatMul], &Value::batched); }},
+      {"merge-transposes",
+       {"transposes_around_a_reshape",
+        [](Builder& b) {
+          const Value heads = transpose(b.input({kBatch, 3, 4, 5}), {0, 2, 1, 3});
+          return Values{transpose(reshape(heads, {kBatch, 2, 2, 3, 5}), {0, 3, 1, 2, 4})};
+        }},
+       no_transposes},
       {"merge-transposes",
        {"inverse_transposes",
         [](Builder& b) { return Values{channels_last(channels_first(picture(b)))}; }},

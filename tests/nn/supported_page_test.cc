@@ -61,7 +61,7 @@ std::string row(std::string_view name, const Config& options) {
 /// A layer records the options that it implements, once it is given those that it requires.
 Config options_of(std::string_view layer) {
   const Config lstm = Config::Map{{"LSTM", Config::Map{{"units", 1}}}};
-  const Config::List candidates = {1, 0.5, Config::List(1, 1), lstm, "relu"};
+  const Config::List candidates = {1, 0.5, Config::List(1, 1), lstm, "relu", "ab,bc->ac"};
   Config given = Config::Map();
   std::map<std::string, size_t> tried;
   while (true) {
@@ -79,7 +79,10 @@ Config options_of(std::string_view layer) {
 /// Those that a layer records only when they are set.
 std::vector<const char*> rare_options(std::string_view layer) {
   if (layer.ends_with("Transpose")) return {"output_padding"};
-  if (layer == "MultiHeadAttention") return {"use_gate", "sliding_window"};
+  if (layer == "Dense" || layer == "EinsumDense" || layer == "Embedding")
+    return {"lora_rank", "lora_alpha"};
+  if (layer == "MultiHeadAttention" || layer == "GroupedQueryAttention")
+    return {"use_gate", "sliding_window"};
   if (layer == "RandomZoom") return {"width_factor"};
   if (layer == "Resizing") return {"antialias"};
   return {};

@@ -67,6 +67,7 @@ std::vector<Case> all_cases() {
   for (Case& spatial : spatial_cases()) cases.push_back(std::move(spatial));
   for (Case& model : model_cases()) cases.push_back(std::move(model));
   for (Case& sequence : sequence_cases()) cases.push_back(std::move(sequence));
+  for (Case& part : transformer_cases()) cases.push_back(std::move(part));
   for (Case& step : training_step_cases()) cases.push_back(std::move(step));
   return cases;
 }

@@ -28,6 +28,7 @@ inline void PrintTo(const Case& test_case, std::ostream* out) { *out << test_cas
 std::vector<Case> op_cases();             ///< Every op alone, on all kinds of operands.
 std::vector<Case> spatial_cases();        ///< More of those, for images and sequences.
 std::vector<Case> sequence_cases();       ///< Recurrent cells and attention.
+std::vector<Case> transformer_cases();    ///< The fused ops, and models that have them.
 std::vector<Case> model_cases();          ///< The structures that layers and optimizers make.
 std::vector<Case> training_step_cases();  ///< Loops, and gradients of gradients.
 std::vector<Case> all_cases();            ///< All of these.

@@ -4,9 +4,11 @@
 #include <array>
 #include <chrono>
 #include <cmath>
+#include <cstring>
 #include <utility>
 
 #include "backend/cpu/kernels/isa.h"
+#include "backend/cpu/kernels/prefetcher.h"
 #include "core/denormals.h"
 #include "core/fail.h"
 #include "core/memory.h"
@@ -14,12 +16,15 @@
 
 namespace tahr::backend::cpu {
 
-Executor::Executor(Plan plan, const Replicas& replicas, int threads, bool timed)
+Executor::Executor(Plan plan, const Replicas& replicas, int threads, bool timed,
+                   std::shared_ptr<Arena> arena)
     : plan_(std::move(plan)),
+      arena_(std::move(arena)),
       addresses_(replicas.count, std::vector<Address>(plan_.buffers.size())),
       rows_(replicas.count),
       lanes_read_(plan_.steps.size()),
       settled_(find_settled_steps(plan_)),
+      wanted_(find_wanted_buffers(plan_)),
       versions_seen_(plan_.steps.size()),
       is_fresh_(plan_.steps.size()),
       phases_(plan_.phases.size()),
@@ -33,6 +38,7 @@ Executor::Executor(Plan plan, const Replicas& replicas, int threads, bool timed)
     for (const StepId id : plan_.phases[phase].steps) {
       const KernelCall& step = plan_.steps[id];
       most_buffers = std::max(most_buffers, step.inputs.size() + step.outputs.size());
+      phases_[phase].rounds = std::max(phases_[phase].rounds, step.rounds);
       for (const BufferId output : step.outputs) {
         if (output == kNone || plan_.buffers[output].kind != Buffer::Kind::Lanes) continue;
         phases_[phase].summed.push_back(output);
@@ -77,9 +83,11 @@ void Executor::allocate_memory(const Replicas& replicas) {
            count > 1 ? fmt::format(" for each of {} replicas", replicas.count) : "",
            format_bytes(memory_limit()));
   }
-  const int64_t shared_size = plan_.shared_size * replicas.count;
-  memory_ = allocate((shared_size + plan_.thread_size * workers_.size()) * sizeof(float));
-  thread_arenas_ = static_cast<float*>(memory_.get()) + shared_size;
+  for (const BufferId id : plan_.outputs) {
+    const Buffer& buffer = plan_.buffers[id];
+    const int64_t rows = buffer.kind == Buffer::Kind::Batch ? plan_.max_rows : 1;
+    outputs_.push_back(allocate(rows * buffer.size * sizeof(float)));
+  }
   for (int64_t replica = 0; replica < replicas.count; ++replica) place_buffers(replicas, replica);
 
   for (const Plan::Update& update : plan_.updates) {
@@ -101,13 +109,7 @@ void Executor::place_buffers(const Replicas& replicas, int64_t replica) {
     if (buffer.kind == Buffer::Kind::Batch) address.per_row = buffer.size;
     if (buffer.kind == Buffer::Kind::Lanes) address.per_lane = buffer.size;
     switch (buffer.home) {
-      case Buffer::Home::Shared:
-        address.base = static_cast<float*>(memory_.get()) + buffer.offset +
-                       (buffer.is_replicated ? replica * plan_.shared_size : 0);
-        break;
-      case Buffer::Home::Thread:
-        address = {.base = thread_arenas_ + buffer.offset, .per_thread = plan_.thread_size};
-        break;
+      case Buffer::Home::Thread: address = {.per_thread = plan_.thread_size}; break;
       case Buffer::Home::Constant:
         address.base = static_cast<float*>(buffer.constant.data());
         break;
@@ -119,8 +121,33 @@ void Executor::place_buffers(const Replicas& replicas, int64_t replica) {
         address.base = const_cast<float*>(value.values<float>().data());
         break;
       }
+      case Buffer::Home::Shared:
       case Buffer::Home::Input:
       case Buffer::Home::Exchange: break;
+    }
+  }
+}
+
+void Executor::move_into_arena() {
+  const int64_t shared_size = plan_.shared_size * std::ssize(rows_);
+  const int64_t size = shared_size + plan_.thread_size * std::ssize(workers_);
+  tenancy_ = ++arena_->tenants;
+  if (size > arena_->size || !arena_->memory) {
+    arena_->memory.reset();
+    arena_->memory = allocate(size * sizeof(float));
+    arena_->size = size;
+  }
+  std::ranges::fill(versions_seen_, 0);
+  auto* memory = static_cast<float*>(arena_->memory.get());
+  thread_arenas_ = memory + shared_size;
+  for (int64_t replica = 0; replica < rows_.size(); ++replica) {
+    for (BufferId id = 0; id < plan_.buffers.size(); ++id) {
+      const Buffer& buffer = plan_.buffers[id];
+      float*& base = addresses_[replica][id].base;
+      if (buffer.home == Buffer::Home::Thread) base = thread_arenas_ + buffer.offset;
+      if (buffer.home == Buffer::Home::Shared) {
+        base = memory + buffer.offset + (buffer.is_replicated ? replica * plan_.shared_size : 0);
+      }
     }
   }
 }
@@ -195,6 +222,8 @@ void Executor::clear_empty_shares() {
 }
 
 void Executor::run(std::span<const Tensor> inputs, std::span<const int64_t> rows) {
+  const std::scoped_lock lock(arena_->mutex);
+  if (tenancy_ == 0 || tenancy_ != arena_->tenants) move_into_arena();
   std::ranges::copy(rows, rows_.begin());
   for (const BufferId id : inputs_) {
     auto* next = static_cast<float*>(const_cast<void*>(inputs[plan_.buffers[id].offset].data()));
@@ -209,10 +238,17 @@ void Executor::run(std::span<const Tensor> inputs, std::span<const int64_t> rows
   for (size_t phase = 0; phase < phases_.size(); ++phase) {
     const PhaseState& state = phases_[phase];
     if (state.is_idle) continue;
-    run_on_team(state.share_ends, [this, phase](int thread, int64_t task) {
-      run_task(workers_[thread], phase, phases_[phase].tasks[task]);
-    });
+    for (round_ = 0; round_ < state.rounds; ++round_) {
+      run_on_team(state.share_ends, [this, phase](int thread, int64_t task) {
+        run_task(workers_[thread], phase, phases_[phase].tasks[task]);
+      });
+    }
     if (!state.leaving.empty() || !state.arriving.empty()) exchange(state);
+  }
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const Address& address = addresses_[0][plan_.outputs[i]];
+    const int64_t size = plan_.buffers[plan_.outputs[i]].size * (address.per_row > 0 ? rows[0] : 1);
+    std::memcpy(outputs_[i].get(), address.base, size * sizeof(float));
   }
   if (!workers_[0].seconds.empty()) note_times();
 }
@@ -227,15 +263,21 @@ void Executor::note_times() {
   }
 }
 
+int64_t Executor::rows_for(const KernelCall& step, int64_t replica) const {
+  if (step.tokens.list == kNone || rows_[replica] == 0) return rows_[replica];
+  return *as_ints(addresses_[replica][step.tokens.list].base);
+}
+
 void Executor::run_task(Worker& worker, size_t phase, const Task& task) {
   const FlushDenormals flush;
   const auto [step, replica, index] = task;
-  const int64_t rows = rows_[replica];
-  if (step == kNone) {
-    run_lane(worker, phase, replica, index);
-  } else if (is_fresh_[step] == 0 && (rows > 0 || !plan_.steps[step].needs_rows)) {
-    call(worker, step, {.rows = rows, .task = index, .lanes = lanes_read_[step]}, replica, 0, 0);
-  }
+  if (step == kNone) return run_lane(worker, phase, replica, index);
+  const KernelCall& own = plan_.steps[step];
+  if (is_fresh_[step] != 0 || round_ >= own.rounds || (rows_[replica] == 0 && own.needs_rows))
+    return;
+  const Call arguments = {
+      .rows = rows_for(own, replica), .task = index, .round = round_, .lanes = lanes_read_[step]};
+  call(worker, step, arguments, replica, 0, 0);
 }
 
 void Executor::exchange(const PhaseState& phase) {
@@ -258,8 +300,9 @@ void Executor::run_lane(Worker& worker, size_t phase, int64_t replica, int64_t l
     const Address& sums = addresses_[replica][id];
     std::fill_n(sums.base + lane * sums.per_lane, plan_.buffers[id].cleared, 0.F);
   }
-  const int64_t begin = rows_[replica] * lane / stage.lanes;
-  const int64_t count = rows_[replica] * (lane + 1) / stage.lanes - begin;
+  const int64_t rows = rows_for(plan_.steps[stage.steps[0]], replica);
+  const int64_t begin = rows * lane / stage.lanes;
+  const int64_t count = rows * (lane + 1) / stage.lanes - begin;
   const int64_t tiles = ceil_div(count, stage.tile_rows);
   for (int64_t tile = 0; tile < tiles; ++tile) {
     const int64_t first = count * tile / tiles;
@@ -282,6 +325,13 @@ void Executor::call(Worker& worker, StepId id, Call arguments, int64_t replica, 
   arguments.buffers = worker.buffers.data();
   arguments.inputs = static_cast<int>(step.inputs.size());
   arguments.scratch = thread_arenas_ + worker.thread * plan_.thread_size + plan_.scratch_offset;
+  std::optional<Prefetcher> ahead;
+  for (const auto& [buffer, is_next_tile] : wanted_[id]) {
+    const Address& address = addresses_[replica][buffer];
+    if (!ahead) arguments.ahead = &ahead.emplace();
+    ahead->add(address.base + (first_row + (is_next_tile ? arguments.rows : 0)) * address.per_row,
+               1, arguments.rows * address.per_row, 0);
+  }
   if (!labels_.empty()) {
     const trace::Span span(labels_[id]);
     return step.run(arguments);
@@ -293,9 +343,7 @@ void Executor::call(Worker& worker, StepId id, Call arguments, int64_t replica, 
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-std::shared_ptr<void> Executor::output(size_t position) const {
-  return {memory_, addresses_[0][plan_.outputs[position]].base};
-}
+std::shared_ptr<void> Executor::output(size_t position) const { return outputs_[position]; }
 
 std::string Executor::describe() const {
   return cpu::describe(plan_, static_cast<int>(workers_.size()), least_seconds_);

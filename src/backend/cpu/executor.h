@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -10,11 +11,21 @@
 
 namespace tahr::backend::cpu {
 
-/// Owns a plan's memory and runs its phases on a team of threads, each phase for all replicas.
+/// Working memory that executors take turns in, so that programs for many shapes need no more than
+/// the largest of them.
+struct Arena {
+  std::mutex mutex;
+  std::shared_ptr<void> memory;
+  int64_t size = 0;
+  uint64_t tenants = 0;  ///< So far. The latest has its packed weights there.
+};
+
+/// Runs a plan's phases on a team of threads, each phase for all replicas.
 class Executor {
  public:
   /// With `timed`, finds the least time that each step takes on a full batch.
-  Executor(Plan plan, const Replicas& replicas, int threads, bool timed);
+  Executor(Plan plan, const Replicas& replicas, int threads, bool timed,
+           std::shared_ptr<Arena> arena);
 
   /// Has a profile show each step under the layer that it works for in `graph`, the plan's.
   void label_steps(const graph::Graph& graph);
@@ -47,6 +58,7 @@ class Executor {
     std::vector<BufferId> summed;     // Of a stage.
     std::vector<size_t> leaving;      // Buckets.
     std::vector<size_t> arriving;
+    int64_t rounds = 1;
     bool is_idle = false;
   };
 
@@ -58,11 +70,13 @@ class Executor {
 
   void allocate_memory(const Replicas& replicas);
   void place_buffers(const Replicas& replicas, int64_t replica);
+  void move_into_arena();
   void plan_reductions(collective::Reducer& reducer);
   void deal_tasks();
   void check_settled_steps();
   void clear_empty_shares();
   void note_times();
+  int64_t rows_for(const KernelCall& step, int64_t replica) const;
   void run_task(Worker& worker, size_t phase, const Task& task);
   void exchange(const PhaseState& phase);
   void run_lane(Worker& worker, size_t phase, int64_t replica, int64_t lane);
@@ -70,7 +84,9 @@ class Executor {
             int64_t first_row);
 
   Plan plan_;
-  std::shared_ptr<void> memory_;
+  std::shared_ptr<Arena> arena_;
+  uint64_t tenancy_ = 0;
+  std::vector<std::shared_ptr<void>> outputs_;
   float* thread_arenas_ = nullptr;
   std::vector<std::vector<Address>> addresses_;  // By replica.
   std::vector<int64_t> rows_;                    // By replica.
@@ -79,9 +95,11 @@ class Executor {
   std::vector<BufferId> inputs_;
   std::vector<int64_t> lanes_read_;
   std::vector<Sources> settled_;
+  std::vector<std::vector<Wanted>> wanted_;
   std::vector<uint64_t> versions_seen_;
   std::vector<char> is_fresh_;  // By step: its results are still good.
   std::vector<PhaseState> phases_;
+  int64_t round_ = 0;
   std::vector<Worker> workers_;
   std::vector<double> least_seconds_;
   std::vector<trace::Label> labels_;  // By step, if it is profiled.

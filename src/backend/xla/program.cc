@@ -12,6 +12,7 @@
 #include "backend/xla/timeline.h"
 #include "core/fail.h"
 #include "core/trace.h"
+#include "graph/fused/fused_ops.h"
 #include "storage/environment.h"
 
 namespace tahr::backend::xla {
@@ -298,7 +299,8 @@ std::unique_ptr<Program> make_program(const graph::Graph& graph, int64_t max_row
   // Off by default: only an interpreter has run these kernels, never a GPU.
   target.runs_ptx =
       fleet->client().platform() == "cuda" && storage::environment("TAHR_GPU_KERNELS") == "1";
-  return std::make_unique<XlaProgram>(graph, target, replicas, compiler, std::move(fleet));
+  return std::make_unique<XlaProgram>(graph::decomposed(graph), target, replicas, compiler,
+                                      std::move(fleet));
 }
 
 }  // namespace tahr::backend::xla

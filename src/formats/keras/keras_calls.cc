@@ -78,7 +78,7 @@ Config::List write_positional(const nn::Call& call, Config::List tensors) {
     }
     tensors = std::move(all);
   }
-  if (tensors.empty() || call.layer->class_name() == "MultiHeadAttention") return tensors;
+  if (tensors.empty() || call.layer->takes_keyword("attention_mask")) return tensors;
   const auto* nested = dynamic_cast<const nn::Network*>(call.layer.get());
   Config::List args(1);
   args[0] = nest(std::move(tensors),

@@ -1,13 +1,16 @@
 #include "formats/keras/keras_weights.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <map>
 
 #include "core/fail.h"
+#include "core/random.h"
 #include "formats/config_edits.h"
 #include "formats/keras2/old_hard_sigmoid.h"
 #include "formats/upgrade/upgrade.h"
+#include "nn/weights/initializers.h"
 
 namespace tahr::formats {
 namespace {
@@ -125,6 +128,69 @@ std::vector<Placed> place_layers(const nn::ModelImpl& model, const Config& liste
   return all;
 }
 
+/// Keras stores a weight that LoRA adapts with its adapters' product added, and not the adapters,
+/// which are the layer's last two weights. Tahr keeps all three as well.
+size_t count_stored(nn::LayerImpl& layer) {
+  return layer.own_weights().size() - (entry(layer.options(), "lora_rank").is_null() ? 0 : 2);
+}
+
+Tensor with_adapters_merged(nn::LayerImpl& layer) {
+  const std::deque<nn::Weight>& weights = layer.own_weights();
+  const int64_t rank = weights.back().shape[0];
+  const int64_t width = weights.back().shape[1];
+  const auto scale = static_cast<float>(layer.options().at("lora_alpha").as_number() / rank);
+  const std::span<const float> down = weights.end()[-2].variable->value().values<float>();
+  const std::span<const float> up = weights.back().variable->value().values<float>();
+  Tensor merged = weights.front().variable->value().clone();
+  const std::span<float> sums = merged.values<float>();
+  for (int64_t i = 0; i < std::ssize(down); ++i) {
+    float* row = &sums[i / rank * width];
+    const float* direction = &up[i % rank * width];
+    for (int64_t j = 0; j < width; ++j) row[j] += scale * down[i] * direction[j];
+  }
+  return merged;
+}
+
+void write_layer(const Placed& placed, Hdf5Writer& file) {
+  nn::LayerImpl& layer = *placed.layer;
+  const size_t stored = count_stored(layer);
+  const bool is_adapted = stored < layer.own_weights().size();
+  for (size_t i = 0; i < layer.own_weights().size(); ++i) {
+    const std::string path = item(placed.group(), i);
+    const bool is_merged = is_adapted && (i == 0 || i >= stored);
+    write_weight(layer, i, Gates::HardSigmoid, is_merged ? true_weight_path(path) : path, file);
+  }
+  if (is_adapted) file.write(item(placed.group(), 0), with_adapters_merged(layer));
+}
+
+/// Follows the layer's other weights in `weights`. Adapters that the file lacks start as new ones
+/// do: Keras zeroes both, and then neither can learn.
+void find_adapters(const Hdf5Reader& file, const Placed& placed, uint64_t seed,
+                   std::vector<StoredWeight>& weights) {
+  const size_t stored = count_stored(*placed.layer);
+  std::deque<nn::Weight>& own = placed.layer->own_weights();
+  if (stored == own.size()) return;
+  const auto kept_at = [&](size_t i) { return true_weight_path(item(placed.group(), i)); };
+  const bool is_kept =
+      !placed.listed->is_null() &&
+      std::ranges::all_of(std::array{size_t{0}, stored, stored + 1}, [&](size_t i) {
+        return file.arrays().contains(kept_at(i)) && file.shape(kept_at(i)) == own[i].shape;
+      });
+  const size_t first = weights.size() - stored;
+  if (is_kept) weights[first].path = kept_at(0);
+  for (size_t i = stored; i < own.size(); ++i) {
+    StoredWeight adapter = {&own[i], is_kept ? kept_at(i) : weights[first].path};
+    if (!is_kept) {
+      adapter.convert = [&weight = own[i], key = derive_key(seed, weights.size())](const Tensor&) {
+        Tensor drawn(DType::Float32, weight.shape);
+        nn::initialize(weight.initializer, weight.shape, key, drawn.values<float>());
+        return drawn;
+      };
+    }
+    weights.push_back(std::move(adapter));
+  }
+}
+
 /// Keras 3's `optimizer.variables`.
 std::vector<Tensor> optimizer_variables(nn::ModelImpl& model) {
   nn::Optimizer& optimizer = *model.optimizer;
@@ -160,9 +226,7 @@ void write_weights(nn::ModelImpl& model, Hdf5Writer& file) {
   const Config unlisted;
   for (const Placed& placed : place_layers(model, unlisted)) {
     file.write_text(placed.prefix + "vars", "name", placed.name);
-    for (size_t i = 0; i < placed.layer->own_weights().size(); ++i) {
-      write_weight(*placed.layer, i, Gates::HardSigmoid, item(placed.group(), i), file);
-    }
+    write_layer(placed, file);
   }
   if (!model.optimizer) return;
   const std::string name = model.optimizer->options().at("name").as_string();
@@ -185,9 +249,9 @@ std::vector<StoredWeight> find_weights(const Hdf5Reader& file, const nn::ModelIm
   for (const std::string& path : file.arrays()) unused.emplace(spelling.today(path), path);
   std::vector<StoredWeight> weights;
   for (const Placed& placed : place_layers(model, listed)) {
-    size_t next = 0;
-    for (nn::Weight& weight : placed.layer->own_weights()) {
-      const std::string wanted = item(placed.group(), next++);
+    for (size_t i = 0; i < count_stored(*placed.layer); ++i) {
+      nn::Weight& weight = placed.layer->own_weights()[i];
+      const std::string wanted = item(placed.group(), i);
       const auto found = unused.extract(spelling.today(wanted));
       StoredWeight stored{&weight, found.empty() ? wanted : found.mapped()};
       if (has_old_gates(*placed.layer) && file.arrays().contains(true_weight_path(stored.path))) {
@@ -203,6 +267,7 @@ std::vector<StoredWeight> find_weights(const Hdf5Reader& file, const nn::ModelIm
       }
       weights.push_back(std::move(stored));
     }
+    find_adapters(file, placed, model.seed, weights);
   }
   for (const auto& [spelt, path] : unused) {
     // A nested model that was compiled has an optimizer of its own.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "core/fail.h"
 #include "core/memory.h"
@@ -39,6 +40,45 @@ bool is_architecture(std::string_view head) {
   head.remove_prefix(std::min(head.find_first_of("abcdefghijklmnopqrstuvwxyz"), head.size()));
   return is_one_of(head.substr(0, head.find_first_of("\"\\")),
                    {"backend", "build_config", "class_name", "config", "keras_version", "module"});
+}
+
+/// What `save_weights(max_shard_size=...)` writes beside its shards.
+bool is_shard_index(std::string_view head) {
+  return is_json(head) && head.find("\"weight_map\"") != std::string_view::npos;
+}
+
+std::set<std::string> shards_in(const Config& index) {
+  std::set<std::string> names;
+  for (const auto& [group, files] : index.at("weight_map").as_map()) {
+    for (const Config& file : files.is_list() ? files.as_list() : Config::List{files}) {
+      if (file.as_string().find_first_of("/\\") != std::string::npos) {
+        reject("the shard '{}' must lie beside its index", file.as_string());
+      }
+      names.insert(file.as_string());
+    }
+  }
+  return names;
+}
+
+/// One HDF5 image with the arrays of all the shards, and their groups' names.
+std::string joined_shards(const std::string& folder, const std::set<std::string>& names) {
+  Hdf5Writer joined;
+  std::set<std::string> taken;
+  for (const std::string& name : names) {
+    const storage::MappedFile mapped = storage::map_file(storage::local_copy(folder + name));
+    const Hdf5Reader shard(mapped.bytes(), folder + name);
+    for (const std::string& path : shard.arrays()) {
+      if (!taken.insert(path).second) reject("{}: another shard has '{}' too", shard.name(), path);
+      // A lone number may be a count of steps, which float32 would round.
+      joined.write(path,
+                   shard.read(path, shard.shape(path).empty() ? DType::Float64 : DType::Float32));
+    }
+    for (const std::string& group : shard.groups()) {
+      const std::string text = shard.text(group, "name");
+      if (!text.empty() && taken.insert(group).second) joined.write_text(group, "name", text);
+    }
+  }
+  return std::string(joined.finish());
 }
 
 /// Explorer and Finder put a folder that is zipped into the archive, and not only its files.
@@ -94,6 +134,7 @@ bool is_model_file(const std::string& path) {
   if (is_folder(path)) return true;
   const std::string head = storage::read_head(path, kHeadSize);
   return storage::is_zip(head) || head.starts_with("\x89HDF") || is_architecture(head) ||
+         is_shard_index(head) ||
          is_one_of(std::filesystem::path(path).extension().string(), {".keras", ".h5", ".hdf5"});
 }
 
@@ -118,6 +159,13 @@ ModelFile::ModelFile(const std::string& path) : path_(storage::local_copy(path))
     });
   } else if (is_hdf5(head)) {
     open_hdf5();
+  } else if (is_shard_index(head)) {
+    const Config index = parse(storage::read_file(path_, storage::kLargestJson), "index of shards");
+    std::set<std::string> names;
+    in_file(path_, [&] { names = shards_in(index); });
+    unpacked_ = joined_shards(path.substr(0, path.rfind('/') + 1), names);
+    weights_ = std::make_unique<Hdf5Reader>(unpacked_, path_);
+    texts_.version.major = 3;
   } else if (is_json(head)) {
     open_json();
   } else if (head.empty()) {

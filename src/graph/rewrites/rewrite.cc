@@ -8,10 +8,11 @@
 
 namespace tahr::graph {
 
-Rewriter::Rewriter(int64_t rows, const std::vector<std::string_view>& only) : rows_(rows) {
+Rewriter::Rewriter(int64_t rows, int pass, const std::vector<std::string_view>& only)
+    : rows_(rows) {
   for (const RewriteRule& rule : rewrite_rules()) {
     if (!only.empty() && std::ranges::count(only, rule.name) == 0) continue;
-    if (enabled(rule.name)) rules_.push_back(rule.apply);
+    if ((rule.passes & pass) != 0 && enabled(rule.name)) rules_.push_back(rule.apply);
   }
 }
 
@@ -32,9 +33,9 @@ bool Rewriter::is_static(Value value) {
   return static_nodes_[value.node().id];
 }
 
-std::vector<Value> rewrite(const std::vector<Value>& values, int64_t rows,
-                           const std::vector<std::string_view>& only) {
-  if (values.empty()) return {};
+namespace {
+
+std::vector<Value> apply_rules(const std::vector<Value>& values, Rewriter rewriter) {
   Graph& graph = values[0].graph();
   const int count = std::ranges::max(values).node().id + 1;
 
@@ -49,7 +50,6 @@ std::vector<Value> rewrite(const std::vector<Value>& values, int64_t rows,
     for (const Value input : graph.nodes()[id].inputs) ++uses[input];
   }
 
-  Rewriter rewriter(rows, only);
   std::map<Value, Value> replacements;
   for (int id = 0; id < count; ++id) {
     const Node& node = graph.nodes()[id];
@@ -70,6 +70,15 @@ std::vector<Value> rewrite(const std::vector<Value>& values, int64_t rows,
   std::vector<Value> result = values;
   for (Value& value : result) value = replacements.at(value);
   return result;
+}
+
+}  // namespace
+
+std::vector<Value> rewrite(const std::vector<Value>& values, int64_t rows,
+                           const std::vector<std::string_view>& only) {
+  if (values.empty()) return {};
+  return apply_rules(apply_rules(values, {rows, RewriteRule::kFirst, only}),
+                     {rows, RewriteRule::kSecond, only});
 }
 
 }  // namespace tahr::graph

@@ -6,6 +6,7 @@
 
 #include "graph/image_ops.h"
 #include "graph/ops.h"
+#include "graph/rewrites/fusing_rules.h"
 #include "graph/rewrites/patterns.h"
 
 namespace tahr::graph {
@@ -19,6 +20,55 @@ Value redo(Value like, std::vector<Value> inputs) {
 
 bool is_transposed_batch(Value value) { return value.op() == Op::Transpose && value.batched(); }
 
+// A stretch of memory that a view walks through.
+struct Run {
+  int64_t length;
+  int64_t stride;
+};
+
+// The runs of a view after a transposition. Empty if an axis cuts across the runs.
+std::vector<Run> transposed_runs(std::vector<Run> runs, Value transposed) {
+  std::vector<std::vector<Run>> by_axis;
+  auto run = runs.begin();
+  for (int64_t left : transposed.input(0).type().with_rows(1)) {
+    for (by_axis.emplace_back(); left > 1;) {
+      const int64_t taken = std::min(left, run->length);
+      if (left % taken != 0 || run->length % taken != 0) return {};
+      left /= taken;
+      run->length /= taken;
+      by_axis.back().push_back({taken, run->stride * run->length});
+      if (run->length == 1) ++run;
+    }
+  }
+  std::vector<Run> joined;
+  for (const int axis : transposed.node().get<Axes>()) {
+    for (const Run& next : by_axis[axis]) {
+      if (joined.empty() || joined.back().stride != next.length * next.stride) {
+        joined.push_back(next);
+      } else {
+        joined.back() = {joined.back().length * next.length, next.stride};
+      }
+    }
+  }
+  return joined;
+}
+
+// The value that `value` is a mere reshape of, if transpositions with reshapes between them cancel.
+Value before_cancelling_moves(Value value) {
+  std::vector<Value> transposes;
+  for (Value x = value; x.op() == Op::Transpose || x.op() == Op::Reshape; x = x.input(0)) {
+    if (std::ranges::count(x.input(0).shape(), kUnknown) > 0) return {};
+    if (x.op() != Op::Transpose) continue;
+    transposes.insert(transposes.begin(), x);
+    std::vector<Run> runs = {{x.type().size(), 1}};
+    for (const Value later : transposes) {
+      if (!runs.empty()) runs = transposed_runs(runs, later);
+    }
+    if (runs.size() == 1 && transposes.size() > 1) return x.input(0);
+  }
+  return {};
+}
+
 // Makes channels_first layers share the channels-last layout that they compute in.
 Value merge_transposes(Value value, Rewriter& rewriter) {
   if (value.op() != Op::Transpose) return {};
@@ -30,7 +80,10 @@ Value merge_transposes(Value value, Rewriter& rewriter) {
     if (rewriter.is_shared(x)) rewriter.mark_shared(x.input(0));
     return merged == x.input(0) ? merged : rewriter.improve(merged);
   }
-  return {};
+  const Value source = before_cancelling_moves(value);
+  if (!source) return {};
+  rewriter.mark_shared(source);
+  return reshape(source, value.shape());
 }
 
 // Moves a transposition after the ops that do not mind it, to where it meets its inverse.
@@ -171,8 +224,13 @@ Value fold_normalization(Value value, Rewriter& rewriter) {
 }  // namespace
 
 std::span<const RewriteRule> rewrite_rules() {
-  static constexpr std::array<RewriteRule, 9> kRules = {{
-      {"merge-transposes", merge_transposes},
+  static constexpr std::array<RewriteRule, 14> kRules = {{
+      {"attention", fuse_attention, RewriteRule::kFirst},
+      {"normalize", fuse_normalization, RewriteRule::kFirst},
+      {"gelu", fuse_gelu, RewriteRule::kFirst},
+      {"cross-entropy", fuse_cross_entropy, RewriteRule::kFirst},
+      {"low-rank", split_low_rank, RewriteRule::kFirst},
+      {"merge-transposes", merge_transposes, RewriteRule::kFirst | RewriteRule::kSecond},
       {"sink-transposes", sink_transposes},
       {"fold-padding", fold_padding},
       {"pointwise-as-product", pointwise_as_product},

@@ -12,7 +12,7 @@ namespace tahr::graph {
 /// What a rule may ask about the graph, and how it has its own new nodes rewritten.
 class Rewriter {
  public:
-  Rewriter(int64_t rows, const std::vector<std::string_view>& only);
+  Rewriter(int64_t rows, int pass, const std::vector<std::string_view>& only);
 
   /// `value`, or what the first rule that fires on it gives. Its inputs must be rewritten already.
   Value improve(Value value);
@@ -36,10 +36,15 @@ class Rewriter {
 };
 
 struct RewriteRule {
+  /// The passes over the graph.
+  static constexpr int kFirst = 1;
+  static constexpr int kSecond = 2;
+
   std::string_view name;  ///< For TAHR_DISABLE.
 
   /// An equal, cheaper value, or an empty one where the rule does not apply.
   Value (*apply)(Value value, Rewriter& rewriter);
+  int passes = kSecond;
 };
 
 std::span<const RewriteRule> rewrite_rules();

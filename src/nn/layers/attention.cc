@@ -5,28 +5,12 @@
 #include <numeric>
 
 #include "nn/array_ops.h"
-#include "nn/layers/support.h"
+#include "nn/layers/adaptable.h"
+#include "nn/options/spec.h"
 
 namespace tahr {
 namespace nn {
 namespace {
-
-/// Initializers take an array of three axes for a convolution's kernel. This is the factor that
-/// gives their draws the spread of a matrix with so many rows, as Keras's EinsumDense has it.
-double gain_as_matrix(const Config& initializer, const Shape& shape, int64_t rows) {
-  const Spec spec = Spec::parse(initializer);
-  std::string mode;
-  if (spec.name.starts_with("Glorot")) mode = "fan_avg";
-  if (spec.name.starts_with("He") || spec.name.starts_with("Lecun")) mode = "fan_in";
-  if (spec.is("VarianceScaling")) mode = spec.options.at("mode").as_string();
-  if (mode.empty()) return 1;
-  const auto size = static_cast<double>(element_count(shape));
-  const auto fan = [&](double in, double out) {
-    return (mode == "fan_out" ? 0 : in) + (mode == "fan_in" ? 0 : out);
-  };
-  return std::sqrt(fan(size / shape.back(), size / shape[shape.size() - 2]) /
-                   fan(rows, size / rows));
-}
 
 /// A Dense layer from the last `taken` axes to the axes `made`, as Keras's EinsumDense stores it.
 class Projection : public LayerImpl {
@@ -44,11 +28,7 @@ class Projection : public LayerImpl {
     const int64_t rows = element_count(shape);
     shape.insert(shape.end(), made_.begin(), made_.end());
     Weight kernel = kernel_of(options_, shape);
-    kernel.after_initializer = [initializer = kernel.initializer, shape,
-                                rows](std::span<float> values) {
-      const auto gain = static_cast<float>(gain_as_matrix(initializer, shape, rows));
-      for (float& value : values) value *= gain;
-    };
+    draw_as_matrix(kernel, rows);
     kernel_ = &add_weight(std::move(kernel));
     Weight bias = bias_of(options_, 1);
     bias.shape = made_;
@@ -82,24 +62,31 @@ void expect_query_and_value(const Values& inputs) {
   }
 }
 
+/// MultiHeadAttention, and GroupedQueryAttention, in which several heads share keys and values.
 class AttentionLayer : public LayerImpl {
  public:
   explicit AttentionLayer(OptionReader& reader, const MultiHeadAttentionOptions& options = {})
       : LayerImpl(reader, CommonOptions::of(options)), options_(options) {
-    reader.count("num_heads", options_.num_heads);
-    reader.count("key_dim", options_.key_dim);
+    reader.count(is_grouped() ? "num_query_heads" : "num_heads", options_.num_heads);
+    reader.count(is_grouped() ? "head_dim" : "key_dim", options_.key_dim);
+    if (is_grouped()) reader.count("num_key_value_heads", groups_);
+    if (groups_ > 0 && options_.num_heads % groups_ != 0) {
+      reader.refuse("num_key_value_heads", "it must divide num_query_heads");
+    }
     const auto optional_count = [&](std::string_view key, std::optional<int64_t>& value) {
       reader.integer(key, value);
       if (value && (*value < 1 || *value > kLargestCount))
         reader.refuse(key, "it must be a positive length, or null");
     };
-    optional_count("value_dim", options_.value_dim);
+    if (!is_grouped()) optional_count("value_dim", options_.value_dim);
     optional_count("sliding_window", options_.sliding_window);
     reader.number("dropout", options_.dropout, kProperFraction);
     reader.integer("seed", options_.seed);
     reader.flag("use_gate", options_.use_gate);
-    read_optional_integers(reader, "output_shape", options_.output_shape);
-    read_optional_integers(reader, "attention_axes", options_.attention_axes);
+    if (!is_grouped()) {
+      read_optional_integers(reader, "output_shape", options_.output_shape);
+      read_optional_integers(reader, "attention_axes", options_.attention_axes);
+    }
     if (std::ranges::any_of(options_.output_shape, [](int64_t length) { return length < 1; })) {
       reader.refuse("output_shape", "lengths must be positive");
     }
@@ -117,6 +104,9 @@ class AttentionLayer : public LayerImpl {
                              {"value_dense", "value", value_},
                              {"output_dense", "attention_output", output_}};
     std::erase_if(all, [](const Part& part) { return !part.layer; });
+    for (Part& part : all) {
+      if (is_grouped() && !part.path.starts_with('_')) part.path.insert(0, "_");
+    }
     return all;
   }
 
@@ -129,18 +119,31 @@ class AttentionLayer : public LayerImpl {
   }
 
  private:
+  bool is_grouped() const { return class_name() == "GroupedQueryAttention"; }
+
+  /// Keys or values, with a head for each of the query's.
+  Value with_every_head(Value x) const {
+    if (!is_grouped() || groups_ == options_.num_heads) return x;
+    expect_rank(x.shape(), 4, "(batch, steps, features)");
+    Shape shape = x.shape();
+    shape.insert(shape.begin() + 3, options_.num_heads / groups_);
+    return reshape(broadcast(expand_dims(x, 3), shape),
+                   {kBatch, shape[1], options_.num_heads, shape[4]});
+  }
+
   void build(const Shape& query) override {
     const auto projection = [&](const char* part, int taken, Shape made) {
       // This layer's own penalty on its output stands for the last projection's.
       const CommonOptions common = {
-          fmt::format("{}/{}", name().empty() ? "multi_head_attention" : name(), part), trainable(),
-          taken == 1 ? options().at("activity_regularizer") : Config()};
+          fmt::format("{}/{}", name().empty() ? snake_case(class_name()) : name(), part),
+          trainable(), taken == 1 ? options().at("activity_regularizer") : Config()};
       return std::make_shared<Projection>(common, options_, taken, std::move(made));
     };
     const Shape values = {options_.num_heads, options_.value_dim.value_or(options_.key_dim)};
     query_ = projection("query", 1, {options_.num_heads, options_.key_dim});
-    key_ = projection("key", 1, {options_.num_heads, options_.key_dim});
-    value_ = projection("value", 1, values);
+    const int64_t groups = is_grouped() ? groups_ : options_.num_heads;
+    key_ = projection("key", 1, {groups, options_.key_dim});
+    value_ = projection("value", 1, {groups, values[1]});
     if (options_.use_gate) gate_ = projection("gate", 1, values);
     output_ = projection(
         "attention_output", 2,
@@ -159,7 +162,8 @@ class AttentionLayer : public LayerImpl {
   Value input_mask(const Arguments& arguments, size_t input, std::string_view keyword) const {
     const Value given = arguments.find(keyword);
     // The releases that strip their inputs' masks also take the query's from nowhere else.
-    const bool counts = given && (input > 0 || !mask_rules().attention_strips_inputs);
+    const bool counts =
+        given && (input > 0 || is_grouped() || !mask_rules().attention_strips_inputs);
     return counts ? truth(given) : arguments.mask(input);
   }
 
@@ -205,8 +209,8 @@ class AttentionLayer : public LayerImpl {
     for (const Value input : inputs)
       expect_rank(input.shape(), std::max(rank, 3), "(batch, steps, ..., features)");
     const Value query = query_->call(pass, {inputs[0]})[0] * (1 / std::sqrt(options_.key_dim));
-    const Value key = key_->call(pass, {inputs.back()})[0];
-    const Value value = value_->call(pass, {inputs[1]})[0];
+    const Value key = with_every_head(key_->call(pass, {inputs.back()})[0]);
+    const Value value = with_every_head(value_->call(pass, {inputs[1]})[0]);
 
     // The query's axes are labelled by their numbers, and so are the key's that are not attended.
     const graph::Axes attended = attended_axes(inputs[0].shape());
@@ -231,6 +235,7 @@ class AttentionLayer : public LayerImpl {
   }
 
   MultiHeadAttentionOptions options_;
+  int64_t groups_ = 0;
   LayerPtr query_;
   LayerPtr key_;
   LayerPtr value_;

@@ -1,13 +1,13 @@
-#include "nn/layers/support.h"
+#include "nn/layers/adaptable.h"
 
 namespace tahr {
 namespace nn {
 namespace {
 
-class DenseLayer : public LayerImpl {
+class DenseLayer : public AdaptableLayer {
  public:
   explicit DenseLayer(OptionReader& reader, const DenseOptions& options = {})
-      : LayerImpl(reader, CommonOptions::of(options)), options_(options) {
+      : AdaptableLayer(reader, CommonOptions::of(options)), options_(options) {
     reader.count("units", options_.units);
     read_kernel_and_bias(reader, options_);
   }
@@ -16,18 +16,18 @@ class DenseLayer : public LayerImpl {
   bool keeps_mask() const override { return true; }
 
   void build(const Shape& input) override {
-    kernel_ = &add_weight(kernel_of(options_, {known_length(input, -1), options_.units}));
+    add_adaptable(kernel_of(options_, {known_length(input, -1), options_.units}));
     if (options_.use_bias) bias_ = &add_weight(bias_of(options_, options_.units));
+    add_adapters();
   }
 
   Values forward(ForwardContext& pass, const Values& inputs) override {
-    Value y = matmul(inputs[0], pass.read(*kernel_));
+    Value y = matmul(inputs[0], read_adapted(pass));
     if (bias_ != nullptr) y = y + pass.read(*bias_);
     return {activate(options_.activation, y)};
   }
 
   DenseOptions options_;
-  const Weight* kernel_ = nullptr;
   const Weight* bias_ = nullptr;
 };
 

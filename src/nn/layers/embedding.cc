@@ -1,14 +1,14 @@
 #include "nn/array_ops.h"
-#include "nn/layers/support.h"
+#include "nn/layers/adaptable.h"
 
 namespace tahr {
 namespace nn {
 namespace {
 
-class EmbeddingLayer : public LayerImpl {
+class EmbeddingLayer : public AdaptableLayer {
  public:
   explicit EmbeddingLayer(OptionReader& reader, const EmbeddingOptions& options = {})
-      : LayerImpl(reader, CommonOptions::of(options)), options_(options) {
+      : AdaptableLayer(reader, CommonOptions::of(options)), options_(options) {
     reader.count("input_dim", options_.input_dim);
     reader.count("output_dim", options_.output_dim);
     read_initializer(reader, "embeddings_initializer", options_.embeddings_initializer);
@@ -22,21 +22,21 @@ class EmbeddingLayer : public LayerImpl {
   bool takes_integers() const override { return true; }
 
   void build(const Shape& /*input*/) override {
-    table_ = &add_weight({"embeddings",
-                          {options_.input_dim, options_.output_dim},
-                          options_.embeddings_initializer,
-                          options_.embeddings_regularizer,
-                          options_.embeddings_constraint});
+    add_adaptable({"embeddings",
+                   {options_.input_dim, options_.output_dim},
+                   options_.embeddings_initializer,
+                   options_.embeddings_regularizer,
+                   options_.embeddings_constraint});
+    add_adapters();
   }
 
   Results respond(ForwardContext& pass, const Arguments& arguments) override {
     const Value tokens = arguments.inputs[0];
-    return {{pass.look_up(*table_, cast(tokens, DType::Int32))},
+    return {{look_up_adapted(pass, cast(tokens, DType::Int32))},
             {options_.mask_zero ? truth(tokens) : Value()}};
   }
 
   EmbeddingOptions options_;
-  const Weight* table_ = nullptr;
 };
 
 }  // namespace

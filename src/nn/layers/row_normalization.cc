@@ -1,5 +1,4 @@
-// LayerNormalization, GroupNormalization and UnitNormalization, whose statistics are each row's
-// own.
+// The normalizations whose statistics are each row's own: Layer, Group, RMS and Unit.
 
 #include <tahr/nn/sequence_layers.h>
 
@@ -133,6 +132,32 @@ class GroupNormalizationLayer : public RowNormalization {
   int64_t axis_;
 };
 
+class RmsNormalizationLayer : public LayerImpl {
+ public:
+  explicit RmsNormalizationLayer(OptionReader& reader) : LayerImpl(reader, {}) {
+    reader.integers("axis", axes_);
+    reader.number("epsilon", epsilon_, kNonNegative);
+  }
+
+ private:
+  void build(const Shape& input) override {
+    Shape shape;
+    for (const int axis : row_axes(input, axes_)) shape.push_back(known_length(input, axis));
+    scale_ = &add_weight({"scale", shape, "ones"});
+  }
+
+  // Keras lines the scale up with the last axes, whichever are normalized.
+  Values forward(ForwardContext& pass, const Values& inputs) override {
+    const Value x = inputs[0];
+    const Value spread = mean(square(x), row_axes(x.shape(), axes_), Keep::Dims);
+    return {x * (1 / sqrt(spread + epsilon_)) * pass.read(*scale_)};
+  }
+
+  std::vector<int64_t> axes_ = {-1};
+  double epsilon_ = 1e-6;
+  const Weight* scale_ = nullptr;
+};
+
 class UnitNormalizationLayer : public LayerImpl {
  public:
   explicit UnitNormalizationLayer(OptionReader& reader,
@@ -159,6 +184,10 @@ LayerPtr read_layer_normalization(OptionReader& reader) {
 
 LayerPtr read_group_normalization(OptionReader& reader) {
   return std::make_shared<GroupNormalizationLayer>(reader);
+}
+
+LayerPtr read_rms_normalization(OptionReader& reader) {
+  return std::make_shared<RmsNormalizationLayer>(reader);
 }
 
 LayerPtr read_unit_normalization(OptionReader& reader) {

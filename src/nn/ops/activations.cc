@@ -4,8 +4,8 @@
 
 #include <array>
 #include <cmath>
-#include <numbers>
 
+#include "graph/fused/fused_ops.h"
 #include "nn/ops/function.h"
 
 namespace tahr::nn::ops {
@@ -35,9 +35,7 @@ Values sparsemax(const Given& given) {
 }
 
 Values gelu(const Given& given) {
-  const Value x = given.floats();
-  if (given.option("approximate") == false) return {activate("gelu", x)};
-  return {x * 0.5 * (tanh((x + x * square(x) * 0.044715) * std::sqrt(2 / std::numbers::pi)) + 1)};
+  return {plain_gelu(given.floats(), given.option("approximate") != false)};
 }
 
 Values celu(const Given& given) {

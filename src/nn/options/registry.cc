@@ -13,15 +13,15 @@ using LayerReader = LayerPtr(OptionReader&);
 // Defined in layers/.
 LayerReader read_activation_layer, read_attention, read_batch_normalization, read_bidirectional,
     read_center_crop, read_concatenate, read_conv, read_conv_transpose, read_cropping, read_dense,
-    read_depthwise_conv, read_dot, read_dropout, read_elu, read_embedding, read_flatten,
-    read_gaussian_dropout, read_gaussian_noise, read_global_pooling, read_group_normalization,
-    read_gru, read_identity, read_layer_normalization, read_leaky_relu, read_lstm, read_masking,
-    read_merge, read_multi_head_attention, read_normalization, read_permute, read_pooling,
-    read_prelu, read_random_brightness, read_random_contrast, read_random_flip,
-    read_random_rotation, read_random_translation_or_zoom, read_relu, read_repeat_vector,
-    read_rescaling, read_reshape, read_resizing, read_separable_conv, read_simple_rnn, read_softmax,
-    read_spatial_dropout, read_time_distributed, read_unit_normalization, read_up_sampling,
-    read_zero_padding;
+    read_depthwise_conv, read_dot, read_dropout, read_einsum_dense, read_elu, read_embedding,
+    read_flatten, read_gaussian_dropout, read_gaussian_noise, read_global_pooling,
+    read_group_normalization, read_gru, read_identity, read_layer_normalization, read_leaky_relu,
+    read_lstm, read_masking, read_merge, read_multi_head_attention, read_normalization,
+    read_permute, read_pooling, read_prelu, read_random_brightness, read_random_contrast,
+    read_random_flip, read_random_rotation, read_random_translation_or_zoom, read_relu,
+    read_repeat_vector, read_rescaling, read_reshape, read_resizing, read_rms_normalization,
+    read_separable_conv, read_simple_rnn, read_softmax, read_spatial_dropout, read_time_distributed,
+    read_unit_normalization, read_up_sampling, read_zero_padding;
 
 namespace {
 
@@ -58,6 +58,7 @@ constexpr auto kLayers = std::to_array<LayerRow>({
     {"Dot", read_dot},
     {"Dropout", read_dropout},
     {"ELU", read_elu},
+    {"EinsumDense", read_einsum_dense},
     {"Embedding", read_embedding},
     {"Flatten", read_flatten},
     {"GRU", read_gru},
@@ -70,6 +71,7 @@ constexpr auto kLayers = std::to_array<LayerRow>({
     {"GlobalMaxPooling2D", read_global_pooling},
     {"GlobalMaxPooling3D", read_global_pooling},
     {"GroupNormalization", read_group_normalization},
+    {"GroupedQueryAttention", read_multi_head_attention},
     {"Identity", read_identity},
     {"LSTM", read_lstm},
     {"LayerNormalization", read_layer_normalization},
@@ -85,6 +87,7 @@ constexpr auto kLayers = std::to_array<LayerRow>({
     {"Normalization", read_normalization},
     {"PReLU", read_prelu},
     {"Permute", read_permute},
+    {"RMSNormalization", read_rms_normalization},
     {"RandomBrightness", read_random_brightness},
     {"RandomContrast", read_random_contrast},
     {"RandomFlip", read_random_flip},
@@ -116,6 +119,7 @@ constexpr auto kLayers = std::to_array<LayerRow>({
 
 // Keras's other names for its classes.
 std::string class_named(const std::string& name) {
+  if (name == "GroupQueryAttention") return "GroupedQueryAttention";
   const size_t digit = name.find_first_of("123");
   if (digit == std::string::npos) return name;
   constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kStems = {{

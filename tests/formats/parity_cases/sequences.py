@@ -37,6 +37,23 @@ def attention():
     return keras.Model([x, memory], flat(grid, rows, layers.LayerNormalization()(shared(z, x))))
 
 
+def decoder_block():
+    x = keras.Input((5, 4))
+    y = layers.RMSNormalization()(layers.Dense(4)(x))
+    grouped = layers.GroupQueryAttention(3, 4, 2, use_gate=True)(y, y, use_causal_mask=True)
+    heads = layers.EinsumDense("abc,cde->abde", (5, 2, 3), "gelu", bias_axes="de")(grouped)
+    return keras.Model(
+        x,
+        flat(
+            layers.EinsumDense("...de,def->...f", 3, bias_axes="f")(heads),
+            layers.EinsumDense("ab...,cb->ac...", 2, bias_axes="c")(heads),
+            layers.EinsumDense("abde,bef->abdf", (5, 2, 2), bias_axes="bf")(heads),
+            layers.GlobalAveragePooling1D()(layers.EinsumDense("abc,cd->abd", (None, 3))(y)),
+            layers.RMSNormalization((-2, -1), 0.1)(heads),
+        ),
+    )
+
+
 def normalizations():
     x = keras.Input((3, 4, 6))
     y = layers.Dense(6)(x)
@@ -93,6 +110,7 @@ CASES = {
     "cells": Case(cells, optimizer=lambda: keras.optimizers.SGD(0.2)),
     "each_step": Case(each_step, unknown_length=3),
     "attention": Case(attention),
+    "decoder_block": Case(decoder_block),
     "normalizations": Case(normalizations),
     "merges": Case(merges),
     "activations": Case(activations),

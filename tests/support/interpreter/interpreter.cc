@@ -1,6 +1,7 @@
 #include "support/interpreter.h"
 
 #include "core/fail.h"
+#include "graph/fused/fused_ops.h"
 #include "graph/loops.h"
 #include "support/interpreter/reference.h"
 
@@ -196,7 +197,7 @@ class Interpreter {
 
 Evaluation interpret(const graph::Graph& graph, std::span<const Tensor> inputs,
                      const VariableValues& variables) {
-  return Interpreter(graph, inputs, variables).run();
+  return Interpreter(decomposed(graph), inputs, variables).run();
 }
 
 }  // namespace tahr::test

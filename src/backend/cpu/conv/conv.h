@@ -8,6 +8,8 @@
 
 namespace tahr::backend::cpu {
 
+class Prefetcher;
+
 /// A convolution's forward pass or, if either flag is set, those gradients in one pass.
 struct ConvJob {
   Sliding conv;
@@ -33,6 +35,7 @@ struct ConvWork {
   float* dx = nullptr;
   float* sums = nullptr;  ///< The filter's gradient so far, in the kernel's own layout.
   float* scratch = nullptr;
+  Prefetcher* ahead = nullptr;  ///< For a kernel to spread over its work, if it likes.
 };
 
 /// One way to do a job, on one thread.

@@ -104,6 +104,10 @@ class DirectConv : public ConvKernel {
   }
 
   void run(const ConvWork& work) const override {
+    if (work.ahead != nullptr) {
+      const int64_t passes = job_.filter_gradient && job_.input_gradient ? 2 : 1;
+      work.ahead->spread_over(passes * work.images * conv_.pixels() * conv_.filter_size());
+    }
     for (int64_t image = 0; image < work.images; image += pass_images_) {
       const int64_t count = std::min(pass_images_, work.images - image);
       if (job_.is_forward()) forward(work, image, count);
@@ -218,7 +222,8 @@ class DirectConv : public ConvKernel {
                        .c = work.y + image * conv_.output_size(),
                        .c_row = conv_.filters,
                        .bias = work.bias,
-                       .relu = work.relu});
+                       .relu = work.relu,
+                       .prefetcher = work.ahead});
   }
 
   void filter_gradient(const ConvWork& work, int64_t image, int64_t count) const {
@@ -233,7 +238,8 @@ class DirectConv : public ConvKernel {
                        .a_columns = origins_.data(),
                        .c = work.sums,
                        .c_row = filters,
-                       .accumulate = true};
+                       .accumulate = true,
+                       .prefetcher = work.ahead};
     if (filters > 64 && product.m > 32) return gemm(product, {dy, filters}, work.scratch);
     const int64_t depth = even_share(pixels, std::max<int64_t>(96, 4096 / filters));
     for (int64_t p = 0; p < pixels; p += depth) {
@@ -257,7 +263,8 @@ class DirectConv : public ConvKernel {
                          .a_columns = phase.reach.data(),
                          .b = packed_panels(depth, conv_.channels, work.packed + phase.packed_at),
                          .c = work.dx + image * conv_.input_size(),
-                         .c_rows = phase.targets.data()});
+                         .c_rows = phase.targets.data(),
+                         .prefetcher = work.ahead});
     }
   }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "backend/cpu/conv/conv.h"
@@ -71,23 +72,30 @@ class WinogradConv : public ConvKernel {
     const int64_t tiles = work.images * image_tiles_;
     const int64_t share =
         std::min(run_tiles_, round_up(ceil_div(tiles, ceil_div(tiles, run_tiles_)), 6));
-    if (job_.input_gradient) std::fill_n(work.dx, work.images * conv_.input_size(), 0.F);
+    if (work.ahead != nullptr) {
+      const int64_t passes = job_.filter_gradient && job_.input_gradient ? 2 : 1;
+      work.ahead->spread_over(passes * tiles * kWinogradPoints * conv_.channels * conv_.filters);
+    }
+    float* cleared = work.dx;
     for (int64_t first = 0; first < tiles; first += share) {
       const TileRun run = {conv_, first, std::min(share, tiles - first), zeros_.data(),
                            outputs + run_tiles_ * out_.tile};
       if (job_.is_forward()) {
         transform_input(run, work.x, inputs);
-        apply_filter(run.count, inputs, in_, work.packed, outputs, out_);
+        apply_filter(run.count, inputs, in_, work, outputs, out_);
         transform_output(run, outputs, work.bias, work.relu, work.y);
         continue;
       }
       transform_output_gradient(run, work.dy, outputs);
       if (job_.filter_gradient) {
         transform_input(run, work.x, inputs);
-        add_to_sums(run.count, inputs, outputs, work.sums);
+        add_to_sums(run.count, inputs, outputs, work);
       }
       if (job_.input_gradient) {
-        apply_filter(run.count, outputs, out_, work.packed, inputs, in_);
+        apply_filter(run.count, outputs, out_, work, inputs, in_);
+        // Zeroed just before it is added to, so that it is in cache then.
+        float* reached = work.dx + inputs_before(first + run.count);
+        std::fill(std::exchange(cleared, reached), reached, 0.F);
         transform_input_gradient(run, inputs, work.dx);
       }
     }
@@ -102,6 +110,13 @@ class WinogradConv : public ConvKernel {
     int64_t point;
     int64_t tile;
   };
+
+  // The elements of x up to the last that so many tiles read.
+  int64_t inputs_before(int64_t tiles) const {
+    const int64_t bands = ceil_div(tiles % image_tiles_, ceil_div(conv_.x.output, 4));
+    const int64_t rows = bands == 0 ? 0 : std::min(conv_.y.input, 4 * bands + 2);
+    return tiles / image_tiles_ * conv_.input_size() + rows * conv_.x.input * conv_.channels;
+  }
 
   void estimate_cycles() {
     const auto lanes = static_cast<double>(current_isa().lanes);
@@ -119,28 +134,31 @@ class WinogradConv : public ConvKernel {
     needs_.batch_cycles = static_cast<double>(2 * needs_.packed + 4 * needs_.sums) / 2;
   }
 
-  void apply_filter(int64_t tiles, const float* from, Strides from_strides, const float* packed,
+  void apply_filter(int64_t tiles, const float* from, Strides from_strides, const ConvWork& work,
                     float* to, Strides to_strides) const {
     // Whole vectors are stored: the filter's padding makes the extra lanes zero.
     multiply({.m = tiles,
               .n = to_strides.point,
               .k = depth_,
               .a = {from, from_strides.tile},
-              .b = packed_panels(depth_, columns_, packed),
+              .b = packed_panels(depth_, columns_, work.packed),
               .c = to,
               .c_row = to_strides.tile,
+              .prefetcher = work.ahead,
               .series = {kWinogradPoints, from_strides.point, packed_stride_, to_strides.point}});
   }
 
-  void add_to_sums(int64_t tiles, const float* inputs, const float* outputs, float* sums) const {
+  void add_to_sums(int64_t tiles, const float* inputs, const float* outputs,
+                   const ConvWork& work) const {
     multiply({.m = conv_.channels,
               .n = conv_.filters,
               .k = tiles,
               .a = MatrixView{inputs, in_.tile}.transposed(),
               .b = plain_panels(conv_.filters, out_.tile, outputs),
-              .c = sums,
+              .c = work.sums,
               .c_row = conv_.filters,
               .accumulate = true,
+              .prefetcher = work.ahead,
               .series = {kWinogradPoints, in_.point, out_.point, sums_stride_}});
   }
 

@@ -21,7 +21,7 @@ using Kind = Chain::Kind;
 
 constexpr int kVectors = 8;
 constexpr int64_t kBlock = kVectors * kLanes;
-constexpr int64_t kLookahead = 256;
+constexpr int64_t kLookahead = 1024;
 static_assert(kBlock <= Chain::kMostBlock);
 
 // Where a slot's elements are for the block at some position.
@@ -39,16 +39,6 @@ HWY_INLINE Vec as_number(Mask mask) { return hn::IfThenElseZero(mask, splat(1));
 
 HWY_INLINE Vec sign(Vec x) {
   return hn::IfThenElse(hn::Gt(hn::Abs(x), zero()), hn::CopySign(splat(1), x), x);
-}
-
-// random_uniform of core/random.h, after the keys of its stream are derived.
-HWY_INLINE Vec uniform(uint32_t key0, uint32_t key1, uint32_t index) {
-  auto x = hn::Iota(Bits(), 0) + hn::Set(Bits(), index + key0);
-  x = hn::Xor(x, hn::ShiftRight<16>(x)) * hn::Set(Bits(), kBitsMultiplier1);
-  x = hn::Xor(x, hn::Set(Bits(), key1));
-  x = hn::Xor(x, hn::ShiftRight<15>(x)) * hn::Set(Bits(), kBitsMultiplier2);
-  x = hn::Xor(x, hn::ShiftRight<16>(x));
-  return hn::ConvertTo(Floats(), hn::BitCast(Ints(), hn::ShiftRight<8>(x))) * splat(0x1p-24F);
 }
 
 HWY_NOINLINE void apply_trigonometry(Code code, float* x, int64_t count) {
@@ -139,7 +129,7 @@ HWY_INLINE void run_block(const Chain::Instruction* begin, const Chain::Instruct
         std::memcpy(keys, a, sizeof(keys));
         const uint32_t key0 = random_bits(keys[0], keys[1], instruction->b);
         const uint32_t key1 = random_bits(keys[1], keys[0], ~instruction->b);
-        TAHR_EACH(x = uniform(key0, key1, index + i))
+        TAHR_EACH(x = uniform(hn::Iota(Bits(), 0) + hn::Set(Bits(), key0 + index + i), key1))
         break;
       }
       case Code::Exp:
@@ -181,8 +171,10 @@ class Machine {
       cursors_[s] = {.base = own, .own = own};
       if (slot.kind == Kind::Constant) fill(own, slot.constant);
       if (slot.kind == Kind::Periodic) write_seam(slot, own);
-      if (slot.kind == Kind::Input && chain.is_far)
+      if ((slot.kind == Kind::Input || (slot.kind == Kind::Output && chain.writes_far)) &&
+          chain.is_far) {
         streams_[streams_count_++] = static_cast<int>(s);
+      }
       if (slot.kind == Kind::Stretched) stretched_[stretched_count_++] = static_cast<int>(s);
       if (slot.kind == Kind::Keys) row_ = slot.period;
       const bool repeats = slot.kind == Kind::Periodic || slot.kind == Kind::Sum;
@@ -193,7 +185,9 @@ class Machine {
 
   void run() {
     const int64_t length = row_ > 0 ? row_ : run_.end - run_.begin;
-    for (int64_t begin = run_.begin; begin < run_.end; begin += length) run_span(begin, length);
+    for (int64_t begin = run_.begin; begin < run_.end; begin += length) {
+      for (int64_t i = 0; i < run_.runs; ++i) run_span(begin + i * run_.stride, length, i * length);
+    }
   }
 
  private:
@@ -224,7 +218,7 @@ class Machine {
     return into_seam <= 0 ? source + cursor.phase : cursor.own + into_seam;
   }
 
-  void seek(int64_t begin) {
+  void seek(int64_t begin, int64_t produced) {
     for (size_t s = 0; s < chain_.slots.size(); ++s) {
       const Chain::Slot& slot = chain_.slots[s];
       Cursor& cursor = cursors_[s];
@@ -235,13 +229,17 @@ class Machine {
           cursor.moves = -1;
           break;
         case Kind::Produced:
-          cursor.base = const_cast<float*>(run_.produced) + (begin - run_.begin);
+          cursor.base = const_cast<float*>(run_.produced) + produced;
           cursor.moves = -1;
           break;
         case Kind::Keys: cursor.base = run_.buffers[slot.buffer] + 2 * (begin / row_); break;
+        case Kind::Steps:
+          first_draw_ =
+              static_cast<uint32_t>(as_ints(run_.buffers[slot.buffer])[begin / row_] * row_);
+          break;
         case Kind::Periodic:
         case Kind::Sum:
-          cursor.phase = begin % slot.period;
+          cursor.phase = slot.period > 1 ? begin % slot.period : 0;
           cursor.base = at_phase(slot, cursor);
           break;
         case Kind::Stretched:
@@ -299,8 +297,8 @@ class Machine {
     }
   }
 
-  void run_span(int64_t begin, int64_t length) {
-    seek(begin);
+  void run_span(int64_t begin, int64_t length, int64_t produced) {
+    seek(begin, produced);
     const Chain::Instruction* code = chain_.instructions.data();
     const Chain::Instruction* code_end = code + chain_.instructions.size();
     const Cursor* cursors = cursors_;
@@ -314,7 +312,8 @@ class Machine {
       for (int i = 0; i < stretched_count_; ++i) {
         stretch(chain_.slots[stretched_[i]], cursors_[stretched_[i]]);
       }
-      run_block(code, code_end, cursors, position, static_cast<uint32_t>(position), count);
+      run_block(code, code_end, cursors, position, first_draw_ + static_cast<uint32_t>(position),
+                count);
       if (HWY_UNLIKELY(count < kBlock)) pass_on_writes(begin + position, count);
       advance();
     }
@@ -330,6 +329,7 @@ class Machine {
   int* stretched_;
   int stretched_count_ = 0;
   int64_t row_ = 0;  // With random draws, rows run one by one, each with its keys.
+  uint32_t first_draw_ = 0;
 };
 
 }  // namespace

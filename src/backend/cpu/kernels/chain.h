@@ -63,6 +63,7 @@ struct Chain {
     Stretched,  // Each element `period` times.
     Constant,   //
     Keys,       // Two for each row of `period` elements.
+    Steps,      // For each of those rows, how many of its size come before it in the draws.
     Temporary,  //
     Output,     // An element for each of the chain's.
     Sum,        // sum_size(period) partial sums; element i belongs to i % period.
@@ -77,7 +78,8 @@ struct Chain {
 
   std::vector<Instruction> instructions;
   std::vector<Slot> slots;
-  bool is_far = false;  ///< The inputs are not in cache, so prefetching pays.
+  bool is_far = false;      ///< The inputs are not in cache, so prefetching pays.
+  bool writes_far = false;  ///< Nor are the outputs, unless they take the inputs' place.
 
   /// The most elements that the accumulator holds on any instruction set.
   static constexpr int64_t kMostBlock = 128;
@@ -93,6 +95,8 @@ struct ChainRun {
   int64_t part = 0;  ///< Which set of each Sum's partial sums to add to.
   const float* produced = nullptr;
   float* scratch = nullptr;
+  int64_t runs = 1;  ///< Of that length, `stride` apart. In `produced` they lie one after another.
+  int64_t stride = 0;
 };
 
 void run_chain(const Chain& chain, const ChainRun& run);

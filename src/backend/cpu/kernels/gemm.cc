@@ -30,10 +30,11 @@ Prefetcher prefetcher_after(const Product& product, MatrixView b, BlockOfB now) 
   const int64_t p = goes_deeper ? now.p + now.depth : 0;
   const int64_t j = goes_deeper ? now.j : now.j + now.width;
   const int64_t depth = std::min(now.depth, product.k - p);
-  Prefetcher next;
+  Prefetcher next(product.prefetcher);
   if (j < product.n) {
     b.from(p, j).prefetch(depth, std::min(now.width, product.n - j), next);
-    if (product.k > now.depth && product.a_columns == nullptr) {
+    if (product.k > now.depth && product.a_columns == nullptr &&
+        (product.m < kPacedRows || product.a.column != 1 || product.bfloat16)) {
       product.a.from(0, p).prefetch(product.m, depth, next);
     }
   } else if (product.next_b != nullptr) {
@@ -64,27 +65,64 @@ void multiply_packed(const Product& product, float* scratch) {
 
 }  // namespace
 
+void gemm_from_afar(const Product& product, float* scratch) {
+  const int64_t panel = product.b.step;
+  const int64_t depth = even_share(product.k, kMostDepth);
+  // Each block copies a transposed A anew.
+  const int64_t most = (product.a.column == 1 ? 1 : 2) * kPackedFloats / depth / panel * panel;
+  const int64_t width = round_up(even_share(product.n, most), panel);
+  for (int64_t j = 0; j < product.n; j += width) {
+    for (int64_t p = 0; p == 0 || p < product.k; p += depth) {
+      Product block = product.depth(p, depth);
+      block.n = std::min(width, product.n - j);
+      block.b.data += j * product.k;
+      block.c += j;
+      if (block.bias != nullptr) block.bias += j;
+      const bool goes_deeper = p + depth < product.k;
+      Prefetcher next(product.prefetcher);
+      if (goes_deeper || j + width < product.n) {
+        next.add(block.b.data + (goes_deeper ? depth * panel : width * product.k - p * panel),
+                 ceil_div(block.n, panel), depth * panel, product.b.panel);
+      }
+      if (goes_deeper && product.a.column != 1)
+        product.a.from(0, p + depth).prefetch(product.m, depth, next);
+      next.spread_over(block.m * block.n * block.k);
+      block.prefetcher = &next;
+      multiply_packed(block, scratch);
+    }
+  }
+}
+
 void gemm(const Product& product, float* scratch) {
   if (suits_sparse(product)) return multiply_sparse(product, {}, scratch);
   multiply_packed(product, scratch);
 }
 
 void gemm(const Product& product, MatrixView b, float* scratch) {
-  if (suits_sparse(product)) return multiply_sparse(product, b, scratch);
+  const bool rounds = product.bfloat16;
+  if (!rounds && suits_sparse(product)) return multiply_sparse(product, b, scratch);
   // Blocks of B are long the way that its elements are adjacent.
-  const int64_t width = std::min<int64_t>(b.column == 1 ? 256 : 128, round_up(product.n, 64));
-  const int64_t depth = even_share(product.k, std::min(kMostDepth, kPackedFloats / width));
+  const int64_t width = round_up(even_share(product.n, rounds          ? kBfloat16Width
+                                                       : b.column == 1 ? 256
+                                                                       : 128),
+                                 64);
+  const int64_t depth =
+      even_share(product.k, rounds ? kBfloat16Depth : std::min(kMostDepth, kPackedFloats / width));
   for (int64_t j = 0; j < product.n; j += width) {
     for (int64_t p = 0; p == 0 || p < product.k; p += depth) {
       Product block = product.depth(p, depth);
       block.n = std::min(width, product.n - j);
-      block.b = packed_panels(block.k, block.n, scratch);
-      pack(b.from(p, j), block.k, block.n, block.b.step, scratch);
       block.c += j;
       if (block.bias != nullptr) block.bias += j;
       Prefetcher next = prefetcher_after(product, b, {p, depth, j, width});
       next.spread_over(block.m * block.n * block.k);
       block.prefetcher = &next;
+      if (rounds) {
+        multiply_bfloat16(block, b.from(p, j), scratch);
+        continue;
+      }
+      block.b = packed_panels(block.k, block.n, scratch);
+      pack(b.from(p, j), block.k, block.n, block.b.step, scratch);
       multiply_packed(block, scratch + kPackedFloats);
     }
   }

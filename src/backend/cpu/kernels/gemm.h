@@ -14,4 +14,16 @@ void gemm(const Product& product, MatrixView b, float* scratch);
 /// The same where product.b is packed already.
 void gemm(const Product& product, float* scratch);
 
+/// The same for a packed B that has left the cache, with no skipping of zeros. Only a transposed A
+/// needs `scratch`.
+void gemm_from_afar(const Product& product, float* scratch);
+
+/// Whether a Product may ask for bfloat16.
+bool has_bfloat16();
+
+/// gemm() of one block, no deeper and no wider than these, with both factors rounded to bfloat16.
+inline constexpr int64_t kBfloat16Depth = 512;
+inline constexpr int64_t kBfloat16Width = 128;
+void multiply_bfloat16(const Product& product, MatrixView b, float* scratch);
+
 }  // namespace tahr::backend::cpu

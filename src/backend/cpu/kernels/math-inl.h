@@ -15,6 +15,7 @@
 #include <numbers>
 
 #include "backend/cpu/kernels/simd-inl.h"
+#include "core/random.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tahr::backend::cpu::HWY_NAMESPACE {
@@ -45,6 +46,27 @@ HWY_INLINE Vec exp(Vec x) {
   const auto bias = hn::Set(Bits(), 127);
   return series * hn::BitCast(Floats(), hn::ShiftLeft<23>(half + bias)) *
          hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Bits(), n) - half + bias));
+}
+
+/// A quicker exp() for x up to 0, as a softmax has. What would be denormal is zero.
+HWY_INLINE Vec exp_of_negative(Vec x) {
+  // Adding this rounds to a whole number, and leaves its biased exponent in the lowest bits.
+  const Vec rounder = splat(0x1.8p23F + 127);
+  const Vec t = at_least(x * splat(std::numbers::log2e_v<float>), splat(-127));
+  const Vec rounded = t + rounder;
+  const Vec series = polynomial(t - (rounded - rounder), 1.F, 0.693146978F, 0.240222421F,
+                                0.0555073375F, 0.00967151286F, 0.00132647271F);
+  return series * hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Bits(), rounded)));
+}
+
+/// random_uniform of core/random.h, after the keys of its stream are derived. `counters` are the
+/// indices plus the first key.
+HWY_INLINE Vec uniform(hn::Vec<Bits> counters, uint32_t second_key) {
+  auto x = hn::Xor(counters, hn::ShiftRight<16>(counters)) * hn::Set(Bits(), kBitsMultiplier1);
+  x = hn::Xor(x, hn::Set(Bits(), second_key));
+  x = hn::Xor(x, hn::ShiftRight<15>(x)) * hn::Set(Bits(), kBitsMultiplier2);
+  x = hn::Xor(x, hn::ShiftRight<16>(x));
+  return hn::ConvertTo(Floats(), hn::BitCast(Ints(), hn::ShiftRight<8>(x))) * splat(0x1p-24F);
 }
 
 HWY_INLINE Vec log(Vec x) {

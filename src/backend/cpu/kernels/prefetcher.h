@@ -11,6 +11,10 @@ namespace tahr::backend::cpu {
 /// present one, so that memory and arithmetic are busy together.
 class Prefetcher {
  public:
+  Prefetcher() = default;
+  /// `outer`, which may be null, is told of the same work.
+  explicit Prefetcher(Prefetcher* outer) : outer_(outer) {}
+
   /// Asks for `runs` runs of `length` floats, `stride` apart. They need not exist.
   void add(const float* data, int64_t runs, int64_t length, int64_t stride) {
     if (count_ == regions_.size()) return;
@@ -24,6 +28,11 @@ class Prefetcher {
 
   /// Tells of multiply-adds done.
   void advance(int64_t work) {
+    for (Prefetcher* each = this; each != nullptr; each = each->outer_) each->ask_for(work);
+  }
+
+ private:
+  void ask_for(int64_t work) {
     owed_ += work * rate_;
     int64_t lines = owed_ >> kFraction;
     owed_ -= lines << kFraction;
@@ -41,7 +50,6 @@ class Prefetcher {
     }
   }
 
- private:
   static constexpr int64_t kLineFloats = 16;
   static constexpr int kFraction = 24;
 
@@ -52,6 +60,7 @@ class Prefetcher {
     int64_t stride;
   };
 
+  Prefetcher* outer_ = nullptr;
   std::array<Region, 5> regions_;
   size_t count_ = 0;
   size_t current_ = 0;

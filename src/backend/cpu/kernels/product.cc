@@ -18,6 +18,7 @@ constexpr int64_t kPanel = kPanelVectors * kLanes;
 constexpr int kMostRows = 8;             // Each row of A takes a general register.
 constexpr int64_t kMostDepth = 384;      // A strip of A then stays in L1,
 constexpr int64_t kBlockFloats = 49152;  // and a block of B in L2.
+constexpr int64_t kPace = 32;            // The depth between two rounds of prefetching.
 
 constexpr int rows_for(int vectors) {
   return std::min(kMostRows, (kRegisters - vectors - 2) / vectors);
@@ -88,7 +89,10 @@ void multiply_strips(const Product& given, const Block& range) {
       const float* panel = first_panel + s * p.series.b;
 
       for (int64_t j = block.j0; j < block.j1; j += kPanel, panel += p.b.panel) {
-        if (p.prefetcher != nullptr) p.prefetcher->advance(kRows * kVectors * kLanes * depth);
+        const bool paces = kVectors == kPanelVectors && p.prefetcher != nullptr &&
+                           p.m >= kPacedRows && p.a_columns == nullptr && p.series.count == 1;
+        if (p.prefetcher != nullptr && !paces)
+          p.prefetcher->advance(kRows * kVectors * kLanes * depth);
         Sums<kRows, kVectors> sums = {};
         sums.for_each([](Vec& sum, int, int64_t) HWY_ATTR { sum = zero(); });
         const float* b = panel;
@@ -96,6 +100,21 @@ void multiply_strips(const Product& given, const Block& range) {
           const int32_t* k = p.a_columns + block.k0;
           for (const int32_t* end = k + depth; k != end; ++k, b += p.b.step) {
             sums.add_outer_product(a, *k, b);
+          }
+        } else if (paces) {
+          // A burst of prefetches would stall the arithmetic, so they go a few at a time.
+          sums.for_each([&](Vec&, int r, int64_t v) HWY_ATTR { prefetch(c[r], j + v); });
+          const bool asks_for_a = j == block.j0 && p.a.column == 1;
+          int64_t k = block.k0 * p.a.column;
+          for (int64_t done = 0; done < depth; done += kPace) {
+            int64_t left = std::min(kPace, depth - done);
+            p.prefetcher->advance(kRows * kVectors * kLanes * left);
+            TAHR_UNROLL
+            for (int r = 0; r < 2 * kRows; ++r) {
+              if (asks_for_a) prefetch(a[r / 2], kRows * p.a.row + k + r % 2 * kPace / 2);
+            }
+            for (; left != 0; --left, k += p.a.column, b += p.b.step)
+              sums.add_outer_product(a, k, b);
           }
         } else {
           int64_t k = block.k0 * p.a.column;
@@ -167,35 +186,57 @@ void multiply_block(const Product& p, Block block) {
   if (block.j1 > block.j0) multiply_columns(p, block, ceil_div(block.j1 - block.j0, kLanes));
 }
 
+#if HWY_TARGET != HWY_SCALAR
+// Four floats from each of the rows 0, 4, 8 and so on.
+template <typename Tag>
+HWY_INLINE hn::Vec<Tag> load_quads(Tag tag, const float* from, int64_t row) {
+  constexpr int64_t kHalf = hn::MaxLanes(Tag()) / 2;
+  if constexpr (kHalf == 2) {
+    return hn::LoadU(tag, from);
+  } else {
+    const hn::Half<Tag> half;
+    return hn::Combine(tag, load_quads(half, from + kHalf * row, row), load_quads(half, from, row));
+  }
+}
+
+// Transposes a row for each of the tag's lanes, from row `i` on, for as long as there are so many.
+template <typename Tag>
+HWY_INLINE void transpose_bands(Tag tag, const float* from, int64_t from_row, int64_t& i,
+                                int64_t rows, int64_t columns, float* to, int64_t to_row) {
+  constexpr int64_t kBand = hn::MaxLanes(Tag());
+  for (; i + kBand <= rows; i += kBand) {
+    const float* in = from + i * from_row;
+    int64_t j = 0;
+    for (; j + 4 <= columns; j += 4) {
+      const auto r0 = load_quads(tag, in + j, from_row);
+      const auto r1 = load_quads(tag, in + j + from_row, from_row);
+      const auto r2 = load_quads(tag, in + j + 2 * from_row, from_row);
+      const auto r3 = load_quads(tag, in + j + 3 * from_row, from_row);
+      const auto low02 = hn::InterleaveLower(tag, r0, r2);
+      const auto low13 = hn::InterleaveLower(tag, r1, r3);
+      const auto high02 = hn::InterleaveUpper(tag, r0, r2);
+      const auto high13 = hn::InterleaveUpper(tag, r1, r3);
+      float* out = to + j * to_row + i;
+      hn::StoreU(hn::InterleaveLower(tag, low02, low13), tag, out);
+      hn::StoreU(hn::InterleaveUpper(tag, low02, low13), tag, out + to_row);
+      hn::StoreU(hn::InterleaveLower(tag, high02, high13), tag, out + 2 * to_row);
+      hn::StoreU(hn::InterleaveUpper(tag, high02, high13), tag, out + 3 * to_row);
+    }
+    for (; j < columns; ++j) {
+      for (int r = 0; r < kBand; ++r) to[j * to_row + i + r] = in[r * from_row + j];
+    }
+  }
+}
+#endif
+
 }  // namespace
 
 void transpose(const float* from, int64_t from_row, int64_t rows, int64_t columns, float* to,
                int64_t to_row) {
   int64_t i = 0;
 #if HWY_TARGET != HWY_SCALAR
-  const hn::FixedTag<float, 4> quad;
-  for (; i + 4 <= rows; i += 4) {
-    const float* in = from + i * from_row;
-    int64_t j = 0;
-    for (; j + 4 <= columns; j += 4) {
-      const auto r0 = hn::LoadU(quad, in + j);
-      const auto r1 = hn::LoadU(quad, in + j + from_row);
-      const auto r2 = hn::LoadU(quad, in + j + 2 * from_row);
-      const auto r3 = hn::LoadU(quad, in + j + 3 * from_row);
-      const auto low02 = hn::InterleaveLower(quad, r0, r2);
-      const auto low13 = hn::InterleaveLower(quad, r1, r3);
-      const auto high02 = hn::InterleaveUpper(quad, r0, r2);
-      const auto high13 = hn::InterleaveUpper(quad, r1, r3);
-      float* out = to + j * to_row + i;
-      hn::StoreU(hn::InterleaveLower(quad, low02, low13), quad, out);
-      hn::StoreU(hn::InterleaveUpper(quad, low02, low13), quad, out + to_row);
-      hn::StoreU(hn::InterleaveLower(quad, high02, high13), quad, out + 2 * to_row);
-      hn::StoreU(hn::InterleaveUpper(quad, high02, high13), quad, out + 3 * to_row);
-    }
-    for (; j < columns; ++j) {
-      for (int r = 0; r < 4; ++r) to[j * to_row + i + r] = in[r * from_row + j];
-    }
-  }
+  transpose_bands(hn::CappedTag<float, 8>(), from, from_row, i, rows, columns, to, to_row);
+  transpose_bands(hn::FixedTag<float, 4>(), from, from_row, i, rows, columns, to, to_row);
 #endif
   for (; i < rows; ++i) {
     for (int64_t j = 0; j < columns; ++j) to[j * to_row + i] = from[i * from_row + j];
@@ -212,7 +253,7 @@ void multiply(const Product& p) {
     return;
   }
   const int64_t depth = even_share(p.k, kMostDepth);
-  const int64_t width = kBlockFloats / depth / kPanel * kPanel;
+  const int64_t width = round_up(even_share(p.n, kBlockFloats / depth / kPanel * kPanel), kPanel);
   for (int64_t s = 0; s < p.series.count; ++s) {
     for (int64_t j = 0; j < p.n; j += width) {
       for (int64_t k = 0; k < p.k; k += depth) {

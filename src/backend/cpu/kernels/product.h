@@ -50,6 +50,9 @@ Panels packed_panels(int64_t k, int64_t n, const float* packed = nullptr);
 /// Describes a row-major matrix where it lies.
 Panels plain_panels(int64_t n, int64_t row, const float* data = nullptr);
 
+/// A product of so many rows asks ahead for A and C itself, if it has a Prefetcher.
+inline constexpr int64_t kPacedRows = 24;
+
 /// C = A B for an m by k matrix A. Tables of offsets may stand in for strides, which makes a
 /// convolution, or a product of chosen rows, the same kernel with no copying.
 struct Product {
@@ -67,6 +70,7 @@ struct Product {
   const float* bias = nullptr;       ///< Added to each row.
   bool relu = false;                 ///< Applied last.
   bool may_skip_zeros = false;       ///< Lets gemm() turn to multiply_sparse().
+  bool bfloat16 = false;             ///< Lets gemm() round an unpacked B, and A.
   Prefetcher* prefetcher = nullptr;  ///< Advanced by m * n * k in all.
   const float* next_b = nullptr;     ///< Tells gemm() where the next product's unpacked B starts.
 

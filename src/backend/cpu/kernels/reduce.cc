@@ -69,6 +69,32 @@ HWY_INLINE void merge_moments(float count, float other_count, Vec other_mean, Ve
   squares = hn::MulAdd(gap * splat(count * share), gap, squares + other_squares);
 }
 
+// With a lane for each row, as the few classes of a pixel would leave most lanes idle.
+constexpr int64_t kFewClasses = 8;
+
+void softmax_of_few(const float* x, int64_t rows, int64_t length, bool logarithm, float* y) {
+  float columns[kFewClasses][kLanes] = {};
+  for (int64_t row = 0; row < rows; row += kLanes, x += kLanes * length, y += kLanes * length) {
+    const int64_t count = std::min(kLanes, rows - row);
+    Vec top = splat(-kInfinity);
+    for (int64_t j = 0; j < length; ++j) {
+      for (int64_t i = 0; i < count; ++i) columns[j][i] = x[i * length + j];
+    }
+    for (int64_t j = 0; j < length; ++j) top = maximum(top, load(columns[j]));
+    Vec total = zero();
+    for (int64_t j = 0; j < length; ++j) {
+      const Vec power = exp(load(columns[j]) - top);
+      total = total + power;
+      store(logarithm ? load(columns[j]) - top : power, columns[j]);
+    }
+    const Vec adjust = logarithm ? log(total) : splat(1) / total;
+    for (int64_t j = 0; j < length; ++j) {
+      store(logarithm ? load(columns[j]) - adjust : load(columns[j]) * adjust, columns[j]);
+      for (int64_t i = 0; i < count; ++i) y[i * length + j] = columns[j][i];
+    }
+  }
+}
+
 }  // namespace
 
 void reduce(Reduction reduction, const float* x, int64_t outer, int64_t length, int64_t inner,
@@ -103,6 +129,7 @@ void rectify(float* x, int64_t count) {
 }
 
 void softmax(const float* x, int64_t rows, int64_t length, bool logarithm, float* y) {
+  if (length <= kFewClasses) return softmax_of_few(x, rows, length, logarithm, y);
   for (int64_t row = 0; row < rows; ++row, x += length, y += length) {
     const Vec top = splat(max_of_row(x, length));
     Vec totals = zero();

@@ -23,6 +23,7 @@ class Shortcut {
 
 inline Shortcut sparse_conv_tile;
 inline Shortcut dense_conv_tile;  ///< One that the sparse kernel handed to a dense one.
+inline Shortcut reused_trunk;
 inline Shortcut vanished_recurrent_gradient;
 
 }  // namespace tahr::backend::cpu

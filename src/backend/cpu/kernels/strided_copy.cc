@@ -19,7 +19,15 @@ StridedCopy::StridedCopy(const std::vector<Axis>& axes) {
 
 void StridedCopy::run(size_t depth, const float* from, float* to) const {
   const Axis axis = axes_[depth];
-  if (depth + 1 < axes_.size()) {
+  constexpr int64_t kLine = 16;
+  const Axis inner = axes_.back();
+  if (depth + 2 == axes_.size() && inner.from == 1 && inner.to == 1 && inner.length % kLine == 0 &&
+      inner.length <= 8 * kLine) {  // Such as a pixel's channels, too few to be worth a call.
+    for (int64_t i = 0; i < axis.length; ++i, from += axis.from, to += axis.to) {
+      for (int64_t j = 0; j < inner.length; j += kLine)
+        std::memcpy(to + j, from + j, kLine * sizeof(float));
+    }
+  } else if (depth + 1 < axes_.size()) {
     for (int64_t i = 0; i < axis.length; ++i)
       run(depth + 1, from + i * axis.from, to + i * axis.to);
   } else if (axis.from == 1 && axis.to == 1) {

@@ -197,6 +197,7 @@ class ChainBuilder {
   void compute(Value member, bool keep) {
     const Node& node = member.node();
     if (node.op == Op::RandomUniform) {
+      if (node.inputs.size() > 1) input_slot(Kind::Steps, lowering_.read(node.inputs[1]));
       emit(Code::Random, input_slot(Kind::Keys, lowering_.read(node.inputs[0]), group_.size),
            node.get<int64_t>());
     } else if (node.op == Op::Select) {

@@ -9,19 +9,26 @@
 
 namespace tahr::backend::cpu {
 
-/// Computes a value a block at a time, for the one chain that reads it. The value never leaves the
-/// cache.
+/// Computes a matrix a block at a time, for the one chain that reads it. The matrix never leaves
+/// the cache.
 struct Producer {
+  struct Block {
+    int64_t row = 0;
+    int64_t rows = 0;
+    int64_t column = 0;
+    int64_t columns = 0;
+  };
+
   std::string name;
   std::vector<BufferId> inputs;  ///< They come first among the Call's.
-  int64_t block = 0;             ///< Elements at a time.
+  int64_t block_rows = 0;
+  int64_t block_columns = 0;
   int64_t scratch = 0;
   double cycles = 0;
-
   /// `inputs` holds what the chain will read next.
-  std::function<void(const Call& call, int64_t begin, int64_t end, float* values,
-                     Prefetcher& inputs)>
-      run;
+  std::function<void(const Call& call, const Block& block, float* values, Prefetcher& inputs)> run;
+
+  int64_t block_size() const { return block_rows * block_columns; }
 };
 
 /// Nodes of one size that run as one Chain.

@@ -1,6 +1,7 @@
 #include "backend/cpu/lower/lower.h"
 
 #include "backend/cpu/lower/rules.h"
+#include "backend/cpu/tokens/rules.h"
 #include "core/fail.h"
 #include "core/switches.h"
 #include "graph/rewrites/patterns.h"
@@ -44,7 +45,6 @@ void lower_alone(Lowering& lowering, const Node& node) {
     case Op::Constant: return;
     case Op::RowCount: return lower_row_count(lowering, node);
     case Op::Cast: return lower_cast(lowering, node);
-    case Op::Mark:
     case Op::Broadcast:
       return lower_broadcast(lowering, node.inputs[0], node.types[0],
                              lowering.write(node.output()));
@@ -79,6 +79,16 @@ void lower_alone(Lowering& lowering, const Node& node) {
     case Op::ResizeGrad: return lower_resize(lowering, node);
     case Op::Warp:
     case Op::WarpGrad: return lower_warp(lowering, node);
+    case Op::Attention:
+    case Op::AttentionGrad: return lower_attention(lowering, node);
+    case Op::Normalize:
+    case Op::NormalizeGrad: return lower_normalize(lowering, node);
+    case Op::Gelu:
+    case Op::GeluGrad: return lower_gelu(lowering, node);
+    case Op::SoftmaxCrossEntropy:
+    case Op::SoftmaxCrossEntropyGrad: return lower_cross_entropy(lowering, node);
+    case Op::ListTokens: return lower_list_tokens(lowering, node);
+    case Op::MoveTokens: return lower_move_tokens(lowering, node);
     case Op::Scan: return lower_scan(lowering, node);
     case Op::Recurrent:
     case Op::RecurrentGrad: return lower_recurrent(lowering, node);
@@ -87,8 +97,11 @@ void lower_alone(Lowering& lowering, const Node& node) {
 }
 
 void lower_node(Lowering& lowering, Fusion& fusion, const Node& node) {
-  if (node.op == Op::MatMulWeightGrad && fusion.can_produce_in_chain(node.output())) {
-    if (std::optional<Producer> producer = weight_gradient_producer(lowering, node)) {
+  const bool sums_rows = node.op == Op::ScatterAdd && lowering.rows_are_tokens();
+  if ((node.op == Op::MatMulWeightGrad || sums_rows) &&
+      fusion.can_produce_in_chain(node.output())) {
+    if (std::optional<Producer> producer = sums_rows ? table_gradient_producer(lowering, node)
+                                                     : weight_gradient_producer(lowering, node)) {
       return fusion.produce_in_chain(node.output(), *std::move(producer));
     }
   }
@@ -101,8 +114,8 @@ void lower_node(Lowering& lowering, Fusion& fusion, const Node& node) {
 
 }  // namespace
 
-Plan lower(const graph::Graph& graph, int64_t max_rows) {
-  Lowering lowering(graph, max_rows);
+Plan lower(const graph::Graph& graph, int64_t max_rows, const Arithmetic& arithmetic) {
+  Lowering lowering(graph, max_rows, arithmetic);
   Fusion fusion(lowering, graph);
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     bool is_needed = false;

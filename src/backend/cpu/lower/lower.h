@@ -1,11 +1,21 @@
 #pragma once
 
+#include <set>
+
 #include "backend/cpu/plan/plan.h"
 #include "graph/graph.h"
 
 namespace tahr::backend::cpu {
 
+/// How products may be computed.
+struct Arithmetic {
+  /// Large ones round their factors to bfloat16, but for those with the `unmixed` weights.
+  bool is_mixed = false;
+  std::set<const graph::Variable*> unmixed;
+  bool keeps_rows_apart = false;  ///< No bit of a row's result depends on the other rows.
+};
+
 /// Chooses the kernels: fills in a plan's buffers and steps.
-Plan lower(const graph::Graph& graph, int64_t max_rows);
+Plan lower(const graph::Graph& graph, int64_t max_rows, const Arithmetic& arithmetic = {});
 
 }  // namespace tahr::backend::cpu

@@ -95,7 +95,8 @@ KernelCall tile_step(const std::string& name, const ConvKernel& kernel, int64_t 
           .cycles = needs.cycles * static_cast<double>(frames),
           .min_rows = ceil_div(needs.min_images, frames),
           .best_rows = ceil_div(needs.best_images, frames),
-          .scratch = needs.scratch};
+          .scratch = needs.scratch,
+          .looks_ahead = true};
 }
 
 // Whether a product for each tap beats a kernel that takes so many cycles for the batch.
@@ -243,7 +244,8 @@ void add_gradients(Lowering& lowering, const Gradients& gradients, const ConvKer
                  .argmax = call.in(1),
                  .dx = call.out(0),
                  .sums = call.out(1),
-                 .scratch = call.scratch});
+                 .scratch = call.scratch,
+                 .ahead = call.ahead});
   };
   lowering.add(std::move(step));
 }
@@ -273,7 +275,8 @@ void lower_conv(Lowering& lowering, const Affine& affine) {
                  .bias = call.in(2),
                  .relu = relu,
                  .y = call.out(0),
-                 .scratch = call.scratch});
+                 .scratch = call.scratch,
+                 .ahead = call.ahead});
   };
   lowering.add(std::move(step));
 }

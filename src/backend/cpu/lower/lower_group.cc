@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 
 #include "backend/cpu/kernels/isa.h"
 #include "backend/cpu/kernels/reduce.h"
@@ -17,6 +18,15 @@ std::string name_of(const Group& group) {
   name += fmt::format("elementwise [{}]", group.size);
   for (const Value member : group.members) name.append(" ").append(to_string(member.op()));
   return group.sums.empty() ? name : name + " Sum";
+}
+
+bool is_cheap(const Group& group) {
+  constexpr std::array kLight = {Op::Add,   Op::Sub,    Op::Mul,         Op::Relu,
+                                 Op::Relu6, Op::Select, Op::GreaterEqual};
+  return group.batched && group.stored.size() == 1 && group.sums.empty() &&
+         group.members.size() <= 8 && std::ranges::all_of(group.members, [&](Value x) {
+           return std::ranges::count(kLight, x.op()) > 0;
+         });
 }
 
 // Adds up partial sums, of a stage's lanes if `parts` is 0.
@@ -39,34 +49,63 @@ void add_fold(Lowering& lowering, const Node& sum, BufferId partial, int64_t par
   });
 }
 
-// The elements in each task of a group that is not a batch.
-int64_t task_size(const Group& group) {
-  int64_t size = std::max(group.produced ? 1 : kLeastTaskFloats, ceil_div(group.size, kMostTasks));
-  for (const Node* sum : group.sums) size = std::max(size, 16 * sum->types[0].size());
-  return round_up(size, group.produced ? group.producer.block : Chain::kMostBlock);
-}
+// How a group that is not a batch is cut into tasks: by elements, or by its producer's blocks,
+// which are numbered down the columns.
+struct Cut {
+  explicit Cut(const Group& group) : size(group.size) {
+    int64_t least = std::max(group.produced ? 1 : kLeastTaskFloats, ceil_div(size, kMostTasks));
+    for (const Node* sum : group.sums) least = std::max(least, 16 * sum->types[0].size());
+    share = round_up(least, Chain::kMostBlock);
+    if (!group.produced) return;
+    const Producer& producer = group.producer;
+    height = group.produced.shape()[0];
+    width = group.produced.shape()[1];
+    size = ceil_div(height, producer.block_rows) * ceil_div(width, producer.block_columns);
+    share = ceil_div(least, producer.block_size());
+  }
 
-void run_task(const Chain& chain, const Producer& producer, int64_t begin, int64_t end,
-              const Call& call) {
+  int64_t tasks() const { return ceil_div(size, share); }
+
+  Producer::Block block(const Producer& producer, int64_t number) const {
+    const int64_t down = ceil_div(height, producer.block_rows);
+    const int64_t row = number % down * producer.block_rows;
+    const int64_t column = number / down * producer.block_columns;
+    return {row, std::min(producer.block_rows, height - row), column,
+            std::min(producer.block_columns, width - column)};
+  }
+
+  int64_t size;
+  int64_t share = 0;
+  int64_t height = 0;
+  int64_t width = 0;
+};
+
+void run_task(const Chain& chain, const Producer& producer, const Cut& cut, const Call& call) {
   for (const Chain::Slot& slot : chain.slots) {
     if (slot.kind != Chain::Kind::Sum) continue;
     const int64_t size = Chain::sum_size(slot.period);
     std::fill_n(call.buffers[slot.buffer] + call.task * size, size, 0.F);
   }
+  const int64_t begin = call.task * cut.share;
+  const int64_t end = std::min(begin + cut.share, cut.size);
   if (!producer.run) {
     return run_chain(chain, {call.buffers, begin, end, call.task, nullptr, call.scratch});
   }
   float* values = call.scratch + round_up(producer.scratch, kMostLanes);
-  float* scratch = values + round_up(producer.block, kMostLanes);
-  for (int64_t i = begin; i < end; i += producer.block) {
-    const int64_t stop = std::min(i + producer.block, end);
+  float* scratch = values + round_up(producer.block_size(), kMostLanes);
+  for (int64_t number = begin; number < end; ++number) {
+    const Producer::Block block = cut.block(producer, number);
+    const int64_t first = block.row * cut.width + block.column;
+    const int64_t runs = block.columns == cut.width ? 1 : block.rows;
+    const int64_t length = block.rows * block.columns / runs;
     Prefetcher inputs;
     for (const Chain::Slot& slot : chain.slots) {
-      if (slot.kind == Chain::Kind::Input)
-        inputs.add(call.buffers[slot.buffer] + i, 1, stop - i, 0);
+      if (slot.kind != Chain::Kind::Input) continue;
+      inputs.add(call.buffers[slot.buffer] + first, runs, length, cut.width);
     }
-    producer.run(call, i, stop, values, inputs);
-    run_chain(chain, {call.buffers, i, stop, call.task, values, scratch});
+    producer.run(call, block, values, inputs);
+    run_chain(chain,
+              {call.buffers, first, first + length, call.task, values, scratch, runs, cut.width});
   }
 }
 
@@ -74,8 +113,8 @@ void run_task(const Chain& chain, const Producer& producer, int64_t begin, int64
 
 void lower_group(Lowering& lowering, const Group& group) {
   const int64_t size = group.size;
-  const int64_t share = task_size(group);
-  const int64_t tasks = group.batched ? 1 : ceil_div(size, share);
+  const Cut cut(group);
+  const int64_t tasks = group.batched ? 1 : cut.tasks();
   std::vector<BufferId> sums;
   for (const Node* sum : group.sums) {
     const int64_t part = Chain::sum_size(sum->types[0].size());
@@ -84,7 +123,11 @@ void lower_group(Lowering& lowering, const Group& group) {
   }
 
   BuiltChain built = build_chain(lowering, group, sums);
-  built.chain.is_far = !group.batched && !group.produced;
+  // A large batch's arrays leave the cache between the stages that write and read them.
+  constexpr int64_t kCachedFloats = 128 << 10;
+  const bool is_large = size * lowering.max_rows() > kCachedFloats;
+  built.chain.is_far = group.batched ? is_large : group.producer.scratch == 0;
+  built.chain.writes_far = group.batched;
   const Producer& producer = group.producer;
   KernelCall step = {
       .name = name_of(group),
@@ -93,7 +136,9 @@ void lower_group(Lowering& lowering, const Group& group) {
       .outputs = std::move(built.outputs),
       .tasks = tasks,
       .cycles = pass_cycles(size) * (1 + built.chain.instructions.size()) + producer.cycles,
-      .scratch = built.chain.scratch_size() + producer.scratch + producer.block + 2 * kMostLanes,
+      .scratch =
+          built.chain.scratch_size() + producer.scratch + producer.block_size() + 2 * kMostLanes,
+      .is_cheap = is_cheap(group),
       .overwrites = std::move(built.overwrites),
   };
   if (group.batched) {
@@ -102,7 +147,7 @@ void lower_group(Lowering& lowering, const Group& group) {
     };
   } else {
     step.run = [=, chain = std::move(built.chain)](const Call& call) {
-      run_task(chain, producer, call.task * share, std::min((call.task + 1) * share, size), call);
+      run_task(chain, producer, cut, call);
     };
   }
   lowering.add(std::move(step));

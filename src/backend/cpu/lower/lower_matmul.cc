@@ -13,6 +13,9 @@ namespace tahr::backend::cpu {
 namespace {
 
 constexpr int64_t kGoodHeight = 48;  // Rows of a product that pay for streaming its weights.
+constexpr int64_t kTileTokens = 128;
+constexpr int64_t kTileWeights = 256 << 10;  // The most that a tile of tokens passes over.
+constexpr int64_t kBlockColumns = 256;
 
 // A side of a product: fixed, or so many for each row of the batch.
 struct Side {
@@ -29,6 +32,13 @@ bool suits_tiles(Value x, int64_t weights) {
   return x.batched() && weights <= 16384 * std::min<int64_t>(height_of(x).length, 16);
 }
 
+// Whether a product's weights are many enough to gain from bfloat16, and may be rounded to it.
+bool is_rounded(const Lowering& lowering, const Node& node, int64_t weights) {
+  constexpr int64_t kFewWeights = 16384;
+  return weights > kFewWeights && lowering.rounds(node.inputs[1]) &&
+         (node.op != Op::MatMulWeightGrad || lowering.rounds(node.inputs[0]));
+}
+
 // A product of whole arrays, cut into tasks along all three sides.
 struct Split {
   Side m;
@@ -39,7 +49,22 @@ struct Split {
   int64_t m_parts = 1;
   int64_t n_block = 0;
   int64_t k_parts = 1;
-  bool sparse = enabled("sparse-product");
+  bool sparse = false;
+  bool bfloat16 = false;
+  bool is_packed = false;   // B is.
+  int64_t most_height = 0;  // If not 0, only as many of the m_parts run as this asks for.
+
+  // Tokens are many, but how many is known only in a run. Each task packs its own block of B, so
+  // the height is cut last. False if that gives too few tasks.
+  bool cut_for_tokens(int64_t rows) {
+    const int64_t blocks =
+        round_up(std::max<int64_t>(ceil_div(n, kBlockColumns), m.per_row ? 4 : 1),
+                 n > kBlockColumns ? 2 : 1);
+    n_block = std::max<int64_t>(128, round_up(ceil_div(n, blocks), panel_width(n)));
+    most_height = m.per_row ? 512 : 192;
+    m_parts = ceil_div(m.at(rows), most_height);
+    return m.per_row || tasks() >= 8;
+  }
 
   // Halving the longest side adds the least memory traffic. A cut across k costs extra, for its
   // partial results, unless they have few rows.
@@ -47,6 +72,8 @@ struct Split {
     constexpr double kLeastTaskCycles = 100e3;
     const double cycles = multiply_cycles(static_cast<double>(m.at(rows)) * n * k.at(rows));
     n_block = n;
+    m_parts = 1;
+    most_height = 0;
     for (int64_t count = 1; count < 64 && cycles / count > 2 * kLeastTaskCycles; count *= 2) {
       const int64_t height = m.at(rows) / m_parts;
       const int64_t depth = k.at(rows) / k_parts * 32 / std::clamp<int64_t>(height, 32, 128);
@@ -80,12 +107,15 @@ struct Split {
                                                           first_column_of(task));
     };
     const int64_t m_part = call.task % m_parts;
+    const int64_t parts = most_height > 0 ? ceil_div(height, most_height) : m_parts;
+    if (m_part >= parts) return;
     const int64_t k_part = k_part_of(call.task);
-    const int64_t i = height * m_part / m_parts;
+    const int64_t i = height * m_part / parts;
     const int64_t j = first_column_of(call.task);
     const int64_t p = depth * k_part / k_parts;
-    const Product product = {
-        .m = height * (m_part + 1) / m_parts - i,
+    const int64_t next = call.task + (m_part + 1 < parts ? 1 : m_parts - m_part);
+    Product product = {
+        .m = height * (m_part + 1) / parts - i,
         .n = std::min(n_block, n - j),
         .k = depth * (k_part + 1) / k_parts - p,
         .a = MatrixView{call.in(0), a.row, a.column}.from(i, p),
@@ -94,9 +124,12 @@ struct Split {
         .bias = call.in(2) != nullptr && k_part == 0 ? call.in(2) + j : nullptr,
         .relu = relu && k_parts == 1,
         .may_skip_zeros = sparse,
-        .next_b = call.task + 1 < tasks() ? right_factor(call.task + 1).data : nullptr,
+        .bfloat16 = bfloat16,
+        .next_b = next < tasks() ? right_factor(next).data : nullptr,
     };
-    gemm(product, right_factor(call.task), call.scratch);
+    if (!is_packed) return gemm(product, right_factor(call.task), call.scratch);
+    product.b = packed_panels(depth, n, call.in(1) + j * depth);
+    gemm_from_afar(product, nullptr);
   }
 };
 
@@ -125,7 +158,8 @@ void add_partial_sum(Lowering& lowering, const Split& split, bool relu, BufferId
 // `step` has the name, the inputs (A, B and a bias or kNone) and the output.
 void add_whole_product(Lowering& lowering, KernelCall step, Split split, bool relu) {
   const int64_t rows = lowering.max_rows();
-  split.cut(rows);
+  split.sparse = lowering.skips_zeros();
+  if (!lowering.rows_are_tokens() || !split.cut_for_tokens(rows)) split.cut(rows);
   if (split.k_parts > 1) {
     const BufferId partial = lowering.new_whole(split.k_parts * split.m.at(rows) * split.n);
     add_partial_sum(lowering, split, relu, partial, std::exchange(step.outputs[0], partial));
@@ -180,25 +214,32 @@ void lower_matmul(Lowering& lowering, const Affine& affine) {
       .inputs = {lowering.read(x), lowering.read(w), lowering.read(affine.bias)},
       .outputs = {lowering.write(affine.result)},
   };
-  if (!suits_tiles(x, k * n)) {
-    return add_whole_product(lowering, std::move(step), {m, n, {k}, {.row = k}, weights}, relu);
+  const bool of_tokens = lowering.rows_are_tokens();
+  const bool rounds = is_rounded(lowering, *affine.linear, k * n);
+  if (rounds || !(of_tokens ? m.length * k * n <= kTileWeights : suits_tiles(x, k * n))) {
+    Split split = {m, n, {k}, {.row = k}, weights};
+    split.bfloat16 = rounds;
+    split.is_packed = of_tokens && !rounds && lowering.is_frozen(w) && enabled("pack-frozen");
+    if (split.is_packed) step.inputs[1] = add_packing(lowering, w, weights, {k}, n);
+    return add_whole_product(lowering, std::move(step), split, relu);
   }
   step.kind = KernelCall::Kind::Tile;
   step.inputs[1] = add_packing(lowering, w, weights, {k}, n);
   step.run = [=](const Call& call) {
-    multiply({.m = m.at(call.rows),
-              .n = n,
-              .k = k,
-              .a = {call.in(0), k},
-              .b = packed_panels(k, n, call.in(1)),
-              .c = call.out(0),
-              .c_row = n,
-              .bias = call.in(2),
-              .relu = relu});
+    const Product product = {.m = m.at(call.rows),
+                             .n = n,
+                             .k = k,
+                             .a = {call.in(0), k},
+                             .b = packed_panels(k, n, call.in(1)),
+                             .c = call.out(0),
+                             .c_row = n,
+                             .bias = call.in(2),
+                             .relu = relu};
+    return of_tokens ? gemm_from_afar(product, nullptr) : multiply(product);
   };
   step.cycles = multiply_cycles(m.length * packed_size(k, n));
   step.min_rows = ceil_div(6, m.length);
-  step.best_rows = ceil_div(kGoodHeight, m.length);
+  step.best_rows = ceil_div(of_tokens ? kTileTokens : kGoodHeight, m.length);
   lowering.add(std::move(step));
 }
 
@@ -213,7 +254,8 @@ void lower_weight_gradient(Lowering& lowering, const Node& node) {
       .outputs = {lowering.write(node.output())},
   };
   if (!suits_tiles(x, m * n)) {
-    const Split split = {{m}, n, depth, MatrixView{.row = m}.transposed(), {.row = n}};
+    Split split = {{m}, n, depth, MatrixView{.row = m}.transposed(), {.row = n}};
+    split.bfloat16 = is_rounded(lowering, node, m * n);
     return add_whole_product(lowering, std::move(step), split, false);
   }
   step.kind = KernelCall::Kind::Tile;
@@ -230,7 +272,7 @@ void lower_weight_gradient(Lowering& lowering, const Node& node) {
   };
   step.cycles = multiply_cycles(depth.length * packed_size(m, n));
   step.min_rows = ceil_div(12, depth.length);
-  step.best_rows = ceil_div(kGoodHeight, depth.length);
+  step.best_rows = ceil_div(lowering.rows_are_tokens() ? kTileTokens : kGoodHeight, depth.length);
   step.scratch = kGemmScratch;
   lowering.add(std::move(step));
 }
@@ -241,35 +283,48 @@ std::optional<Producer> weight_gradient_producer(Lowering& lowering, const Node&
   const int64_t most_depth = depth.at(lowering.max_rows());
   const int64_t m = node.types[0].shape[0];
   const int64_t n = node.types[0].shape[1];
-  // Each block passes over all of the packed dy, and there must be blocks for several threads.
-  const int64_t block_rows = std::clamp<int64_t>(12288 / n / 24 * 24, 24, 96);
-  if (!x.batched() || suits_tiles(x, m * n) || m < 4 * block_rows || n > 4096 ||
-      most_depth * n > (1 << 20)) {
-    return {};
-  }
-  const bool sparse = enabled("sparse-product");
+  if (!x.batched() || suits_tiles(x, m * n)) return {};
+  const bool bfloat16 = is_rounded(lowering, node, m * n);
+  // A block passes over all of its columns of the packed dy. Where those would outgrow the cache,
+  // blocks are narrow and tall.
+  const bool is_deep = lowering.rows_are_tokens() || bfloat16;
+  if (!is_deep && (n > 4096 || most_depth * n > (1 << 20))) return {};
+  const int64_t columns = is_deep ? round_up(even_share(n, kBlockColumns), panel_width(n)) : n;
+  const int64_t rows =
+      is_deep ? std::min<int64_t>(96, round_up(ceil_div(m * ceil_div(n, columns), 8), 24))
+              : std::clamp<int64_t>(12288 / n / 24 * 24, 24, 96);
+  // There must be blocks for several threads.
+  if (m * ceil_div(n, columns) < 4 * rows || (is_deep && rows < 48)) return {};
+
+  const bool sparse = lowering.skips_zeros();
+  const Value dy = node.inputs[1];
   return Producer{
       .name = gradient_name(node),
-      .inputs = {lowering.read(x), add_packing(lowering, node.inputs[1], {.row = n}, depth, n)},
-      .block = block_rows * n,
+      .inputs = {lowering.read(x),
+                 bfloat16 ? lowering.read(dy) : add_packing(lowering, dy, {.row = n}, depth, n)},
+      .block_rows = rows,
+      .block_columns = columns,
       .scratch = kGemmScratch,
       .cycles = multiply_cycles(static_cast<double>(m) * n * most_depth),
       .run =
-          [=](const Call& call, int64_t begin, int64_t end, float* values, Prefetcher& next) {
+          [=](const Call& call, const Producer::Block& block, float* values, Prefetcher& next) {
             const int64_t k = depth.at(call.rows);
-            const MatrixView a = MatrixView{call.in(0) + begin / n, m}.transposed();
-            if (end < m * n) a.from(block_rows, 0).prefetch(block_rows, k, next);
-            next.spread_over((end - begin) * k);
-            gemm({.m = (end - begin) / n,
-                  .n = n,
-                  .k = k,
-                  .a = a,
-                  .b = packed_panels(k, n, call.in(1)),
-                  .c = values,
-                  .c_row = n,
-                  .may_skip_zeros = sparse,
-                  .prefetcher = &next},
-                 call.scratch);
+            const MatrixView a = MatrixView{call.in(0) + block.row, m}.transposed();
+            if (block.row + block.rows < m)
+              a.from(rows, 0).prefetch(rows, is_deep ? std::min<int64_t>(k, 256) : k, next);
+            next.spread_over(block.rows * block.columns * k);
+            const Product product = {.m = block.rows,
+                                     .n = block.columns,
+                                     .k = k,
+                                     .a = a,
+                                     .b = packed_panels(k, n, call.in(1) + block.column * k),
+                                     .c = values,
+                                     .c_row = block.columns,
+                                     .may_skip_zeros = sparse,
+                                     .bfloat16 = bfloat16,
+                                     .prefetcher = &next};
+            if (bfloat16) return gemm(product, {call.in(1) + block.column, n}, call.scratch);
+            return is_deep ? gemm_from_afar(product, call.scratch) : gemm(product, call.scratch);
           },
   };
 }

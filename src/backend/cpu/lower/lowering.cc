@@ -1,18 +1,37 @@
 #include "backend/cpu/lower/lowering.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "backend/cpu/kernels/isa.h"
 #include "backend/cpu/kernels/reduce.h"
+#include "backend/cpu/tokens/token_list.h"
+#include "core/switches.h"
 
 namespace tahr::backend::cpu {
 namespace {
 
 bool moves_nothing(const Node& node) {
-  if (node.op != Op::Transpose) return node.op == Op::Reshape || node.op == Op::StopGradient;
+  if (node.op == Op::Reshape || node.op == Op::StopGradient || node.op == Op::Mark) return true;
+  if (node.op != Op::Transpose) return false;
   graph::Axes order = node.get<graph::Axes>();
   std::erase_if(order, [&](int axis) { return node.inputs[0].shape()[axis] == 1; });
   return std::ranges::is_sorted(order);
+}
+
+Value list_among(const std::vector<Value>& values, const std::map<Value, Value>& lists) {
+  const auto found = std::ranges::find_if(values, &Value::batched);
+  return found != values.end() && lists.contains(*found) ? lists.at(*found) : Value();
+}
+
+// The list of the tokens that a batched output has for rows. Empty if they are the batch's own.
+Value list_of_output(const Node& node, int output, const std::map<Value, Value>& lists) {
+  if (node.op == Op::MoveTokens) {
+    const bool unpacks = static_cast<TokenMove>(node.get<int64_t>()) == TokenMove::Unpack;
+    return unpacks ? Value() : node.inputs.back();
+  }
+  if (node.op != Op::AttentionGrad) return list_among(node.inputs, lists);
+  return output < 3 ? list_among({node.inputs[output]}, lists) : Value();
 }
 
 }  // namespace
@@ -30,11 +49,15 @@ double multiply_cycles(double count) { return pass_cycles(count) / 2; }
 
 double pass_cycles(double count) { return count / static_cast<double>(current_isa().lanes); }
 
-Lowering::Lowering(const graph::Graph& graph, int64_t max_rows)
-    : trains_(!graph.updates().empty()) {
+Lowering::Lowering(const graph::Graph& graph, int64_t max_rows, const Arithmetic& arithmetic)
+    : graph_(graph),
+      trains_(!graph.updates().empty()),
+      is_mixed_(arithmetic.is_mixed),
+      skips_zeros_(!arithmetic.keeps_rows_apart && enabled("sparse-product")) {
   plan_.max_rows = max_rows;
   const std::vector<bool> live = graph.live_nodes();
   for (const Node& node : graph.nodes()) {
+    study(node, arithmetic);
     if (!live[node.id] || moves_nothing(node)) continue;
     for (const Value input : node.inputs) users_[source_of(input)].push_back(&node);
   }
@@ -44,6 +67,44 @@ Lowering::Lowering(const graph::Graph& graph, int64_t max_rows)
     const BufferId next = result_of(value, true);
     plan_.updates.push_back({variable_buffer(variable), next});
   }
+}
+
+void Lowering::study(const Node& node, const Arithmetic& arithmetic) {
+  const auto* variable = std::get_if<graph::VariablePtr>(&node.attributes);
+  frozen_.push_back(
+      variable != nullptr
+          ? std::ranges::count(graph_.updates(), *variable, &graph::Graph::Update::variable) == 0
+          : node.op != Op::Input && node.op != Op::RowCount && !node.output().batched() &&
+                std::ranges::all_of(node.inputs, [&](Value x) { return is_frozen(x); }));
+
+  const auto is_unmixed = [&](Value x) { return !x.batched() && unmixed_.contains(source_of(x)); };
+  if (variable != nullptr && arithmetic.unmixed.contains(variable->get()))
+    unmixed_.insert(node.output());
+  if (std::ranges::any_of(node.inputs, is_unmixed)) {
+    // The other factor of such weights is a factor of their gradient.
+    if (node.op == Op::MatMul) unmixed_.insert(source_of(node.inputs[0]));
+    if (!node.output().batched()) unmixed_.insert(node.output());
+  }
+
+  for (int i = 0; i < node.types.size(); ++i) {
+    const Value list = node.types[i].batched() ? list_of_output(node, i, lists_) : Value();
+    if (list) lists_[node.output(i)] = list;
+  }
+}
+
+void Lowering::set_position(int position) {
+  position_ = position;
+  const Node& node = graph_.nodes()[position];
+  list_ = node.output().batched() ? list_among({node.output()}, lists_)
+                                  : list_among(node.inputs, lists_);
+}
+
+int64_t Lowering::max_rows() const {
+  return plan_.max_rows * (list_ ? list_.node().get<int64_t>() : 1);
+}
+
+TokenRows Lowering::rows_of(Value list) {
+  return list ? TokenRows{read(list), list.node().get<int64_t>()} : TokenRows();
 }
 
 BufferId Lowering::result_of(Value value, bool alone) {
@@ -61,7 +122,7 @@ BufferId Lowering::new_buffer(Buffer buffer) {
 }
 
 BufferId Lowering::new_batch(int64_t size_of_row) {
-  return new_buffer({.kind = Buffer::Kind::Batch, .size = size_of_row});
+  return new_buffer({.kind = Buffer::Kind::Batch, .size = size_of_row, .tokens = rows_of(list_)});
 }
 
 BufferId Lowering::new_whole(int64_t size) { return new_buffer({.size = size}); }
@@ -93,6 +154,8 @@ BufferId Lowering::buffer_of(Value source) {
   if (node.op == Op::Variable) return variable_buffer(node.get<graph::VariablePtr>());
   BufferId id =
       source.batched() ? new_batch(source.type().size()) : new_whole(source.type().size());
+  const TokenRows tokens = rows_of(list_among({source}, lists_));
+  plan_.buffers[id].tokens = tokens;
   // Both are copied, because kernels read past the ends of their operands.
   if (node.op == Op::Constant) {
     plan_.buffers[id].home = Buffer::Home::Constant;
@@ -103,6 +166,8 @@ BufferId Lowering::buffer_of(Value source) {
     id = copy_of(id);
   } else if (node.op == Op::AllReduce) {
     plan_.buffers[id].home = Buffer::Home::Exchange;
+  } else if (node.op == Op::ListTokens) {
+    plan_.buffers[id].is_result = true;  // The executor reads its count to the end.
   } else if (node.op == Op::RowCount) {
     plan_.buffers[id].is_replicated = plan_.buffers[id].needs_rows = true;
   }
@@ -155,6 +220,12 @@ BufferId Lowering::lanes_summed_into(BufferId total, int64_t size) {
 
 void Lowering::add(KernelCall step) {
   step.position = position_;
+  for (const std::vector<BufferId>* buffers : {&step.outputs, &step.inputs}) {
+    for (const BufferId id : *buffers | std::views::reverse) {
+      if (id != kNone && plan_.buffers[id].kind == Buffer::Kind::Batch)
+        step.tokens = plan_.buffers[id].tokens;
+    }
+  }
   plan_.steps.push_back(std::move(step));
 }
 

@@ -4,6 +4,7 @@
 #include <set>
 #include <vector>
 
+#include "backend/cpu/lower/lower.h"
 #include "backend/cpu/plan/plan.h"
 #include "graph/graph.h"
 
@@ -20,10 +21,18 @@ Value source_of(Value value);
 /// kernel that takes in the nodes before it need only leave their values unread.
 class Lowering {
  public:
-  Lowering(const graph::Graph& graph, int64_t max_rows);
+  Lowering(const graph::Graph& graph, int64_t max_rows, const Arithmetic& arithmetic);
 
-  int64_t max_rows() const { return plan_.max_rows; }
+  /// Of the batch that the present node works on, whose rows may be tokens.
+  int64_t max_rows() const;
+  bool rows_are_tokens() const { return static_cast<bool>(list_); }
   bool trains() const { return trains_; }
+  /// Follows only from constants, and from variables that the graph does not update.
+  bool is_frozen(Value value) const { return frozen_[value.node().id]; }
+  /// Whether a product may look at its left factor, and choose to visit only the non-zeros.
+  bool skips_zeros() const { return skips_zeros_; }
+  /// Whether a product with this factor may round both to bfloat16.
+  bool rounds(Value factor) const { return is_mixed_ && !unmixed_.contains(source_of(factor)); }
 
   /// The buffer to read `value` from; kNone for an empty one.
   BufferId read(Value value);
@@ -51,7 +60,7 @@ class Lowering {
   void add(KernelCall step);
 
   /// Where in the graph the next steps belong.
-  void set_position(int position) { position_ = position; }
+  void set_position(int position);
 
   /// For a node that was lowered together with a later one.
   void mark_done(const Node& node) { done_.insert(node.id); }
@@ -60,6 +69,8 @@ class Lowering {
   Plan finish() &&;
 
  private:
+  void study(const Node& node, const Arithmetic& arithmetic);
+  TokenRows rows_of(Value list);
   BufferId buffer_of(Value source);
   BufferId new_buffer(Buffer buffer);
   BufferId copy_of(BufferId buffer);
@@ -67,9 +78,16 @@ class Lowering {
   BufferId variable_buffer(const graph::VariablePtr& variable);
   void drop_unread_steps();
 
+  const graph::Graph& graph_;
   Plan plan_;
   bool trains_;
+  bool is_mixed_;
+  bool skips_zeros_;
   int position_ = 0;
+  Value list_;                    // Of the tokens that the present node works on.
+  std::map<Value, Value> lists_;  // Of the packed values.
+  std::vector<bool> frozen_;      // By node id.
+  std::set<Value> unmixed_;
   std::map<Value, BufferId> buffers_;
   std::map<const graph::Variable*, BufferId> variables_;
   std::map<Value, std::vector<const Node*>> users_;

@@ -27,8 +27,11 @@ std::string describe(const Plan& plan, int threads, const std::vector<double>& s
     text += fmt::format("Phase {}: ", ++number);
     text += phase.kind == KernelCall::Kind::Whole
                 ? "whole arrays\n"
-                : fmt::format("tiles of {}, in {}\n", count_of(phase.tile_rows, "row"),
-                              count_of(phase.lanes, "lane"));
+                : fmt::format(
+                      "tiles of {}, in {}\n",
+                      count_of(phase.tile_rows,
+                               plan.steps[phase.steps[0]].tokens.list == kNone ? "row" : "token"),
+                      count_of(phase.lanes, "lane"));
     for (const StepId id : phase.steps) {
       const KernelCall& step = plan.steps[id];
       if (total > 0) {

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
+
+#include "core/switches.h"
 
 namespace tahr::backend::cpu {
 
@@ -38,6 +41,35 @@ KernelCall copy_step(const Plan& plan, BufferId from, BufferId to) {
           },
       .cycles = static_cast<double>(size),  // An input comes from another core or from memory.
   };
+}
+
+std::vector<std::vector<Wanted>> find_wanted_buffers(const Plan& plan) {
+  constexpr int64_t kCachedFloats = 1 << 20;
+  std::vector<std::vector<Wanted>> wanted(plan.steps.size());
+  if (plan.shared_size < 4 * kCachedFloats || !enabled("look-ahead")) return wanted;
+  for (const Phase& stage : plan.phases) {
+    std::vector<Wanted> for_next_tile;
+    std::set<int64_t> touched;  // By offset.
+    StepId asking = kNone;
+    for (const StepId id : stage.steps) {
+      const KernelCall& step = plan.steps[id];
+      for (const std::vector<BufferId>* buffers : {&step.inputs, &step.outputs}) {
+        for (const BufferId buffer : *buffers) {
+          if (buffer == kNone || plan.buffers[buffer].kind != Buffer::Kind::Batch ||
+              plan.buffers[buffer].home != Buffer::Home::Shared ||
+              plan.buffers[buffer].size * stage.tile_rows > kCachedFloats ||
+              !touched.insert(plan.buffers[buffer].offset).second) {
+            continue;
+          }
+          (asking == kNone ? for_next_tile : wanted[asking]).push_back({buffer, asking == kNone});
+        }
+      }
+      if (step.looks_ahead) asking = id;
+    }
+    if (asking == kNone) continue;
+    wanted[asking].insert(wanted[asking].end(), for_next_tile.begin(), for_next_tile.end());
+  }
+  return wanted;
 }
 
 std::vector<Sources> find_settled_steps(const Plan& plan) {

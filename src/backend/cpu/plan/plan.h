@@ -15,9 +15,17 @@
 
 namespace tahr::backend::cpu {
 
+class Prefetcher;
+
 using BufferId = int;
 using StepId = int;
 inline constexpr int kNone = -1;
+
+/// The rows of a packed value are not the batch's, but the tokens in a list.
+struct TokenRows {
+  BufferId list = kNone;  ///< Starts with their count.
+  int64_t most = 1;       ///< For each row of the batch.
+};
 
 struct Buffer {
   enum class Kind {
@@ -29,6 +37,7 @@ struct Buffer {
 
   Kind kind = Kind::Whole;
   int64_t size = 0;
+  TokenRows tokens;     ///< Of a Batch.
   int64_t cleared = 0;  ///< Of a lane's elements, how many start as zero.
   int64_t touched = 0;  ///< And about how many are added up in the end.
   bool is_result = false;
@@ -46,10 +55,12 @@ struct Call {
   /// The inputs, then the outputs. A Tile step gets its tile's rows and its lane's sums.
   float* const* buffers = nullptr;
   int inputs = 0;
-  int64_t rows = 0;   ///< In the tile, or in the batch.
-  int64_t task = 0;   ///< Of a Whole step.
+  int64_t rows = 0;  ///< In the tile, or in the batch.
+  int64_t task = 0;  ///< Of a Whole step.
+  int64_t round = 0;
   int64_t lanes = 0;  ///< In the Lanes buffer that a Whole step reads.
   float* scratch = nullptr;
+  Prefetcher* ahead = nullptr;  ///< What the steps after this one will need from memory, if any.
 
   /// Null for kNone.
   const float* in(int position) const { return buffers[position]; }
@@ -75,11 +86,14 @@ struct KernelCall {
   std::function<void(const Call&)> run;
 
   int64_t tasks = 1;
+  int64_t rounds = 1;     ///< The tasks run so many times, and all end a round before any goes on.
   double cycles = 0;      ///< For each row of a Tile step.
   int64_t min_rows = 1;   ///< Tiles smaller than this are inefficient.
   int64_t best_rows = 1;  ///< Tiles should be this large if that leaves enough lanes.
   int64_t scratch = 0;
   int64_t scratch_per_row = 0;
+  bool is_cheap = false;     ///< A Tile step of a few additions and the like, with one output.
+  bool looks_ahead = false;  ///< It has time to spare for Call::ahead.
   std::vector<Overwrite> overwrites;
 
   int position = 0;           ///< In the graph; orders steps that are free to go either way.
@@ -88,6 +102,7 @@ struct KernelCall {
   /// A step that has this runs nothing: by the end of its phase, its input has been summed over
   /// the replicas into its output.
   std::optional<collective::Bucket> exchange;
+  TokenRows tokens;            ///< What Call::rows counts: those of its first Batch buffer.
   bool is_replicated = false;  ///< Else it runs once for all of the process's replicas.
   bool needs_rows = false;
 };
@@ -151,6 +166,9 @@ void place_updates(Plan& plan);
 /// Fills in the phases.
 void schedule(Plan& plan);
 
+/// Has later stages compute a cheap value again, where that spares keeping it for the whole batch.
+void recompute_cheap_values(Plan& plan);
+
 /// Finds the buffers and steps that differ among replicas: all that follow from the batch, or from
 /// a variable that each has a copy of, with no exchange between.
 void mark_replicated(Plan& plan, const std::function<bool(const graph::Variable&)>& has_copies);
@@ -164,6 +182,15 @@ void plan_memory(Plan& plan);
 /// unchanged: packed or folded weights. Steps that must always run have no value.
 using Sources = std::optional<std::vector<const graph::Variable*>>;
 std::vector<Sources> find_settled_steps(const Plan& plan);
+
+/// A batch in memory that a step should ask for ahead of its use.
+struct Wanted {
+  BufferId buffer;
+  bool is_next_tile;
+};
+
+/// For each step that looks ahead, what the stage first touches from it up to the next such step.
+std::vector<std::vector<Wanted>> find_wanted_buffers(const Plan& plan);
 
 /// `seconds` is empty, or holds the time that each step takes.
 std::string describe(const Plan& plan, int threads, const std::vector<double>& seconds = {});

@@ -105,6 +105,21 @@ class MemoryPlanner {
     return kNone;
   }
 
+  // A batch that an earlier step of the stage was the last to read. Its rows are still in cache.
+  int vacated_block(const Phase& stage, StepId id, const Buffer& buffer) {
+    for (int turn = time_[id].turn - 1; turn >= 0; --turn) {
+      for (const BufferId input : plan_.steps[stage.steps[turn]].inputs) {
+        if (input == kNone || block_of_[input] == kNone) continue;
+        const Buffer& other = plan_.buffers[input];
+        if (other.home == Buffer::Home::Shared && other.kind == Buffer::Kind::Batch &&
+            other.size == buffer.size && last_use(input) < time_[id]) {
+          return std::exchange(block_of_[input], kNone);
+        }
+      }
+    }
+    return kNone;
+  }
+
   void house(const Phase& phase, StepId id, int output) {
     const BufferId buffer_id = plan_.steps[id].outputs[output];
     if (buffer_id == kNone || plan_.buffers[buffer_id].home != Buffer::Home::Shared) return;
@@ -117,10 +132,16 @@ class MemoryPlanner {
 
     std::vector<Block>& blocks = is_local ? local_ : shared_;
     int block = inherited_block(phase, id, output);
+    if (block == kNone && phase.kind == KernelCall::Kind::Tile &&
+        buffer.kind == Buffer::Kind::Batch && !is_local) {
+      block = vacated_block(phase, id, buffer);
+    }
     if (block == kNone) {
       int64_t count = 1;
       if (buffer.kind == Buffer::Kind::Lanes) count = phase.lanes;
-      if (buffer.kind == Buffer::Kind::Batch) count = is_local ? phase.tile_rows : plan_.max_rows;
+      if (buffer.kind == Buffer::Kind::Batch) {
+        count = is_local ? phase.tile_rows : plan_.max_rows * buffer.tokens.most;
+      }
       const int first = is_local ? now.turn : now.phase;
       block = static_cast<int>(blocks.size());
       blocks.push_back(

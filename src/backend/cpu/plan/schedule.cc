@@ -121,7 +121,9 @@ class Scheduler {
           level[id] = std::max(level[id], level[before] + (plan_.steps[id].exchange ? 0 : 1));
         }
       }
-      Phase& phase = phases[{stage_[id], is_tile(plan_.steps[id]) ? INT_MAX : level[id]}];
+      // Each list of tokens has its own tiles. Only Whole steps join them.
+      const int last = INT_MAX - 1 - plan_.steps[id].tokens.list;
+      Phase& phase = phases[{stage_[id], is_tile(plan_.steps[id]) ? last : level[id]}];
       phase.kind = plan_.steps[id].kind;
       phase.steps.push_back(id);
     }
@@ -139,7 +141,8 @@ class Scheduler {
   }
 
   void cut_into_tiles(Phase& stage) const {
-    const auto rows = static_cast<double>(plan_.max_rows);
+    const int64_t max_rows = plan_.max_rows * plan_.steps[stage.steps[0]].tokens.most;
+    const auto rows = static_cast<double>(max_rows);
     double cycles = 0;
     for (const StepId id : stage.steps) cycles += plan_.steps[id].cycles * rows;
 
@@ -167,7 +170,7 @@ class Scheduler {
     });
     const double lanes = std::min({efficient, cycles / kLeastLaneCycles, rows, kMostLanesOfStage});
     stage.lanes = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max(1.0, lanes))));
-    stage.tile_rows = std::min(ceil_div(plan_.max_rows, stage.lanes),
+    stage.tile_rows = std::min(ceil_div(max_rows, stage.lanes),
                                std::max({min_rows, best_rows, kTileFloats / widest}));
   }
 

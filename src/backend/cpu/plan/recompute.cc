@@ -1,0 +1,85 @@
+// Training keeps a convolution's result for BatchNormalization's gradient. What normalizing and a
+// ReLU make of it is cheaper to compute again, in cache, than to keep as well.
+
+#include <algorithm>
+#include <climits>
+#include <map>
+
+#include "backend/cpu/plan/plan.h"
+#include "core/switches.h"
+
+namespace tahr::backend::cpu {
+namespace {
+
+class Recomputer {
+ public:
+  explicit Recomputer(Plan& plan) : plan_(plan), flow_(plan), phase_of_(plan.steps.size()) {
+    for (int phase = 0; phase < plan.phases.size(); ++phase) {
+      for (const StepId id : plan.phases[phase].steps) phase_of_[id] = phase;
+    }
+    for (BufferId id = 0; id < plan.buffers.size(); ++id) {
+      const graph::Variable* variable = plan.buffers[id].variable.get();
+      if (variable == nullptr || flow_.writer[id] == kNone) continue;
+      int& first = first_change_.try_emplace(variable, INT_MAX).first->second;
+      first = std::min(first, phase_of_[flow_.writer[id]]);
+    }
+  }
+
+  void run() {
+    for (StepId id = 0; id < phase_of_.size(); ++id) {
+      if (!plan_.steps[id].is_cheap || plan_.buffers[plan_.steps[id].outputs[0]].is_result)
+        continue;
+      std::map<int, std::vector<StepId>> later;  // Its readers, by phase.
+      for (const StepId reader : flow_.readers[plan_.steps[id].outputs[0]]) {
+        if (phase_of_[reader] > phase_of_[id]) later[phase_of_[reader]].push_back(reader);
+      }
+      const auto can_repeat = [&](const auto& entry) { return is_at_hand(id, entry.first); };
+      if (!std::ranges::all_of(later, can_repeat)) continue;
+      for (const auto& [phase, readers] : later) repeat(id, plan_.phases[phase], readers);
+    }
+  }
+
+ private:
+  // Whether a later stage reads the step's batches anyway, and finds its variables unchanged.
+  bool is_at_hand(StepId id, int phase) const {
+    const auto is_there = [&](BufferId input) {
+      const Buffer& buffer = plan_.buffers[input];
+      if (buffer.kind != Buffer::Kind::Batch) {
+        const auto change = first_change_.find(buffer.variable.get());
+        return change == first_change_.end() || change->second > phase;
+      }
+      const StepId writer = flow_.writer[input];
+      return writer != kNone && !plan_.steps[writer].is_cheap &&
+             std::ranges::any_of(flow_.readers[input],
+                                 [&](StepId reader) { return phase_of_[reader] == phase; });
+    };
+    return plan_.phases[phase].kind == KernelCall::Kind::Tile &&
+           std::ranges::all_of(plan_.steps[id].inputs, is_there);
+  }
+
+  void repeat(StepId id, Phase& stage, const std::vector<StepId>& readers) {
+    KernelCall again = plan_.steps[id];
+    const BufferId kept = again.outputs[0];
+    again.name += ", again";
+    again.outputs[0] = static_cast<BufferId>(plan_.buffers.size());
+    plan_.buffers.push_back(Buffer(plan_.buffers[kept]));
+    for (const StepId reader : readers)
+      std::ranges::replace(plan_.steps[reader].inputs, kept, again.outputs[0]);
+    stage.steps.insert(std::ranges::find_first_of(stage.steps, readers),
+                       static_cast<StepId>(plan_.steps.size()));
+    plan_.steps.push_back(std::move(again));
+  }
+
+  Plan& plan_;
+  Flow flow_;
+  std::vector<int> phase_of_;
+  std::map<const graph::Variable*, int> first_change_;  // The phase.
+};
+
+}  // namespace
+
+void recompute_cheap_values(Plan& plan) {
+  if (enabled("recompute")) Recomputer(plan).run();
+}
+
+}  // namespace tahr::backend::cpu

@@ -1,0 +1,262 @@
+#include "backend/cpu/trunk_cache.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+#include <iterator>
+#include <map>
+#include <set>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+
+#include "backend/cpu/kernels/shortcuts.h"
+#include "backend/signature.h"
+#include "core/memory.h"
+#include "core/random.h"
+#include "graph/extract.h"
+
+namespace tahr::backend::cpu {
+namespace {
+
+using graph::Node;
+using graph::Op;
+using graph::Value;
+
+// For a row, roughly.
+double multiplies_of(const Node& node) {
+  if (node.inputs.size() < 2 || !node.inputs[0].batched()) return 0;
+  const auto size = [&](int input) {
+    return static_cast<double>(node.inputs[input].type().size());
+  };
+  const auto results = static_cast<double>(node.types[0].size());
+  const auto columns =
+      static_cast<double>(node.inputs[1].rank() > 0 ? node.inputs[1].shape().back() : 1);
+  switch (node.op) {
+    case Op::MatMul:
+    case Op::Conv: return results * size(1) / columns;
+    case Op::MatMulInputGrad:
+    case Op::ConvInputGrad: return size(0) * size(1) / columns;
+    case Op::MatMulWeightGrad:
+    case Op::ConvFilterGrad: return size(1) * results / columns;
+    default: return 0;
+  }
+}
+
+// A recurrent layer's rows may share a prefix, and a loop's body is compiled apart.
+bool may_be_in_trunk(const Node& node) {
+  if (node.op == Op::RandomUniform || node.op == Op::RowCount || node.op == Op::AllReduce ||
+      node.op == Op::Recurrent || node.op == Op::Scan) {
+    return false;
+  }
+  if (node.op == Op::Input) return node.output().batched();
+  return node.output().batched() || std::ranges::none_of(node.inputs, &Value::batched);
+}
+
+// Features are made for every token, which would undo the skipping of padding before such a node.
+bool may_skip_tokens(const Node& node) {
+  return node.op == Op::SoftmaxCrossEntropy ||
+         (node.op == Op::Attention && node.get<graph::Attending>().masked);
+}
+
+graph::Graph head_after(const graph::Graph& whole, const std::vector<Value>& features,
+                        const std::vector<bool>& is_skipped) {
+  graph::Graph head;
+  std::map<Value, Value> copies;
+  for (const Value input : whole.inputs()) copies[input] = head.input(input.type());
+  for (const Value feature : features) copies[feature] = head.input(feature.type());
+  for (const Node& node : whole.nodes()) {
+    if (is_skipped[node.id] || node.op == Op::Input) continue;
+    const graph::Graph::Scope scope(head, node.origin);
+    std::vector<Value> inputs = node.inputs;
+    for (Value& input : inputs) input = copies.at(input);
+    const Node& copy = head.add(node.op, std::move(inputs), node.attributes, node.types[0]);
+    for (int i = 0; i < node.types.size(); ++i) copies[node.output(i)] = copy.output(i);
+  }
+  for (const Value output : whole.outputs()) head.add_output(copies.at(output));
+  for (const auto& [variable, value] : whole.updates()) head.update(variable, copies.at(value));
+  return head;
+}
+
+std::byte* row_of(const Tensor& batch, int64_t row) {
+  return static_cast<std::byte*>(const_cast<void*>(batch.data())) +
+         row * (batch.byte_size() / batch.shape()[0]);
+}
+
+class CachedTrunk : public Program {
+ public:
+  CachedTrunk(const TrunkAndHead& graphs, int64_t max_rows, int64_t replicas,
+              std::unique_ptr<Program> trunk, std::unique_ptr<Program> head)
+      : signature_(graphs.trunk, max_rows, replicas),
+        max_rows_(max_rows),
+        trunk_(std::move(trunk)),
+        head_(std::move(head)) {
+    const std::vector<bool> live = graphs.trunk.live_nodes();
+    for (const Value input : graphs.trunk.inputs()) {
+      if (live[input.node().id]) read_.push_back(missed_.size());
+      missed_.emplace_back(input.type().dtype, input.type().with_rows(max_rows));
+      is_batch_.push_back(input.batched());
+    }
+    for (const Node& node : graphs.trunk.nodes()) {
+      if (node.op == Op::Variable) variables_.push_back(node.get<graph::VariablePtr>());
+    }
+    for (const Value feature : graphs.trunk.outputs()) {
+      features_.emplace_back(feature.type().dtype, feature.type().with_rows(max_rows * replicas));
+      sizes_.push_back(feature.type().size() * sizeof(float));
+      row_bytes_ += sizes_.back();
+    }
+    constexpr size_t kBudget = size_t{512} << 20;
+    constexpr size_t kEntryBytes = 80;
+    most_kept_ = std::min(kBudget, memory_limit() / 16) / (row_bytes_ + kEntryBytes);
+  }
+
+  const std::vector<Tensor>& run(std::span<const Tensor> inputs) override {
+    const int64_t rows = signature_.rows_in(inputs);
+    return run(inputs, {&rows, 1});
+  }
+
+  const std::vector<Tensor>& run(std::span<const Tensor> inputs,
+                                 std::span<const int64_t> rows) override {
+    signature_.check(inputs, rows);
+    forget_if_stale();
+    const int64_t total = inputs[read_[0]].shape()[0];
+    for (int64_t row = 0; row < total; ++row) {
+      const uint64_t hash = hash_of(inputs, row);
+      if (const auto known = kept_.find(hash); known != kept_.end()) {
+        reused_trunk.take();
+        const std::byte* next = known->second.data();
+        for (size_t i = 0; i < features_.size(); next += sizes_[i++]) {
+          std::memcpy(row_of(features_[i], row), next, sizes_[i]);
+        }
+      } else {
+        misses_.emplace_back(row, hash);
+      }
+      if (std::ssize(misses_) == max_rows_ || (row + 1 == total && !misses_.empty()))
+        compute_misses(inputs);
+    }
+    std::vector<Tensor> arguments(inputs.begin(), inputs.end());
+    for (const Tensor& feature : features_) arguments.push_back(feature.rows(0, total));
+    return head_->run(arguments, rows);
+  }
+
+  std::string describe() const override {
+    return fmt::format(
+        "The frozen trunk, whose results are kept for up to {} rows:\n{}The rest:\n{}", most_kept_,
+        trunk_->describe(), head_->describe());
+  }
+
+ private:
+  void forget_if_stale() {
+    uint64_t versions = 0;
+    for (const graph::VariablePtr& variable : variables_) versions += variable->version();
+    if (std::exchange(versions_, versions) != versions) kept_.clear();
+  }
+
+  uint64_t hash_of(std::span<const Tensor> inputs, int64_t row) const {
+    uint64_t hash = 0;
+    for (const size_t i : read_) {
+      const std::string_view bytes(reinterpret_cast<const char*>(row_of(inputs[i], row)),
+                                   inputs[i].byte_size() / inputs[i].shape()[0]);
+      hash = derive_key(hash, std::hash<std::string_view>()(bytes));
+    }
+    return hash;
+  }
+
+  void compute_misses(std::span<const Tensor> inputs) {
+    const std::vector<std::pair<int64_t, uint64_t>> misses = std::exchange(misses_, {});
+    const int64_t count = std::ssize(misses);
+    std::vector<Tensor> arguments;
+    for (size_t i = 0; i < missed_.size(); ++i) {
+      arguments.push_back(is_batch_[i] ? missed_[i].rows(0, count) : missed_[i]);
+    }
+    for (const size_t i : read_) {
+      for (int64_t miss = 0; miss < count; ++miss) {
+        std::memcpy(row_of(missed_[i], miss), row_of(inputs[i], misses[miss].first),
+                    missed_[i].byte_size() / max_rows_);
+      }
+    }
+    const std::vector<Tensor>& made = trunk_->run(arguments);
+    for (int64_t miss = 0; miss < count; ++miss) {
+      std::vector<std::byte> all;
+      all.reserve(row_bytes_);
+      for (size_t i = 0; i < made.size(); ++i) {
+        const std::byte* feature = row_of(made[i], miss);
+        std::memcpy(row_of(features_[i], misses[miss].first), feature, sizes_[i]);
+        all.insert(all.end(), feature, feature + sizes_[i]);
+      }
+      // An epoch meets each row once, so dropping old rows for new ones would gain nothing.
+      if (kept_.size() < most_kept_) kept_.emplace(misses[miss].second, std::move(all));
+    }
+  }
+
+  Signature signature_;
+  int64_t max_rows_;
+  std::unique_ptr<Program> trunk_;
+  std::unique_ptr<Program> head_;
+  std::vector<graph::VariablePtr> variables_;
+  uint64_t versions_ = 0;
+
+  std::vector<size_t> read_;  // The inputs that the trunk reads.
+  std::vector<bool> is_batch_;
+  std::vector<Tensor> missed_;                        // The trunk's inputs.
+  std::vector<std::pair<int64_t, uint64_t>> misses_;  // Rows of the batch, with their hashes.
+  std::vector<Tensor> features_;
+  std::vector<size_t> sizes_;  // Of a row of each.
+  size_t row_bytes_ = 0;
+  size_t most_kept_ = 0;
+  std::unordered_map<uint64_t, std::vector<std::byte>> kept_;
+};
+
+}  // namespace
+
+std::optional<TrunkAndHead> split_off_trunk(
+    const graph::Graph& graph, const std::function<bool(const graph::Variable&)>& is_frozen) {
+  const std::vector<bool> live = graph.live_nodes();
+  std::vector<bool> is_fixed(live.size());
+  std::vector<bool> is_trunk(live.size());  // Fixed, and behind a product.
+  std::set<Value> features;
+  const auto fixed = [&](Value x) -> bool { return is_fixed[x.node().id]; };
+  const auto in_trunk = [&](Value x) -> bool { return is_trunk[x.node().id]; };
+  double saved = 0;
+  double all = 0;
+  for (const Node& node : graph.nodes()) {
+    if (!live[node.id]) continue;
+    is_fixed[node.id] = node.op == Op::Variable
+                            ? is_frozen(*node.get<graph::VariablePtr>())
+                            : may_be_in_trunk(node) && std::ranges::all_of(node.inputs, fixed);
+    is_trunk[node.id] = is_fixed[node.id] &&
+                        (multiplies_of(node) > 0 || std::ranges::any_of(node.inputs, in_trunk));
+    all += multiplies_of(node);
+    if (is_trunk[node.id]) {
+      saved += multiplies_of(node);
+      continue;
+    }
+    if (may_skip_tokens(node)) return {};
+    std::ranges::copy_if(node.inputs, std::inserter(features, features.end()), in_trunk);
+  }
+  if (std::ranges::any_of(graph.outputs(), in_trunk) || features.empty()) return {};
+
+  const std::vector<Value> listed(features.begin(), features.end());
+  const std::vector<bool> is_read = ancestors(graph, listed);
+  double moved = 0;  // The floats of a row that are hashed or copied.
+  for (const Value input : graph.inputs())
+    moved += is_read[input.node().id] ? input.type().size() : 0;
+  if (moved == 0) return {};
+  for (const Value feature : features) moved += feature.type().size();
+  constexpr double kLeastSaved = 1e6;
+  constexpr double kMultipliesForAFloat = 256;
+  if (saved < std::max({all / 4, kLeastSaved, kMultipliesForAFloat * moved})) return {};
+
+  for (size_t id = 0; id < live.size(); ++id) is_trunk[id] = is_trunk[id] || !live[id];
+  return TrunkAndHead{extract(graph, listed), head_after(graph, listed, is_trunk)};
+}
+
+std::unique_ptr<Program> cache_trunk(const TrunkAndHead& graphs, int64_t max_rows, int64_t replicas,
+                                     std::unique_ptr<Program> trunk,
+                                     std::unique_ptr<Program> head) {
+  return std::make_unique<CachedTrunk>(graphs, max_rows, replicas, std::move(trunk),
+                                       std::move(head));
+}
+
+}  // namespace tahr::backend::cpu

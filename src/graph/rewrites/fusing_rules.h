@@ -1,0 +1,16 @@
+#pragma once
+
+#include "graph/rewrites/rewrite_rules.h"
+
+// The rules that recognize a transformer's parts. They run before the others, which would move
+// what these look for.
+
+namespace tahr::graph {
+
+Value fuse_attention(Value value, Rewriter& rewriter);
+Value fuse_normalization(Value value, Rewriter& rewriter);
+Value fuse_gelu(Value value, Rewriter& rewriter);
+Value fuse_cross_entropy(Value value, Rewriter& rewriter);
+Value split_low_rank(Value value, Rewriter& rewriter);
+
+}  // namespace tahr::graph

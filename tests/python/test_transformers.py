@@ -1,0 +1,37 @@
+"""A transformer trains as in Keras, though its parts are fused and its padding is skipped."""
+
+import keras
+import numpy as np
+from keras import layers, ops
+from python.twins import assert_trains_alike, tokens
+
+WORDS = 70
+LOSS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+
+
+class Decoder(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.words = layers.Embedding(WORDS, 8, mask_zero=True)
+        self.attention = layers.GroupedQueryAttention(4, 2, 1, use_bias=False)
+        self.norm = layers.RMSNormalization()
+        self.adapted = layers.EinsumDense("abc,cd->abd", (None, 8), "gelu", "d", lora_rank=1)
+
+    def call(self, x):
+        words = self.words(x)
+        y = words + self.attention(words, words, use_causal_mask=True)
+        return ops.matmul(self.adapted(self.norm(y)), ops.transpose(self.words.embeddings))
+
+
+def test_a_padded_decoder_with_lora_and_a_tied_head_follows_keras():
+    text = tokens(10, WORDS)
+    x, y = text[:, :-1], text[:, 1:]
+
+    def make():
+        model = Decoder()
+        model(x)
+        model.compile(keras.optimizers.SGD(0.3), LOSS, weighted_metrics=["accuracy"])
+        return model
+
+    answers = ((y != 0) & (np.arange(9) > 1)).astype("float32")
+    assert_trains_alike(make, x, y, sample_weight=answers)
