@@ -5,6 +5,7 @@ import runpy
 import sys
 
 from . import enable
+from ._aliases import Aliases
 
 
 def main() -> None:
@@ -19,6 +20,7 @@ def main() -> None:
         print(missing + usage, file=sys.stderr)
         sys.exit(2)
     enable()
+    sys.meta_path.insert(0, Aliases())
     if is_module:
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
         return

@@ -19,6 +19,7 @@ from ._overrides import defining_class, replacement
 from ._patching import Patches
 from ._streams import for_keras
 from ._tracing.recorder import active
+from ._wrapped_optimizers import distribution_of
 from ._wrapping import wrap
 
 _PACKAGES = ("keras", "tf_keras")
@@ -65,7 +66,8 @@ _METHODS: dict[str, tuple[Callable[..., Any], set[str]]] = {
 class _Enabled(importlib.abc.MetaPathFinder):
     """It patches Keras when that is imported, so that a script can still choose its back end."""
 
-    def __init__(self, options: dict[str, Any]) -> None:
+    def __init__(self, options: dict[str, Any], takes_all_models: bool) -> None:
+        self.takes_all_models = takes_all_models
         self.options = options
         self.patches = Patches()
         self._is_finding = False
@@ -103,6 +105,8 @@ class _Enabled(importlib.abc.MetaPathFinder):
         may_fall_back = defaults.pop("fallback", True)
 
         def method(model: Any, *arguments: Any, **options: Any) -> Any:
+            if not self.takes_all_models and not (must_train and distribution_of(model)):
+                return original(model, *arguments, **options)
             # Keras's own fit validates with that argument.
             if "_use_cached_eval_dataset" in options or active() or _is_refused(model, name):
                 return original(model, *arguments, **options)
@@ -147,15 +151,31 @@ def enable(**options: Any) -> None:
     if unknown := sorted(options.keys() - _METHODS["fit"][1]):
         known = ", ".join(sorted(_METHODS["fit"][1]))
         raise InputError(f"tahr.enable has no option '{unknown[0]}'; it has {known}")
-    disable()
-    sys.meta_path.insert(0, enabled := _Enabled(options))
+    _uninstall()
+    _install(_Enabled(options, takes_all_models=True))
+
+
+def enable_for_wrapped_optimizers() -> None:
+    """Keras would train such a model on each process alone."""
+    if not any(isinstance(finder, _Enabled) for finder in sys.meta_path):
+        _install(_Enabled({}, takes_all_models=False))
+
+
+def _install(enabled: _Enabled) -> None:
+    sys.meta_path.insert(0, enabled)
     for name in _PACKAGES:
         if module := sys.modules.get(name):
             enabled.patch(module)
 
 
 def disable() -> None:
-    """Gives Keras its own methods back."""
+    """Gives Keras its own methods back, but for models with an optimizer of Horovod or KungFu."""
+    _uninstall()
+    if "tahr._peers" in sys.modules:
+        enable_for_wrapped_optimizers()
+
+
+def _uninstall() -> None:
     for finder in list(sys.meta_path):
         if isinstance(finder, _Enabled):
             sys.meta_path.remove(finder)

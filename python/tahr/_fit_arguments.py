@@ -16,6 +16,7 @@ from ._feeds import Reading
 from ._hooks import has_callback
 from ._live import LiveModel
 from ._processes import gathered, on_every_process
+from ._wrapped_optimizers import distribution_of
 
 # Only the first process writes, so a script may give these to it alone. Scripts often seed each
 # process by its rank, but all must draw one order of the rows.
@@ -40,6 +41,7 @@ def settled(live: LiveModel, given: dict[str, Any]) -> Setting:
     """`given` has all the arguments of tahr.fit, and gets the values that hold for this call."""
     _check(given)
     given["distribute"] = keys = _distribution(given)
+    _follow_wrappers(live, given)
     given["epochs"] = max(0, limited(live, "epochs", int(given["epochs"])))
     given["seed"] = (live.seed() if given["seed"] is None else int(given["seed"])) % 2**64
     given["run_dir"] = None if given["run_dir"] is None else os.fspath(given["run_dir"])
@@ -100,6 +102,20 @@ def _distribution(given: dict[str, Any]) -> dict[str, Any]:
         if given[name] != default and keys.setdefault(name, given[name]) != given[name]:
             raise InputError(f"{name} is {given[name]!r}, and in distribute it is {keys[name]!r}")
     return keys
+
+
+def _follow_wrappers(live: LiveModel, given: dict[str, Any]) -> None:
+    """Those of Horovod and KungFu, and the strategy of tf.distribute that built the model."""
+    keys = given["distribute"]
+    if wrapping := distribution_of(live.model):
+        keys |= wrapping.keys
+        given["sharded"] = True
+        # Horovod's steps are batches.
+        if (steps := count("steps_per_epoch", given["steps_per_epoch"])) and "accumulate" in keys:
+            given["steps_per_epoch"] = -(-steps // keys["accumulate"])
+    scope = getattr(live.model, "distribute_strategy", None)
+    if (mirrors := getattr(scope, "num_replicas_in_sync", 1)) > 1:
+        keys.setdefault("replicas", mirrors * _native.size())
 
 
 def _kind(live: LiveModel, data: Any) -> str | None:

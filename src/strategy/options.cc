@@ -49,6 +49,7 @@ DistributeOptions checked(DistributeOptions options) {
   check_range("devices", options.devices.value_or(1), 1, kMostReplicas);
   check_range("warmup_epochs", options.warmup_epochs, 0, 1e9);
   check_range("accumulate", options.accumulate, 1, kMostAccumulated);
+  check_range("gradient_scale", options.gradient_scale, 1e-9, 1e9);
   check_range("alpha", options.alpha, 0, 1);
   check_range("change_step", options.change_step.value_or(0), 0, 1e18);
 
@@ -59,6 +60,7 @@ DistributeOptions checked(DistributeOptions options) {
   };
   only_for_sync("accumulate", options.accumulate > 1);
   only_for_sync("compression", options.compression != "none");
+  only_for_sync("gradient_scale", options.gradient_scale != 1);
   only_for_sync("monitor", !options.monitor.empty());
   if (options.compression != "none" && options.reduction == "native") {
     reject("distribute.compression needs the ordered reduction, since MPI cannot add float16");
@@ -78,6 +80,7 @@ Config to_config(const DistributeOptions& options) {
   if (options.scale_learning_rate) config["scale_learning_rate"] = true;
   if (options.warmup_epochs > 0) config["warmup_epochs"] = options.warmup_epochs;
   if (options.accumulate > 1) config["accumulate"] = options.accumulate;
+  if (options.gradient_scale != 1) config["gradient_scale"] = options.gradient_scale;
   if (options.compression != "none") config["compression"] = options.compression;
   if (options.reduction != "ordered") config["reduction"] = options.reduction;
   if (!options.monitor.empty()) {

@@ -30,6 +30,7 @@ class Sync final : public Strategy, private nn::Replication {
       : replicas_(*setting.options.replicas),
         own_(own_replicas(setting).size()),
         accumulates_(setting.options.accumulate > 1),
+        gradient_scale_(setting.options.gradient_scale),
         monitors_(setting.options.monitor),
         sum_(collective::make_sum(setting.group, {.replicas = replicas_,
                                                   .native = setting.options.reduction == "native",
@@ -160,6 +161,7 @@ class Sync final : public Strategy, private nn::Replication {
   }
 
   Value objective(Value loss) const override {
+    if (gradient_scale_ != 1) loss = loss * gradient_scale_;
     return replicas_ > 1 || accumulates_ ? loss * step_rows_.share(loss.graph()) : loss;
   }
 
@@ -202,6 +204,7 @@ class Sync final : public Strategy, private nn::Replication {
   int64_t replicas_;
   int64_t own_;
   bool accumulates_;
+  double gradient_scale_;
   Monitors monitors_;
   RowTotal batch_rows_;
   RowTotal step_rows_;

@@ -35,6 +35,9 @@ struct DistributeOptions {
   /// The most devices that a process uses. By default all of its part of the machine's
   /// accelerators, but one of XLA's CPU plug-in.
   std::optional<int64_t> devices;
+
+  /// For sync. Multiplies the mean gradient, as when Horovod sums gradients.
+  double gradient_scale = 1;
 };
 
 }  // namespace tahr

@@ -41,6 +41,7 @@ DistributeOptions distribute_options(const Config& settings) {
   read("scale_learning_rate", options.scale_learning_rate, &Config::as_bool);
   read("warmup_epochs", options.warmup_epochs, as_finite);
   read("accumulate", options.accumulate, &Config::as_int);
+  read("gradient_scale", options.gradient_scale, as_finite);
   read("compression", options.compression, &Config::as_string);
   read("reduction", options.reduction, &Config::as_string);
   read("alpha", options.alpha, as_finite);

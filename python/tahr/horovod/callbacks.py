@@ -1,0 +1,142 @@
+"""Horovod's callbacks."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .. import rank, size
+from .._engine import kept_by
+from .._errors import InputError
+from .._peers import keras_in_use
+from .._processes import gathered
+from .._scores import numbers_in
+from .._wrapping import wrap
+from . import broadcast_variables
+
+if TYPE_CHECKING:
+    _Callback = Any
+else:
+    _Callback = keras_in_use().callbacks.Callback
+
+
+class BroadcastGlobalVariablesCallback(_Callback):
+    """Every run starts from the first process's weights and optimizer state, even without it."""
+
+    def __init__(self, root_rank: int = 0, device: str = "") -> None:
+        super().__init__()
+        self.root_rank = root_rank
+
+    def set_model(self, model: Any) -> None:
+        super().set_model(model)
+        if self.root_rank != 0:  # Before the run gives all the first one's.
+            state = model.optimizer.variables
+            broadcast_variables(
+                [*model.weights, *(state() if callable(state) else state)], self.root_rank
+            )
+
+
+class MetricAverageCallback(_Callback):
+    """The logs of training and validation cover all processes anyway. This averages any others."""
+
+    def __init__(self, device: str = "") -> None:
+        super().__init__()
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
+        everyone = gathered(dict(numbers_in(logs)))
+        for name in everyone[rank()]:
+            values = [other[name] for other in everyone if name in other]
+            if len(set(values)) > 1:
+                logs[name] = sum(values) / len(values)
+
+
+class LearningRateScheduleCallback(_Callback):
+    """The rate is `initial_lr` times `multiplier(epoch)`. A number multiplies it in each epoch."""
+
+    def __init__(
+        self,
+        initial_lr: float | None = None,
+        multiplier: float | Callable[[float], float] | None = None,
+        start_epoch: float = 0,
+        end_epoch: float | None = None,
+        staircase: bool = True,
+        momentum_correction: bool = True,
+        steps_per_epoch: int | None = None,
+    ) -> None:
+        super().__init__()
+        if multiplier is None:
+            raise InputError("LearningRateScheduleCallback needs a multiplier")
+        self.initial_lr = initial_lr
+        self.start_epoch = start_epoch
+        self.end_epoch = end_epoch
+        self.staircase = staircase
+        self.momentum_correction = momentum_correction
+        self.steps_per_epoch = steps_per_epoch
+        self._multiplier = multiplier
+        self._epoch = 0
+        self._momentum: float | None = None
+
+    def _rate(self) -> float:
+        return float(wrap(self.model).learning_rate().numpy())
+
+    def _factor(self, epoch: float) -> float:
+        if callable(self._multiplier):
+            return self._multiplier(epoch)
+        return float(self._multiplier ** (epoch - self.start_epoch))
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        if not hasattr(wrap(self.model).learning_rate(), "assign"):
+            raise InputError(f"{type(self).__name__} needs an optimizer whose rate is no schedule")
+        if self.initial_lr is None:
+            self.initial_lr = self._rate()
+        self.steps_per_epoch = self.steps_per_epoch or self.params.get("steps")
+        if not self.staircase and not self.steps_per_epoch:
+            raise InputError(f"{type(self).__name__} needs steps_per_epoch: the data has no length")
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._epoch = epoch
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        is_over = self.end_epoch is not None and self._epoch >= self.end_epoch
+        if self._epoch < self.start_epoch or is_over or (self.staircase and batch > 0):
+            return
+        assert self.initial_lr is not None
+        epoch = self._epoch + (0 if self.staircase else batch / (self.steps_per_epoch or 1))
+        before, rate = self._rate(), self.initial_lr * self._factor(epoch)
+        wrap(self.model).learning_rate().assign(rate)
+        holder = kept_by(self.model).engines[True].holder
+        if self.momentum_correction and before and "momentum" in holder.scalar_names():
+            self._momentum = holder.scalar("momentum")
+            holder.set_scalar("momentum", self._momentum * rate / before)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if self._momentum is not None:
+            kept_by(self.model).engines[True].holder.set_scalar("momentum", self._momentum)
+            self._momentum = None
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
+        logs["lr"] = self._rate()
+
+
+class LearningRateWarmupCallback(LearningRateScheduleCallback):
+    """From `initial_lr` over the number of processes up to all of it, batch by batch."""
+
+    def __init__(
+        self,
+        initial_lr: float | None = None,
+        warmup_epochs: float = 5,
+        momentum_correction: bool = True,
+        steps_per_epoch: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        def multiplier(epoch: float) -> float:
+            done = epoch + 1 / (self.steps_per_epoch or 1)  # With this batch.
+            return (1 + done * (size() - 1) / warmup_epochs) / size()
+
+        super().__init__(
+            initial_lr, multiplier, 0, warmup_epochs, False, momentum_correction, steps_per_epoch
+        )
+        self.verbose = verbose
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
+        super().on_epoch_end(epoch, logs)
+        if self.verbose and epoch + 1 == self.end_epoch and rank() == 0:
+            print(f"\nEpoch {epoch + 1}: the warm-up has ended at the rate {self._rate():g}.")

@@ -1,0 +1,54 @@
+"""KungFu's interface for Keras, from all of its modules: `from tahr import kungfu`."""
+
+import sys
+from typing import Any
+
+from . import rank, size
+from ._peers import local_rank, refuse, wrapped
+from ._processes import gathered
+
+current_rank = rank
+current_cluster_size = size
+current_local_rank = local_rank
+
+# So that kungfu.python.current_rank and kungfu.tensorflow.optimizers.X are found.
+python = tensorflow = optimizers = initializer = sys.modules[__name__]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("resize", "resize_cluster", "propose_new_size"):
+        raise refuse(f"KungFu's {name}", "go on with resume=True on another number of processes")
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+
+def run_barrier() -> None:
+    gathered(None)
+
+
+def BroadcastGlobalVariablesCallback(with_keras: bool = False) -> Any:
+    from .horovod import callbacks  # It imports Keras.
+
+    return callbacks.BroadcastGlobalVariablesCallback(0)
+
+
+# `name`, `use_locking`, `with_keras` and the arguments on how values travel change nothing.
+
+
+def SynchronousSGDOptimizer(optimizer: Any, *_: Any, **__: Any) -> Any:
+    return wrapped(optimizer, {})
+
+
+def SynchronousAveragingOptimizer(
+    optimizer: Any, name: str | None = None, alpha: float = 0.1, *_: Any, **__: Any
+) -> Any:
+    return wrapped(optimizer, {"strategy": "sma", "alpha": alpha})
+
+
+def PairAveragingOptimizer(optimizer: Any, *_: Any, **__: Any) -> Any:
+    return wrapped(optimizer, {"strategy": "pair"})
+
+
+def AdaptiveSGDOptimizer(
+    optimizer: Any, change_step: int, alpha: float = 0.1, *_: Any, **__: Any
+) -> Any:
+    return wrapped(optimizer, {"strategy": "adaptive", "change_step": change_step, "alpha": alpha})
