@@ -59,7 +59,7 @@ void bind_programs(nb::module_& module) {
       .def("compile_for_scoring", &Scorer::compile, WithoutGil())
       .def("read", [](const StepProgram& program, const nn::Tally& tally) {
         std::vector<double> values;
-        for (const auto& entry : program.step().logs(tally)) values.push_back(entry.second);
+        for (const auto& entry : program.read_in_order(tally)) values.push_back(entry.second);
         return values;
       });
 

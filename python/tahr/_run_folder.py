@@ -133,7 +133,7 @@ def _summary(model: Any) -> str:
             "output_shapes": shapes(layer),
             "params": count(layer.weights),
         }
-        for layer in model.layers
+        for layer in getattr(model, "layers", ())
     ]
     total, trainable = count(model.weights), count(model.trainable_weights)
     counts = {"total_params": total, "trainable_params": trainable}

@@ -98,7 +98,8 @@ def test_python_dash_m_runs_a_script_that_chooses_its_back_end(tmp_path):
         "import keras, neighbour, numpy as np\n"
         "model = keras.Sequential([keras.layers.Dense(neighbour.UNITS)])\n"
         "model.compile('sgd', 'mse')\n"
-        "print(__name__, model.fit(np.eye(2), np.ones(2), epochs=int(sys.argv[2]), verbose=0).epoch)\n"
+        "history = model.fit(np.eye(2), np.ones(2), epochs=int(sys.argv[2]), verbose=0)\n"
+        "print(__name__, history.epoch)\n"
         "sys.exit(3)"
     )
     command = [sys.executable, "-m", "tahr", tmp_path / "train.py", "--epochs", "2"]

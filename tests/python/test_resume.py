@@ -1,6 +1,5 @@
 """A live model's run folder: checkpoints, and runs that go on from them."""
 
-import itertools
 import json
 import sqlite3
 
@@ -69,11 +68,11 @@ def test_a_run_stopped_after_every_step_ends_as_the_unbroken_one(tmp_path):
         return model, tahr.fit(model, X, Y, 9, 8, 0, listed, **options)
 
     unbroken, expected = start("unbroken", profile=True)
-    for starts in itertools.count(1):
+    steps, history = set(), None
+    while history is None or history.interrupted:
         model, history = start("broken", resume=True, time_limit=0)
-        if not history.interrupted:
-            break
-    assert starts > 5
+        steps.add(int(model.optimizer.iterations))
+    assert steps == {1, 2, 3, 4, 5, 6}
     for _ in range(2):  # The second finds the run finished.
         assert (history.epoch, history.history) == ([0, 1, 2], expected.history)
         assert bits(model) == bits(unbroken)

@@ -42,9 +42,15 @@ size_t StepProgram::exposed_count() const {
   return mode_ == nn::Mode::Predict ? step_.graph().outputs().size() : 0;
 }
 
+nn::Logs StepProgram::read_in_order(const nn::Tally& tally) const {
+  nn::Logs logs = step_.logs(tally);
+  for (auto& [name, value] : logs) value = static_cast<float>(value);
+  return logs;
+}
+
 Logs StepProgram::read(const nn::Tally& tally) const {
   Logs logs;
-  for (const auto& [name, value] : step_.logs(tally)) logs[name] = value;
+  for (const auto& [name, value] : read_in_order(tally)) logs[name] = value;
   return logs;
 }
 

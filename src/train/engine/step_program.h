@@ -30,8 +30,10 @@ class StepProgram {
   /// The outputs that are handed back as they are. They follow the sums for a Tally.
   size_t exposed_count() const;
 
-  /// The loss and the metrics over the tallied batches.
+  /// The loss and the metrics over the tallied batches, in float32 as Keras's are. A tape's have no
+  /// names, and can only be read in order.
   Logs read(const nn::Tally& tally) const;
+  nn::Logs read_in_order(const nn::Tally& tally) const;
   std::vector<std::string> log_names() const;
 
   /// Whether another batch size gives other logs, beyond rounding.
