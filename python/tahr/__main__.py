@@ -26,7 +26,7 @@ def main() -> None:
         return
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[0]))
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    runpy.run_path(os.path.abspath(sys.argv[0]), run_name="__main__")
 
 
 if __name__ == "__main__":
