@@ -78,8 +78,9 @@ constexpr std::array kKeyFlags = {
             "sync (the default), sma, pair or adaptive"},
     KeyFlag{"--precision", "precision", "NAME", kAll,
             "Of an accelerator's products: float32 (no TF32), tf32 or mixed_bfloat16"},
-    KeyFlag{"--label", "data.label", "COLUMN", kWithData, "A table's column of labels"},
-    KeyFlag{"--text", "data.text", "COLUMN", kWithData, "A table's column of text, as the input"}};
+    KeyFlag{"--label", "data.label", "COLUMN", kAll,
+            "A table's column of labels, or self for an autoencoder"},
+    KeyFlag{"--text", "data.text", "COLUMN", kAll, "A table's column of text, as the input"}};
 
 std::string check_not_empty(const std::string& value) {
   return value.empty() ? "expected a value, got ''" : "";
@@ -103,6 +104,11 @@ void add_key_flags(CLI::App& app, Command command, std::vector<Override>& flags)
     with_value(app.add_option_function<std::string>(flag.name, take, flag.help), flag.value_name);
   }
 
+  if ((only(command) & kAll) != 0) {
+    app.add_flag_callback(
+        "--no-header", [&flags] { flags.push_back({"--no-header", "data.header", "false"}); },
+        "A table's first row is data, and its columns are named 1, 2, ...");
+  }
   if ((only(command) & kTraining) == 0) return;
 
   app.add_flag_callback(
@@ -267,7 +273,11 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
       continue;
     }
     if (info.command != Command::Devices) {
-      command.add_option("SOURCE", arguments.source, "A Keras file or a YAML recipe")
+      command
+          .add_option("SOURCE", arguments.source,
+                      (only(info.command) & kTraining) != 0
+                          ? "A Keras file, a YAML recipe, or a table to choose a model for"
+                          : "A Keras file or a YAML recipe")
           ->type_name("")
           ->required();
     }

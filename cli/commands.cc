@@ -48,11 +48,20 @@ std::string plain_text(const Config& event) {
   const auto number = [&](std::string_view key) { return event.at(key).as_number(); };
   if (event.at("event") == "evaluate") {
     Logs logs;
+    std::string baseline;
     for (const auto& [name, value] : event.as_map()) {
-      if (name != "event" && name != "samples") logs[name] = value.as_number();
+      if (name == "baseline_accuracy") {
+        baseline = fmt::format("Baseline, always guessing the commonest class - accuracy: {:.4f}\n",
+                               value.as_number());
+      } else if (name == "baseline_r2_score") {
+        baseline = fmt::format("Baseline, always guessing the mean - r2_score: {:.4f}\n",
+                               value.as_number());
+      } else if (name != "event" && name != "samples") {
+        logs[name] = value.as_number();
+      }
     }
-    return fmt::format("Evaluated {} samples - {}\n", event.at("samples").as_int(),
-                       to_string(logs));
+    return fmt::format("Evaluated {} samples - {}\n{}", event.at("samples").as_int(),
+                       to_string(logs), baseline);
   }
   if (event.at("event") == "profile") return describe_profile(event.at("run").as_string()) + "\n";
   if (event.at("event") == "repeat") {
@@ -99,6 +108,7 @@ void print_json_rows(const Predictions& predictions) {
   for (int64_t row = 0; row < outputs[0].shape()[0]; ++row) {
     Config event = Config::Map{{"event", "prediction"}, {"row", predictions.rows.row_number(row)}};
     if (std::string file = predictions.rows.row_name(row); !file.empty()) event["file"] = file;
+    for (const auto& [name, cell] : identifiers_of(predictions.rows, row)) event[name] = cell;
     if (!classes.empty()) event["class"] = classes[row];
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor values = outputs[i].rows(row, row + 1);

@@ -8,6 +8,7 @@
 
 #include "binding.h"
 #include "collective/world.h"
+#include "core/advice.h"
 #include "core/fail.h"
 #include "data/loading/fingerprint.h"
 #include "data/loading/load.h"
@@ -21,10 +22,12 @@
 #include "nn/options/option_reader.h"
 #include "nn/preprocessing.h"
 #include "recipe/settings/data_options.h"
+#include "recipe/settings/settings.h"
 #include "storage/text/json.h"
 #include "train/checkpoints/identity.h"
 #include "train/learnable.h"
 #include "train/placement.h"
+#include "train/reporting/progress.h"
 
 namespace tahr::python {
 namespace {
@@ -59,7 +62,16 @@ std::vector<std::pair<std::string, Shape>> fields_of(const Dataset& rows) {
 DataOptions options_of_live_model(const std::string& preprocessing, const Shape& input = {}) {
   DataOptions options = recipe::saved_data_options(nn::without_arithmetic(parse(preprocessing)));
   if (input.size() >= 2) options.images.shape = input;
+  options.on_columns = train::print_message;
   return options;
+}
+
+// The live model scales its own input, so the target would be in other units than its output.
+void refuse_scaled_autoencoder(const std::string& preprocessing) {
+  const Config saved = parse(preprocessing);
+  if (recipe::section(saved, "label") == data::kSelf && !nn::arithmetic_of(saved).is_null()) {
+    reject("the autoencoder's target is its scaled input; pass that as y, or use tahr.load_model");
+  }
 }
 
 // The rows to train on, those of them to validate on if there are any, and how they were read.
@@ -67,6 +79,7 @@ std::tuple<Dataset, std::optional<Dataset>, std::string> load_rows(const std::st
                                                                    double validation_split,
                                                                    const std::string& preprocessing,
                                                                    const data::ModelFacts& model) {
+  refuse_scaled_autoencoder(preprocessing);
   DataOptions options = options_of_live_model(preprocessing, model.input);
   options.validation_split = validation_split;
   const DatasetParts parts =
@@ -83,6 +96,7 @@ std::tuple<Dataset, std::optional<Dataset>, std::string> load_rows(const std::st
 // `use` is "validate", "evaluate" or "predict".
 Dataset load_rows_to_score(const std::string& source, const std::string& use,
                            const std::string& preprocessing, const data::ModelFacts& model) {
+  if (use != "predict") refuse_scaled_autoencoder(preprocessing);
   const DataOptions options = options_of_live_model(preprocessing, model.input);
   const data::Purpose purpose{use == "predict" ? data::Use::Predict : data::Use::Evaluate, model,
                               DataOptions()};
@@ -91,7 +105,26 @@ Dataset load_rows_to_score(const std::string& source, const std::string& use,
              : data::load(source, options, data::kForEvaluation, purpose).for_evaluation();
 }
 
+// For a DataFrame whose labels are given apart, so that all of its columns are for the input.
+std::string learn_columns(const std::string& table, double validation_split,
+                          const data::ModelFacts& model) {
+  DataOptions options = options_of_live_model("{}");
+  options.validation_split = validation_split;
+  options.on_warning = [](std::string_view /*told_when_it_is_encoded*/) {};
+  const data::Purpose purpose{.use = data::Use::Survey, .model = model, .has_labels = false};
+  return storage::to_json(data::load(table, options, {}, purpose).preprocessing());
+}
+
+// Before the model's arithmetic.
+NumpyArray table_features(const std::string& table, const std::string& preprocessing) {
+  const data::Purpose purpose{.use = data::Use::Predict, .asked = DataOptions()};
+  return copy_to_numpy(
+      data::load(table, options_of_live_model(preprocessing), {}, purpose).train.x());
+}
+
 void bind_preprocessing(nb::module_& module) {
+  module.def("learn_columns", &learn_columns, WithoutGil());
+  module.def("table_features", &table_features);
   module.attr("preprocessing_version") = formats::kExtrasVersion;
   module.def("column_key", [](const std::string& name) { return data::column_key(name); });
   module.def("without_arithmetic", [](const std::string& preprocessing) {
@@ -140,7 +173,9 @@ void bind_data(nb::module_& module) {
                return train::check_learnable(rows, kinds, classifies);
              });
   nb::class_<data::ModelFacts>(module, "ModelFacts")
-      .def(nb::init<Shape, std::vector<Shape>, int64_t, int64_t, bool>());
+      .def(nb::init<Shape, std::vector<Shape>, int64_t, int64_t, bool>())
+      .def_ro("input", &data::ModelFacts::input)
+      .def_ro("takes_integers", &data::ModelFacts::takes_integers);
   module.def("load_rows", &load_rows, WithoutGil());
   module.def("load_rows_to_score", &load_rows_to_score, WithoutGil());
 }
@@ -242,6 +277,7 @@ NB_MODULE(_native, module) {
   // Models are often alive when the interpreter ends.
   nanobind::set_leak_warnings(false);
   nanobind::register_exception_translator(python::translate);
+  tahr::advise_in_python();
   module.attr("version") = TAHR_VERSION;
   python::bind_data(module);
   python::bind_preprocessing(module);

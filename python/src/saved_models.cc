@@ -10,6 +10,7 @@
 #include "recipe/input_files.h"
 #include "recipe/inputs.h"
 #include "recipe/settings/callbacks.h"
+#include "recipe/settings/data_options.h"
 #include "recipe/settings/settings.h"
 #include "storage/text/json.h"
 #include "train/model_output.h"
@@ -108,6 +109,7 @@ void bind_saved_models(nb::module_& module) {
                             .loss_weights = settings.at("loss_weights"),
                             .metrics = settings.at("metrics").as_list()});
            })
+      .def("facts", &recipe::facts_of)
       .def("load", &load_for, WithoutGil())
       .def("preprocessing",
            [](const Model& model) { return storage::to_json(model.preprocessing()); })

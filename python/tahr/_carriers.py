@@ -55,7 +55,7 @@ def _carried_by(model: Any) -> Settings:
 
 def _for_outputs(model: Any, outputs: list[str], settings: Settings) -> Settings:
     """A copy, without the labels if the model no longer ends in the layers that they were for."""
-    stale = () if outputs == _output_layers(model) else ("label", "class_names")
+    stale = () if outputs == _output_layers(model) else ("label", "class_names", "label_scaling")
     return {key: value for key, value in settings.items() if key not in stale}
 
 

@@ -16,7 +16,7 @@ from ._errors import InputError
 from ._feeds import DatasetFeed, Feed, Reading, as_dataset
 from ._learnable import Judge, class_count
 from ._live import LiveModel
-from ._preprocessing import Settings, as_trained, columns_learned
+from ._preprocessing import Settings, as_trained, column_names, columns_learned
 from ._processes import gathered
 from ._stream_feed import StreamFeed, borrowed
 from ._streams import Stream, stream_of
@@ -255,7 +255,13 @@ def make_feeds(
     split = split if validation is None else 0
     held_out: Feed | None = None
     train: Feed
-    settings.update(columns_learned(x, settings))
+    if column_names(x):
+        takes_numbers = len(live.input_shapes()) == 1 and "string" not in str(
+            live.model.inputs[0].dtype
+        )
+        # Each process would describe its own rows in another way.
+        facts = _facts_of(live) if takes_numbers and not readings[0].is_sharded else None
+        settings.update(columns_learned(x, y, settings, facts, split))
     with _as_trained(x, y, settings, readings[0]) as (x, y):
         stream = _stream_in(live, (x, y, weight), readings[0])
         if is_path(x):

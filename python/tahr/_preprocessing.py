@@ -1,6 +1,9 @@
 """Data in memory, read as a model's training data was: by its columns, words and class names."""
 
+import csv
+import json
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +18,8 @@ from ._errors import InputError
 Settings = dict[str, Any]  # A model's preprocessing.
 Tokenize = Callable[[list[str]], Array]
 
+_LABEL_NAMES = ("label", "target", "class", "y")
+
 
 def column_names(x: Any) -> list[str] | None:
     """None unless it is a DataFrame whose columns are named, and not only numbered."""
@@ -23,12 +28,27 @@ def column_names(x: Any) -> list[str] | None:
     return [str(name) for name in x.columns]
 
 
-def columns_learned(x: Any, settings: Settings) -> Settings:
-    """What training on x adds: a DataFrame names the model's columns as a file does."""
+def columns_learned(
+    x: Any, y: Any, settings: Settings, model: _native.ModelFacts | None, split: float
+) -> Settings:
+    """What training on x adds: a DataFrame names and describes its columns as a file does.
+
+    `model` is None unless it takes one input of numbers, which the columns can be made into.
+    """
     names = column_names(x)
-    if not names or len(set(names)) < len(names):
+    is_known = settings.keys() & {"features", "text", "vocabulary", "label"}
+    if not names or len(set(names)) < len(names) or is_known:
         return {}
-    return {} if settings.keys() & {"features", "vocabulary", "label"} else {"features": names}
+    if model is None or not hasattr(x, "to_csv"):
+        return {"features": names}
+    labels = [name for name in names if _native.column_key(name) in _LABEL_NAMES]
+    if y is None and labels and model.input != [len(names)]:
+        return {"label": labels[0]}
+    if model.takes_integers or _holds_numbers(x):
+        return {"features": names}
+    with _as_file(x, settings) as path:
+        learned: Settings = json.loads(_native.learn_columns(path, split, model))
+    return learned
 
 
 @contextmanager
@@ -36,15 +56,90 @@ def as_trained(
     x: Any, y: Any, settings: Settings, tokenize: Tokenize | None, needs_labels: bool
 ) -> Iterator[tuple[Any, Any]]:
     """What stands for x and y meanwhile: numbers in the model's order, or a table's path."""
-    is_table = y is None and hasattr(x, "to_csv") and column_names(x)
-    if not is_table or not ("window" in settings or (needs_labels and "label" in settings)):
-        yield _inputs(x, settings, tokenize), _labels(y, settings)
+    if isinstance(x, list | tuple) and len(x) == 1 and column_names(x[0]):
+        x = x[0]
+    has_no_header = settings.get("header") is False
+    if hasattr(x, "to_csv") and has_no_header and not _is_an_array(x, settings):
+        x = _numbered_as_trained(x, settings)
+    is_table = hasattr(x, "to_csv") and column_names(x)
+    if is_table and y is None and ("window" in settings or (needs_labels and "label" in settings)):
+        with _as_file(x, settings) as path:
+            yield path, None
         return
-    # The reader of tables finds the labels and cuts the windows. Its numbers are exact as text.
+    if is_table and "columns" in settings and not _is_ready(x, settings):
+        with _as_file(x, settings) as path:
+            x = _native.table_features(path, json.dumps(settings))
+    else:
+        x = _inputs(x, settings, tokenize)
+    y = _labels(y, settings)
+    yield x, y
+
+
+@contextmanager
+def _as_file(frame: Any, settings: Settings) -> Iterator[str]:
+    """For the one reader of tables. Numbers are exact as text."""
+    has_header = settings.get("header") is not False
+    if has_header and frame.index.dtype.kind != "M":
+        # An index of its own keeps a row of gaps a row, and a text of several lines one cell.
+        is_input = frame.index.name in settings.get("features", ())
+        frame = frame.reset_index(drop=not is_input or frame.index.name in frame.columns)
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "DataFrame.csv")
-        x.to_csv(path, index=x.index.dtype.kind == "M", float_format="%.17e")
-        yield path, None
+        options = {"float_format": "%.17e", "quoting": csv.QUOTE_ALL}
+        frame.to_csv(path, header=has_header, index=has_header, **options)
+        try:
+            yield path
+        except InputError as error:
+            if path not in str(error):
+                raise
+            name = "the DataFrame"
+            if re.search(r"\brow \d", str(error)):
+                name += f", whose first row counts as row {1 + has_header}"
+            raise InputError(str(error).replace(path, name)) from None
+
+
+def _is_plain(settings: Settings) -> bool:
+    """Whether each input column is one feature: the number that it holds."""
+    inputs = (c for c in settings.get("columns", ()) if c["kind"] not in ("identifier", "unused"))
+    return all(c["kind"] == "number" and not c.keys() & {"flag", "log_scale"} for c in inputs)
+
+
+def _holds_numbers(frame: Any) -> bool:
+    try:
+        return all(t.kind not in "Mm" for t in frame.dtypes) and not (
+            np.isnan(frame.to_numpy(np.float32)).any()
+        )
+    except (TypeError, ValueError):
+        return False
+
+
+def _is_ready(frame: Any, settings: Settings) -> bool:
+    if not _is_plain(settings) or frame.index.name in settings["features"]:
+        return False
+    return _holds_numbers(_columns(frame, settings["features"]))
+
+
+def _is_an_array(frame: Any, settings: Settings) -> bool:
+    """A Series is, and so is a frame of just the features."""
+    if not hasattr(frame, "columns"):
+        return True
+    count = len(frame.columns)
+    is_whole = count >= settings["column_count"] - len(_as_list(settings.get("label", [])))
+    return not is_whole and _is_plain(settings) and count == len(settings.get("features", ()))
+
+
+def _numbered_as_trained(frame: Any, settings: Settings) -> Any:
+    """The training data had no header, so its columns go by their places. The label may lack."""
+    count = settings["column_count"]
+    names = [str(number) for number in range(1, count + 1)]
+    if len(frame.columns) != count:
+        names = [name for name in names if name not in _as_list(settings.get("label", []))]
+    if len(frame.columns) != len(names):
+        raise InputError(
+            f"the DataFrame has {len(frame.columns)} columns, and the model's training data had "
+            f"{count}, with the label and no header"
+        )
+    return frame.set_axis(names, axis=1)
 
 
 def _as_list(names: str | list[str]) -> list[str]:
@@ -84,15 +179,24 @@ def _texts(value: Any) -> Array | None:
 
 
 def _inputs(x: Any, settings: Settings, tokenize: Tokenize | None) -> Any:
-    if isinstance(x, list | tuple) and len(x) == 1 and column_names(x[0]):
-        x = x[0]
     if column_names(x) and (wanted := settings.get("features") or settings.get("text")):
         x = _columns(x, _as_list(wanted))
-    if tokenize is None or "features" in settings or (texts := _texts(x)) is None:
+    takes_tokens = tokenize is not None and "features" not in settings and _is_plain(settings)
+    if (not takes_tokens and _is_plain(settings)) or (texts := _texts(x)) is None:
         return x
     if texts.size != len(texts):
         raise InputError(f"the model reads one text in each row, got the shape {texts.shape}")
+    if tokenize is None or not takes_tokens:
+        return _native.tokens(json.dumps(settings), texts.ravel().tolist())
     return tokenize(texts.ravel().tolist()).astype(np.int32)
+
+
+def _class_key(name: Any) -> str | float:
+    """As the reader of tables compares names."""
+    try:
+        return float(name)
+    except ValueError:
+        return str(name).strip().casefold().removesuffix(".")
 
 
 def _labels(y: Any, settings: Settings) -> Any:
@@ -100,12 +204,21 @@ def _labels(y: Any, settings: Settings) -> Any:
     if len(wanted) > 1 and column_names(y):
         y = _columns(y, wanted)
     names = settings.get("class_names")
-    if not names or (texts := _texts(y)) is None:
+    if not names or y is None:
         return y
-    labels = {name.strip().casefold(): label for label, name in enumerate(names)}
-    labels |= {name: label for label, name in enumerate(names)}
-    found = [labels.get(text, labels.get(text.strip().casefold())) for text in texts.flat]
+    given = _texts(y)
+    # Classes that are named by numbers, such as 1 to 3, are given by those.
+    are_numbers = all(isinstance(_class_key(name), float) for name in names)
+    if given is None and are_numbers and "columns" in settings and not isinstance(y, dict):
+        given = np.asarray(y)
+        given = given if given.size == len(given) else None
+    if given is None:
+        return y
+    labels = {_class_key(name): label for label, name in enumerate(names)}
+    exact = {name: label for label, name in enumerate(names)}
+    values = given.ravel().tolist()
+    found = [exact.get(value, labels.get(_class_key(value))) for value in values]
     if None in found:
         row = found.index(None)
-        raise InputError(f"row {row} of y: {texts.flat[row]!r} is not one of the classes {names}")
-    return np.array(found, np.int32).reshape(texts.shape)
+        raise InputError(f"row {row} of y: {values[row]!r} is not one of the classes {names}")
+    return np.array(found, np.int32).reshape(given.shape)

@@ -33,6 +33,11 @@ class Model:
     def __init__(self, native: _native.Model) -> None:
         self._native = native
 
+    @property
+    def class_names(self) -> list[str]:
+        """By label, in the order of the scores. Empty if the model was saved without names."""
+        return list(self._preprocessing().get("class_names", ()))
+
     def summary(self) -> None:
         print(self._native.summary())
 
@@ -103,7 +108,7 @@ class Model:
                 numbers = "".join(f" - {name}: {value:.4f}" for name, value in logs)
                 print(f"Epoch {index + 1}/{epochs} - {seconds:.1f}s{numbers}", flush=True)
 
-        with self._learning_from(x):
+        with self._learning_from(x, y, validation_split):
             rows, validation = self._load(x, y, sample_weight, "train", data)
             if validation_data is not None and not (
                 _is_path(validation_data) or column_names(validation_data)
@@ -171,10 +176,13 @@ class Model:
         return json.loads(self._native.preprocessing()) or {}
 
     @contextmanager
-    def _learning_from(self, x: Any) -> Iterator[None]:
+    def _learning_from(self, x: Any, y: Any, split: float) -> Iterator[None]:
         """Data that is refused names no columns."""
         before, settings = self._native.preprocessing(), self._preprocessing()
-        if learned := columns_learned(x, settings):
+        facts = self._native.facts() if column_names(x) else None
+        if learned := columns_learned(
+            x, y, settings, facts if facts and facts.input else None, split
+        ):
             self._native.set_preprocessing(to_json(settings | learned))
         try:
             yield

@@ -15,6 +15,7 @@ enum class Use {
   Train,     ///< The same, and a table must have labels.
   Evaluate,  ///< Learns nothing, and a table must have labels.
   Predict,   ///< Learns nothing, and reads no label from a table.
+  Survey,    ///< Learns what the options lack, and reads no label: for the shape of the input.
 };
 
 /// What settles the questions that a table or a text leaves open. Shapes are of one row.
@@ -24,6 +25,7 @@ struct ModelFacts {
   int64_t classes = 0;          ///< 0 unless its one output chooses among classes.
   int64_t tokens = 0;           ///< The size of its vocabulary; 0 if it takes no tokens.
   bool takes_integers = false;  ///< Whether that is the type of its one input.
+  bool follows_data = false;    ///< Whether its input is to be as wide as the data makes it.
 };
 
 /// Why data is read.
@@ -37,9 +39,17 @@ struct Purpose {
 
   bool may_stratify = true;  ///< Rows that the options do not ask it for.
   bool keeps_labels = true;  ///< Of the classes that a model knows, beside new class folders.
+  bool has_labels = true;    ///< Else no column is taken for one by its name.
 
-  bool learns() const { return use == Use::Any || use == Use::Train; }
+  bool learns() const { return use != Use::Evaluate && use != Use::Predict; }
 };
+
+/// The label that makes the input the target too.
+inline constexpr const char* kSelf = "self";
+
+inline bool is_self_labelled(const DataOptions& options) {
+  return options.table.label.size() == 1 && options.table.label[0] == kSelf;
+}
 
 /// Whether the last rows would make a poor validation set, and the options leave the choice open.
 inline bool needs_stratifying(const Dataset& train, const Purpose& purpose,
@@ -55,6 +65,14 @@ inline Dataset training_rows(const Dataset& train, const DataOptions& options) {
   if (options.validation_split == 0) return train;
   const bool by_class = options.stratify.value_or(train.is_stratified());
   return train.stratified(by_class).split(options.validation_split).first;
+}
+
+/// The same, as rows of its source.
+inline std::vector<int64_t> training_places(const Dataset& train, const DataOptions& options) {
+  const Dataset training = training_rows(train, options);
+  std::vector<int64_t> places(training.size());
+  for (int64_t row = 0; row < training.size(); ++row) places[row] = training.source_row(row);
+  return places;
 }
 
 }  // namespace tahr::data

@@ -10,6 +10,7 @@
 #include <span>
 
 #include "core/fail.h"
+#include "nn/model/label_scaling.h"
 #include "nn/model/rewire.h"
 
 namespace tahr::nn {
@@ -20,7 +21,8 @@ using Keys = std::span<const std::string_view>;
 
 constexpr auto kArithmeticKeys = std::to_array<std::string_view>(
     {"normalize", "mean", "stddev", "scale", "offset", "standardize"});
-constexpr auto kLabelKeys = std::to_array<std::string_view>({"label", "class_names"});
+constexpr auto kLabelKeys =
+    std::to_array<std::string_view>({"label", "class_names", kLabelScalingKey});
 
 // The names of the layers start with these.
 constexpr const char* kNormalization = "tahr_normalization";

@@ -5,15 +5,20 @@
 
 #include <algorithm>
 
+#include "core/advice.h"
 #include "core/config_check.h"
 #include "core/fail.h"
 #include "data/layout.h"
 #include "data/loading/load.h"
 #include "data/sources/imdb.h"
+#include "data/sources/source.h"
+#include "data/tables/features/column.h"
 #include "data/text/corpus.h"
 #include "data/text/load_text.h"
 #include "formats/config_edits.h"
+#include "formats/keras/keras_preprocessing.h"
 #include "nn/model/compile.h"
+#include "nn/model/label_scaling.h"
 #include "nn/model/model_impl.h"
 #include "nn/model/recipe_model.h"
 #include "nn/model/summary.h"
@@ -23,6 +28,7 @@
 #include "recipe/settings/fine_tuning.h"
 #include "recipe/settings/image_settings.h"
 #include "recipe/settings/settings.h"
+#include "recipe/tables/labels.h"
 #include "train/reporting/progress.h"
 
 namespace tahr::recipe {
@@ -34,8 +40,31 @@ Layer read_bare_pretrained(const Config& options, const std::string& name) {
       std::make_shared<nn::TrainedBase>(dynamic_cast<nn::Network&>(*base.impl()), Config()));
 }
 
-Model load_or_define(const Config& model, Defaults defaults) {
+// The options of a recipe's first layer, if it is of that class.
+const Config* first_layer(const Config& model, std::string_view class_name) {
+  const Config& layers = formats::entry(model, "layers");
+  if (!layers.is_list() || layers.as_list().empty() || !layers.as_list()[0].is_map())
+    return nullptr;
+  return layers.as_list()[0].find(class_name);
+}
+
+bool follows_data(const Config& settings) {
+  const Config& model = section(settings, "model");
+  return model.is_map() && given(model, "input") == nullptr && given(model, "inputs") == nullptr &&
+         given(section(settings, "data"), "source") != nullptr &&
+         first_layer(model, "Pretrained") == nullptr && first_layer(model, "Sequential") == nullptr;
+}
+
+// `input` is for a model that follows its data, and may be empty.
+Model load_or_define(const Config& settings, Defaults defaults, Shape input) {
+  Config model = settings.at("model");
   if (model.is_string()) return load_model(model.as_string());
+  if (follows_data(settings)) {
+    if (input.empty()) input = input_for_data(settings);
+    model["input"] =
+        Config::Map{{"shape", Config::List(input.begin(), input.end())},
+                    {"dtype", first_layer(model, "Embedding") != nullptr ? "int32" : "float32"}};
+  }
   Model defined = nn::model_from_recipe(
       model, defaults == Defaults::First ? read_bare_pretrained : read_pretrained);
   const auto is_loaded = [](const nn::Weight* weight) { return weight->variable != nullptr; };
@@ -125,6 +154,7 @@ DataOptions options_for(const Config& data, const Config& preprocessing,
   DataOptions options = saved_data_options(preprocessing);
   if (purpose.asked) {
     options.table.decimal = purpose.asked->table.decimal;
+    options.table.shuffle_seed = purpose.asked->table.shuffle_seed;
     options.validation_split = purpose.asked->validation_split;
     options.stratify = purpose.asked->stratify;
   }
@@ -152,9 +182,14 @@ Config preprocessing_of(const Config& settings, const Model& model, bool trains)
 }
 
 // Without the lists, which a recipe's `data` cannot give.
-DataOptions asked_options(Config data) {
+DataOptions asked_options(const Config& settings) {
+  Config data = section(settings, "data");
   data.erase("vocabulary");
   DataOptions options = read_data_options(data);
+  if (const Config* shuffles = given(data, "shuffle_split");
+      shuffles != nullptr && shuffles->as_bool()) {
+    options.table.shuffle_seed = fit_options(settings).seed;
+  }
   options.images = read_image_options(data);
   return options;
 }
@@ -182,21 +217,50 @@ void check_keeps_its_words(const Model& model, const DatasetParts& parts) {
       std::ranges::none_of(model.impl().network->weights(), is_trained_embedding)) {
     return;
   }
-  reject(
-      "{}: holds text, but the model was trained before, and saved without its vocabulary; to "
-      "number the words anew, add --set data.vocabulary=new",
-      parts.for_evaluation().name());
+  reject("{}: holds text, but the model was trained before, and saved without its vocabulary; {}",
+         parts.for_evaluation().name(),
+         advice("to number the words anew, add --set data.vocabulary=new",
+                "pass tokens, or take a new model"));
 }
 
-}  // namespace
+// Null unless the recipe names a file of weights that has any.
+Config preprocessing_of_weights(const Config& settings) {
+  const Config* weights = given(settings, "weights");
+  if (weights == nullptr) return {};
+  formats::ModelFile file(weights->as_string());
+  if (!file.texts().extras.is_null()) return formats::entry(file.texts().extras, "preprocessing");
+  if (file.weights() == nullptr) return {};
+  return formats::read_carriers(file).value_or(formats::Carried()).preprocessing;
+}
 
-Model build_model(const Config& settings, Defaults defaults) {
+// A label is scaled where its features first are, or for a new head. A trained model goes on in the
+// units that it has learned, unless it was scaled for another label.
+bool is_time_to_scale_labels(const Config& settings, const Model& model,
+                             const DatasetParts& parts) {
+  if (parts.options.table.columns.is_null() || !parts.train || !parts.train.class_names().empty() ||
+      parts.train.source().schema().target_is_input) {
+    return false;
+  }
+  const Config& before = model.preprocessing();
+  if (given(before, nn::kLabelScalingKey) != nullptr) {
+    return section(before, "label") != section(parts.preprocessing(), "label");
+  }
+  return section(section(settings, "data"), "normalize") == true &&
+         (given(before, "mean") == nullptr ||
+          (model.impl().untrained && given(settings, "weights") == nullptr));
+}
+
+Model build_with_input(const Config& settings, Defaults defaults, const Shape& input) {
   Checks checks;
   checks.run([&] { check_settings(settings); });
   std::optional<Model> model;
   checks.run([&] {
-    if (given(settings, "model") == nullptr) reject_at(settings, "the recipe has no 'model'");
-    model = load_or_define(settings.at("model"), defaults);
+    if (given(settings, "model") == nullptr) {
+      reject_at(settings,
+                "the recipe has no 'model'; only train chooses one, and only for a table. To use a "
+                "trained model, give it first, and the data with --data");
+    }
+    model = load_or_define(settings, defaults, input);
     if (const Config* trainable = given(settings, "trainable")) apply_trainable(*trainable, *model);
     compile(settings, *model);
     const Config own = model->preprocessing();
@@ -206,8 +270,50 @@ Model build_model(const Config& settings, Defaults defaults) {
     }
   });
   checks.throw_if_failed();
-  for (const std::string& note : model->impl().notes) train::print_message("note: " + note);
   return *model;
+}
+
+}  // namespace
+
+Model build_model(const Config& settings, Defaults defaults) {
+  Model model = build_with_input(settings, defaults, {});
+  for (const std::string& note : model.impl().notes) train::print_message("note: " + note);
+  return model;
+}
+
+Model build_again(const Config& settings, Defaults defaults, const Model& model) {
+  Model again = build_with_input(settings, defaults, facts_of(model).input);
+  again.set_preprocessing(model.preprocessing());
+  if (given(model.preprocessing(), nn::kLabelScalingKey) != nullptr)
+    nn::apply_label_scaling(again.impl());
+  return again;
+}
+
+Shape input_for_data(const Config& settings) {
+  const Config& data = section(settings, "data");
+  data::Purpose purpose{data::Use::Survey, data::ModelFacts{.follows_data = true},
+                        asked_options(settings)};
+  if (const Config* embedding = first_layer(section(settings, "model"), "Embedding")) {
+    purpose.model->tokens = as_count(embedding->at("input_dim"), 1);
+    purpose.model->takes_integers = true;
+  }
+  const Config saved = preprocessing_of_weights(settings);
+  DataOptions options = options_for(data, merged_preprocessing(data, saved, true), purpose);
+  if (!options.table.columns.is_null() ||
+      (given(saved, "features") != nullptr && !options.table.features.empty())) {
+    const int64_t width = std::max(data::feature_count(data::columns_in(options.table.columns)),
+                                   std::ssize(options.table.features));
+    return options.table.window > 0 ? Shape{options.table.window, width} : Shape{width};
+  }
+  options.images = purpose.asked->images;
+  options.normalize = false;
+  options.stratify = false;
+  options.on_warning = [](std::string_view /*told_when_it_is_loaded*/) {};
+  const std::vector<Shape> shapes =
+      load(data.at("source"), options, data::kParts, purpose).for_evaluation().input_shapes();
+  if (shapes.size() != 1)
+    reject_at(settings.at("model"), "'inputs' is missing, and the data has several");
+  return shapes[0].empty() ? Shape{1} : shapes[0];
 }
 
 Model trained_model(const Config& settings) {
@@ -223,7 +329,7 @@ Model model_to_export(const Config& settings) {
   Model model = trained_model(settings);
   const Config& data = section(settings, "data");
   Config preprocessing = preprocessing_of(settings, model, /*trains=*/false);
-  const data::Purpose purpose{data::Use::Predict, facts_of(model), asked_options(data)};
+  const data::Purpose purpose{data::Use::Predict, facts_of(model), asked_options(settings)};
   const std::vector<std::string> words = options_for(data, preprocessing, purpose).vocabulary;
   if (!words.empty()) preprocessing["vocabulary"] = Config::List(words.begin(), words.end());
   Data none;
@@ -260,15 +366,24 @@ Data load_data(const Config& settings, Model& model, nn::Mode mode, int threads,
   }
   const bool trains = mode == nn::Mode::Train;
   Config preprocessing = preprocessing_of(settings, model, trains);
-  const bool is_current = defaults == Defaults::Current;
-  data::Purpose purpose{use_of(mode), facts_of(model), asked_options(data)};
+  const bool is_current = defaults != Defaults::First;
+  data::Purpose purpose{use_of(mode), facts_of(model), asked_options(settings)};
   purpose.may_stratify = purpose.keeps_labels = is_current;
+  purpose.model->follows_data = follows_data(settings);
   std::span<const data::Part> first_of;
   if (!trains) first_of = data::kForEvaluation;
   DataOptions options = options_for(data, preprocessing, purpose);
   options.images = image_options(data, preprocessing, model, threads);
   if (trains) options.train_transform = augmentation_of(settings);
+  options.on_columns = train::print_message;
   Data loaded{.parts = load(*source, options, first_of, purpose)};
+  // Which categories are rare depends on the training rows, and those on the model's classes.
+  if (trains && purpose.model->follows_data && !loaded.parts.options.table.columns.is_null()) {
+    const Shape input = loaded.parts.train.input_shapes()[0];
+    if (input != purpose.model->input) model = build_with_input(settings, defaults, input);
+  }
+  const bool scales_labels = trains && defaults == Defaults::Current &&
+                             is_time_to_scale_labels(settings, model, loaded.parts);
   if (is_current && options.vocabulary.empty() && given(data, "vocabulary") == nullptr) {
     check_keeps_its_words(model, loaded.parts);
   }
@@ -286,6 +401,8 @@ Data load_data(const Config& settings, Model& model, nn::Mode mode, int threads,
   }
   standardize_images(settings, trains, preprocessing, loaded);
   model.set_preprocessing(std::move(preprocessing));
+  if (scales_labels)
+    scale_labels(model, data::training_rows(loaded.parts.train, loaded.parts.options));
   return loaded;
 }
 
@@ -293,7 +410,7 @@ Dataset load_texts(const Config& settings, const Model& model,
                    const std::vector<std::string>& texts) {
   if (texts.empty()) reject("there is no text to predict");
   const Config& data = section(settings, "data");
-  const data::Purpose purpose{data::Use::Predict, facts_of(model), asked_options(data)};
+  const data::Purpose purpose{data::Use::Predict, facts_of(model), asked_options(settings)};
   DataOptions options =
       options_for(data, merged_preprocessing(data, model.preprocessing(), false), purpose);
   return data::load_texts(texts, "the input", purpose, options);

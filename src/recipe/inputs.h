@@ -19,14 +19,21 @@ enum class Defaults {
   /// Weights bring only what was learned from data, and Pretrained brings nothing. Only class
   /// folders are stratified, and a new one has all of them numbered anew.
   First = 1,
-  Current = 2,
+  Second = 2,  ///< `normalize` leaves a table's label as it is.
+  Current = 3,
 };
 
 /// Checks the whole recipe, then gives the model its weights and compile options. What the recipe
 /// sets replaces what a file holds. The same settings always give the same weights.
 Model build_model(const Config& settings, Defaults defaults = Defaults::Current);
 
-/// The same, but all of its weights must come from files.
+/// The same again, with the input and the preprocessing that load_data() has given to `model`.
+Model build_again(const Config& settings, Defaults defaults, const Model& model);
+
+/// The shape of a row of the recipe's data, or of that which its `weights` were trained on.
+Shape input_for_data(const Config& settings);
+
+/// As build_model(), but all of its weights must come from files.
 Model trained_model(const Config& settings);
 
 /// The same, with the preprocessing that a prediction from this recipe would apply.
@@ -42,7 +49,8 @@ struct Data {
 };
 
 /// Preprocesses as the recipe says, or else as the model was saved, and records that in the model.
-/// Unless it trains, it may read only the part that is scored.
+/// Unless it trains, it may read only the part that is scored. A model that states no input is
+/// built anew if the training rows turn out to give another width.
 Data load_data(const Config& settings, Model& model, nn::Mode mode, int threads = 0,
                Defaults defaults = Defaults::Current);
 

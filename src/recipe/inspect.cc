@@ -6,6 +6,7 @@
 #include "collective/world.h"
 #include "core/config_check.h"
 #include "core/fail.h"
+#include "data/tables/features/column.h"
 #include "nn/model/compile.h"
 #include "nn/model/summary.h"
 #include "recipe/events.h"
@@ -14,6 +15,7 @@
 #include "recipe/inputs.h"
 #include "recipe/settings/data_options.h"
 #include "recipe/settings/settings.h"
+#include "recipe/tables/chosen_model.h"
 #include "train/model_kind.h"
 #include "train/model_output.h"
 #include "train/reporting/plan.h"
@@ -135,7 +137,8 @@ Predictions predict_text(const Recipe& recipe, const std::vector<std::string>& t
   return predict_recipe(recipe, &texts, output, options);
 }
 
-std::string summarize(const Recipe& recipe, bool with_plan, const RunOptions& options) {
+std::string summarize(const Recipe& as_given, bool with_plan, const RunOptions& options) {
+  const Recipe recipe = recipe::with_chosen_model(as_given);
   Model model = recipe::build_model(recipe.settings());
   std::string text = model.summary();
   if (!text.ends_with('\n')) text += '\n';
@@ -152,6 +155,10 @@ std::string summarize(const Recipe& recipe, bool with_plan, const RunOptions& op
     if (value.is_null() || value == Config::List{} || value == Config::Map{}) continue;
     text += fmt::format("{}: {}\n", key,
                         in_brief(key == "preprocessing" ? recipe::abridged(value) : value));
+  }
+  if (const auto columns = data::columns_in(recipe::section(model.preprocessing(), "columns"));
+      !data::are_plain(columns)) {
+    text += data::describe(columns) + "\n";
   }
 
   std::vector<std::string> problems = nn::compile_problems(model);

@@ -8,8 +8,10 @@
 
 #include "core/config_check.h"
 #include "core/fail.h"
+#include "data/tables/table_files.h"
 #include "formats/keras/model_file.h"
 #include "recipe/settings/settings.h"
+#include "recipe/tables/chosen_model.h"
 #include "recipe/yaml/yaml.h"
 #include "storage/files/local_copy.h"
 
@@ -100,8 +102,12 @@ Recipe::Recipe(Config settings, std::string name)
 Recipe Recipe::load(const std::string& source) {
   const std::filesystem::path path = source;
   const std::string local = storage::local_copy(source);
+  data::refuse_binary_table(local);
   if (formats::is_model_file(local))
     return Recipe(Config::Map{{"model", source}}, path.stem().string());
+  if (recipe::is_table_source(local)) {
+    return Recipe(recipe::with_origin(Config::Map{{"data", source}}, source), path.stem().string());
+  }
   Recipe loaded(recipe::read_yaml(local), path.stem().string());
   recipe::anchor_inputs(loaded.settings_, path.parent_path());
   loaded.first_settings_ = loaded.settings_;

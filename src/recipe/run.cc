@@ -11,6 +11,7 @@
 #include "core/config_check.h"
 #include "core/fail.h"
 #include "core/trace.h"
+#include "data/purpose.h"
 #include "nn/model/summary.h"
 #include "recipe/events.h"
 #include "recipe/exports/run_exports.h"
@@ -22,6 +23,8 @@
 #include "recipe/settings/callbacks.h"
 #include "recipe/settings/distribute.h"
 #include "recipe/settings/settings.h"
+#include "recipe/tables/chosen_model.h"
+#include "recipe/tables/labels.h"
 #include "storage/s3/url.h"
 #include "train/callbacks/tensor_board.h"
 #include "train/checkpoints/checkpoint_files.h"
@@ -38,18 +41,19 @@ constexpr const char* kDefaultsKey = "defaults";
 
 Defaults defaults_of_run(const RunOptions& options) {
   train::set_timeout(options.timeout);
-  std::string is_first;
+  std::string number = std::to_string(static_cast<int>(Defaults::Current));
   if (options.resume && !options.run_dir.empty() && collective::world().leads()) {
     const collective::Group::BusyScope reading(collective::world());
     const auto newest = train::read_newest_checkpoint(
         std::filesystem::path(options.run_dir) / kCheckpointFolder, /*warns=*/false);
-    if (newest &&
-        given(section(newest->header.at("identity"), "recipe"), kDefaultsKey) == nullptr) {
-      is_first = "yes";
+    if (newest) {
+      const Config* saved = given(section(newest->header.at("identity"), "recipe"), kDefaultsKey);
+      number = std::to_string(saved != nullptr ? saved->as_int() : 1);
     }
   }
-  collective::world().broadcast(is_first);
-  return is_first.empty() ? Defaults::Current : Defaults::First;
+  collective::world().broadcast(number);
+  return static_cast<Defaults>(
+      std::clamp<int64_t>(std::stoll(number), 1, static_cast<int>(Defaults::Current)));
 }
 
 Model trainable_model(const Config& settings, Defaults defaults) {
@@ -131,11 +135,7 @@ class Run {
     traced_loading_.reset();
   }
 
-  void start_over() {
-    const Config preprocessing = model_.preprocessing();
-    model_ = trainable_model(settings_, defaults_);
-    model_.set_preprocessing(preprocessing);
-  }
+  void start_over() { model_ = build_again(settings_, defaults_, model_); }
 
   History train(std::optional<int64_t> repeat = {}) {
     FitOptions fitting = fit_options(settings_);
@@ -219,22 +219,25 @@ class Run {
   }
 
   std::optional<Logs> test() {
-    if (!has_test()) return std::nullopt;
+    const Dataset rows = scored_rows();
+    const bool has_baseline = section(settings_, "baseline") == true;
+    if (!rows || !(has_test() || has_baseline)) return std::nullopt;
     const trace::LongSpan stage("test");
-    Logs logs = evaluate(model_, data_.parts.test, inference_options(settings_, options_));
+    Logs logs = evaluate(model_, rows, inference_options(settings_, options_));
+    if (has_baseline) {
+      add_baseline(model_, data::training_rows(data_.parts.train, data_.parts.options), rows, logs);
+    }
     recorder_->record_test(test_event(logs));
     return logs;
   }
 
-  Config test_event(const Logs& logs) const {
-    return evaluate_event(data_.parts.test.size(), logs);
-  }
+  Config test_event(const Logs& logs) const { return evaluate_event(scored_rows().size(), logs); }
 
   void report(const char* outcome, bool scores_classes) {
     ReportContent content{.name = name_, .outcome = outcome, .model = nn::summary_data(model_)};
     content.accelerator = accelerator_name(options_.device);
     content.scored_rows = has_test() ? "test" : "validation";
-    if (scores_classes) content.classes = score_classes(has_test() ? data_.parts.test : held_out());
+    if (scores_classes) content.classes = score_classes(scored_rows());
     recorder_->save_report(std::move(content));
   }
 
@@ -278,7 +281,9 @@ class Run {
     return spare;
   }
 
-  Dataset held_out() const {
+  // The test part, or else the rows that are held out, if any.
+  Dataset scored_rows() const {
+    if (has_test()) return data_.parts.test;
     const double split = fit_options(settings_).validation_split;
     if (split > 0) return data_.parts.train.split(split).second;
     return data_.validation ? data_.validation : data_.parts.val;
@@ -416,13 +421,15 @@ std::vector<double> time_repeats(const Recipe& recipe, int64_t repeats, const Ru
 }  // namespace recipe
 
 RunResult run(const Recipe& recipe, const RunOptions& options) {
-  return collective::together(collective::world(),
-                              [&] { return recipe::train_once(recipe, options); });
+  return collective::together(collective::world(), [&] {
+    return recipe::train_once(recipe::with_chosen_model(recipe), options);
+  });
 }
 
 std::vector<double> bench(const Recipe& recipe, int64_t repeats, const RunOptions& options) {
-  return collective::together(collective::world(),
-                              [&] { return recipe::time_repeats(recipe, repeats, options); });
+  return collective::together(collective::world(), [&] {
+    return recipe::time_repeats(recipe::with_chosen_model(recipe), repeats, options);
+  });
 }
 
 }  // namespace tahr

@@ -5,7 +5,9 @@
 
 #include "core/fail.h"
 #include "data/preprocessing/preprocessing.h"
+#include "data/purpose.h"
 #include "data/sources/source.h"
+#include "data/tables/features/column.h"
 #include "data/tables/header.h"
 #include "formats/config_edits.h"
 #include "nn/model/model_impl.h"
@@ -20,9 +22,10 @@ bool is_scaled(const Dataset& rows) {
   return std::ranges::any_of(rows.source().schema().inputs(), &data::Field::scaled);
 }
 
-// Columns are named in any letter case.
+// Columns are named in any letter case, and plain numbers are read alike whatever their medians.
 Config comparable(const Config& settings, std::string_view key) {
   const Config& value = entry(settings, key);
+  if (key == "columns" && data::are_plain(data::columns_in(value))) return {};
   if (key != "features") return value;
   return formats::change_items(
       value, [](const Config& name) { return Config(data::column_key(name.as_string())); });
@@ -55,11 +58,7 @@ bool has_step_of(float value, const Dataset& rows, size_t input) {
   return false;
 }
 
-}  // namespace
-
-Dataset prepared_for(const Model& model, const Dataset& rows) {
-  if (!rows) return rows;
-  check_read_alike(model, rows, {"vocabulary", "features", "mean", "class_names"});
+Dataset scaled_for(const Model& model, const Dataset& rows) {
   if (!is_scaled(rows))
     return data::with_arithmetic(rows, nn::arithmetic_of(model.preprocessing()));
   if (nn::has_arithmetic_layers(*model.impl().network)) {
@@ -71,9 +70,21 @@ Dataset prepared_for(const Model& model, const Dataset& rows) {
   return rows;
 }
 
+}  // namespace
+
+Dataset prepared_for(const Model& model, const Dataset& rows) {
+  if (!rows) return rows;
+  check_read_alike(model, rows, {"vocabulary", "features", "columns", "mean", "class_names"});
+  const data::Schema& schema = rows.source().schema();
+  const bool is_self =
+      schema.target_is_input ||
+      (schema.targets().empty() && entry(model.preprocessing(), "label") == data::kSelf);
+  return is_self ? data::with_input_as_target(scaled_for(model, rows)) : scaled_for(model, rows);
+}
+
 void learn_preprocessing(Model& model, const Dataset& rows) {
   if (!rows || !rows.source().schema().preprocessing) return;
-  check_read_alike(model, rows, {"vocabulary", "features", "mean"});
+  check_read_alike(model, rows, {"vocabulary", "features", "columns", "mean"});
   const Config& used = *rows.source().schema().preprocessing;
   Config learned = model.preprocessing();
   if (!nn::arithmetic_of(used).is_null()) learned = nn::without_arithmetic(learned);

@@ -140,7 +140,7 @@ def test_what_the_model_cannot_take_is_named_by_its_cell(
     numbered = frame.assign(kind=frame.kind.map(NAMES.index)).rename(columns={"kind": "label"})
     message = refusal(recipe, numbered, 5, "label", 3)
     assert "bad.csv: row 7, column 'label' holds the label 3, but the model takes 0 to 2" in message
-    assert "bad.csv: row 7, column 'c': 'NaN'" in refusal(recipe, numbered, 5, "c", np.nan)
+    assert "bad.csv: row 7, column 'c': 'six'" in refusal(recipe, numbered, 5, "c", "six")
     tokens = pd.DataFrame(np.ones((9, 7), int), columns=[*"abcdef", "label"])
     assert "row 7, column 'e' holds the token 12" in refusal(text_recipe, tokens, 5, "e", 12)
 
@@ -149,9 +149,9 @@ def test_what_the_model_cannot_take_is_named_by_its_cell(
     message = refusal(table_model, frame, 5, "kind", "@hom", command="evaluate")
     assert "row 7, column 'kind': '@hom' is not one of the classes" in message
     assert "which column is the label" in refusal(recipe, frame, 0, "c", 1)
-    assert "takes 6 features, but the table gives 7" in refusal(
-        recipe, numbered.assign(id=1), 0, "c", 1
-    )
+    message = refusal(recipe, numbered.assign(g=-numbered.c), 0, "c", 1)
+    assert "takes 6 features, but the table gives 7" in message
+    assert "--set model.input=[7]" in message
 
 
 @pytest.mark.parametrize("steps", [1, 3])

@@ -49,6 +49,13 @@ WAYS = {
     "tabs": lambda f: plain(f, sep="\t"),
     "bars": lambda f: plain(f, sep="|"),
     "spaces": lambda f: plain(f, sep=" "),
+    "runs of spaces and tabs": lambda f: (
+        plain(f, sep="~", quoting=csv.QUOTE_NONNUMERIC)
+        .replace('~"', '\t"')
+        .replace("~", "   ")
+        .replace("\n", " \n")
+    ),
+    "a column twice": lambda f: plain(pd.concat([f, f.price], axis=1)),
     "spaces, with NumPy's header": lambda f: "# " + plain(f, sep=" "),
     "decimal commas": lambda f: plain(f, sep=";", decimal=","),
     "quoted decimal commas": lambda f: plain(f, decimal=","),
@@ -105,21 +112,25 @@ def test_every_way_to_save_a_table(probe, tmp_path, way):
         ("1.5,2,n\n3,4,y\n5,6,n\n", "has no header"),
         ("a,label\n", "has a header, in row 1, but no rows"),
         ("1.5,2,cat\n3,4,dog\n", "has no header"),
-        ("a,b,label\n1,2,0\n\n3,,1\n", "row 4, column 'b': the cell is empty"),
-        ("a,label\n1,x\n2,\n", "row 3, column 'label': the cell is empty"),
         ("a,b,label\n1,2,0\n3,1\n", "row 3, column 'label': the cell is missing"),
         ("a,label\n1,5,0\n2,5,1\n", "row 2, column 3: '0' is under no name"),
-        ("a,label\n1,0\nNaN,1\n", "row 3, column 'a': 'NaN' stands for a missing value"),
         ("a,label\n1,0\ninf,1\n", "row 3, column 'a': 'inf' is not a finite number"),
         ("a,label\n1,0\n1e39,1\n", "row 3, column 'a': '1e39' is too large"),
         ("a,label\n1,0\n2 kg,1\n3,1\n", "row 3, column 'a': '2 kg' is not a finite number"),
-        ("a,b,label\n1,red,0\n", "row 2, column 'b': 'red' is not a number"),
+        ("a,b,label\n1,red,0\n2,red,1\nx,red,1\n", "row 4, column 'a': 'x' is not a number"),
+        ("a,b,label\n1,red,0\n1,red,1\n", "has no column that a model could learn from"),
+        ("a,label\n1,\n2,NA\n", "no row has a label in 'label'"),
+        ("a,label,\n1,0,\n2,5,1\n", "row 3, column 3: '1' is under no name"),
+        ("p,x,s\ne,x,s\np,b,y\n", "if it is data, add --no-header"),
+        ("$5,cat\n$7,dog\n$9,dog\n", "if it is data, add --no-header"),
+        ("n,a,label\nA,9,1\nB,8,0\nC,7,1\nSumme,24,2\n", "row 5, which starts with 'Summe', is"),
+        ("n,a,label\nA,$9,1\nB,$8,0\nC,$7,1\n,$24,\n", "row 5, which starts with '', is a row of"),
+        ("a,label\n9,10\n8,30\n7,20\n24,60\n", "is a row of totals"),
         ("a;label\n1,234;0\n", "row 2, column 'a': '1,234' is ambiguous"),
         ("a;label\n1.234;0\n", "row 2, column 'a': '1.234' is ambiguous"),
         ('a,label\n"1,234",0\n', "row 2, column 'a': '1,234' is ambiguous"),
         ("a;label\n1.5;0\n1,5;0\n", "row 3, column 'a': '1,5' has another decimal mark"),
         ("a,label\n1,0\n2,1\n3,one\n", "row 4, column 'label': 'one' is not a number"),
-        ("a,label\n1,cat\n2,n/a\n", "row 3, column 'label': 'n/a' stands for a missing label"),
         ("a,a,label\n1,2,0\n", "both column 1 and column 2 are named 'a'"),
         ("a,,label\n1,2,0\n", "column 2 has values but no name"),
         ("text,label\nhi,x\ntext,label\nho,y\n", "row 3 repeats the header"),
@@ -158,6 +169,9 @@ def test_what_could_be_misread_is_refused(probe, tmp_path, content, cause):
         ("label,a,b\ngood,1,2\npoor,5,1\naverage,4,9\n", 3),
         ("text,label\nkind,1\nnice,1\nmean,0\n", 3),
         ('text,label\n"Dear Bob, hi\nbye",1\n"Two\n\nparts",0\n', 2),
+        ("n,a,label\nA,1,0\nB,1,1\nC,1,0\nD,3,1\n", 4),
+        ("n,a,label\nA,30,0\nB,0,1\nC,0,0\nD,30,1\n", 4),
+        ("text,label,,\nhi,0,,\nho,1,a remark,\n", 2),
         ("a,b\n1,1\n\n3,3\n,\n,\n", 2),
         ("a\r\r\n1\r\r\n3\r\r\n", 2),
     ],
@@ -181,6 +195,7 @@ def test_a_label_is_not_taken_for_its_columns_name(probe, tmp_path):
         ("cp1251", ["кошка", "собака"]),
         ("cp932", ["いぬ", "ねこ"]),
         ("cp1253", ["γάτα", "σκύλος"]),
+        ("cp1250", ["kočka", "kůň"]),
         ("cp1252", ["gnu", "élan"]),
         ("cp1252", ["año", "niño"]),
     ],
@@ -192,10 +207,12 @@ def test_a_code_page_is_found_and_told(probe, tmp_path, encoding, classes):
     assert "is not in UTF-8" in probe.messages
 
 
-def test_latin_alphabets_that_read_differently_are_refused(probe, tmp_path):
-    name = save(tmp_path / "t.csv", ("a,label\n" + "1,kočka\n2,kůň\n" * 10).encode("cp1250"))
-    message = probe.refuse_load(name)
-    assert "'kočka' in" in message and "'koèka' in WINDOWS-1252" in message
+def test_many_numbers_with_three_digits_after_the_mark_are_thousands(probe, tmp_path):
+    values = [950, *range(1001, 9000, 700)]
+    for separator, mark in (",", ","), (";", "."):
+        rows = "".join(f'"{value:,}"'.replace(",", mark) + f"{separator}0\n" for value in values)
+        got = probe.load(save(tmp_path / "t.csv", f"a{separator}label\n{rows}"))
+        assert_array_equal(got["train_x0"][:, 0], values)
 
 
 def test_the_decimal_mark_can_be_named(probe, tmp_path):
@@ -352,6 +369,7 @@ def test_a_series_without_one_order_is_refused(probe, dates, cause):
         ("opened", "170000000{}", "the numbers fall"),
         ("Jahr", "202{}", "the numbers fall"),
         ("time_s", "{}.5", "the numbers fall"),
+        ("Woche", "{}", "the numbers fall"),
         ("Fecha", "{} ene 2024", "the times cannot be read"),
     ],
 )

@@ -38,6 +38,10 @@ DataOptions data_options(const Config& given) {
     if (key == "truncating") options.truncating = value.as_string();
     if (key == "label") options.table.label = names(value);
     if (key == "features") options.table.features = names(value);
+    if (key == "categorical") options.table.categorical = names(value);
+    if (key == "ignore") options.table.ignore = names(value);
+    if (key == "header") options.table.header = value.as_bool();
+    if (key == "columns") options.table.columns = value;
     if (key == "window") options.table.window = value.as_int();
     if (key == "horizon") options.table.horizon = value.as_int();
     if (key == "decimal") options.table.decimal = value.as_string();

@@ -66,3 +66,8 @@ def test_an_export_is_replaced_whole(tahr, tmp_path):
     tahr("export", "run/model.keras", "--to", "notes.onnx")
     beside = {path.name for path in tmp_path.glob("notes.*.*")}
     assert beside == {"notes.tahr.json", "notes.class_names.txt"}
+
+
+def test_a_run_on_a_quantity_resumes_with_its_label_unscaled(tahr, assert_gives):
+    tahr("train", "heights.yaml", "--run-dir", "heights", "--resume", "--max-steps", 12)
+    assert_gives("heights.npy", "heights/model.keras", data="heights.csv")

@@ -3,6 +3,7 @@
 
 #include "data/preprocessing/normalize.h"
 #include "data/tables/load_table.h"
+#include "data/tables/table_files.h"
 #include "fuzz.h"
 
 namespace tahr::fuzz {

@@ -141,3 +141,72 @@ def test_words_are_not_numbered_anew_for_a_trained_embedding(tmp_path):
     fresh.set_weights(model.get_weights())
     with pytest.raises(tahr.InputError, match="no vocabulary"):
         tahr.fit(fresh, tmp_path / "t.csv")
+
+
+@pytest.fixture
+def people(tmp_path):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"Id": range(60), "age": random.uniform(1, 80, 60).round(1)})
+    frame["port"] = random.choice(["C", "Q", "None"], 60)
+    frame["left"] = pd.date_range("2024-01-03", periods=60, freq="5D").strftime("%d/%m/%Y")
+    frame["fare"] = 1000 + 30 * frame.age + 500 * (frame.port == "C")
+    frame["deck"] = np.where(frame.age > 40, 2, 1)
+    frame.loc[::9, "age"] = np.nan
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    return pd.read_csv(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize("label", ["fare", "deck"])
+def test_a_frame_of_any_columns_is_its_file(people, program, tmp_path, label):
+    program("tahr", tmp_path)("train", "t.csv", "--label", label, "--output", "m.keras")
+    model, live = (
+        tahr.load_model(tmp_path / "m.keras"),
+        keras.saving.load_model(tmp_path / "m.keras"),
+    )
+    expected, scores = model.predict(tmp_path / "t.csv"), model.evaluate(tmp_path / "t.csv")
+    assert model.class_names == ([] if label == "fare" else ["1", "2"])
+    parsed = people.assign(left=pd.to_datetime(people.left, dayfirst=True)).set_index("Id")
+    for frame in people, parsed.drop(columns=label).iloc[:, ::-1]:
+        assert_array_equal(model.predict(frame), expected)
+        assert_allclose(tahr.predict(live, frame, verbose=0), expected, rtol=1e-3, atol=1e-4)
+        assert model.evaluate(frame, people[label]) == scores
+    assert tahr.evaluate(live, people, verbose=0)[1] == pytest.approx(scores[1], abs=1e-3)
+    with pytest.raises(tahr.InputError, match=r"^the DataFrame.*row 3, column 'age': 'old'"):
+        model.predict(people.assign(age=[1, "old"] * 30))
+
+    live.save(tmp_path / "again.keras")
+    assert_array_equal(tahr.load_model(tmp_path / "again.keras").predict(people), expected)
+
+
+def test_a_frame_goes_by_place_if_the_table_had_no_header(people, program, tmp_path):
+    people.iloc[:, ::-1].to_csv(tmp_path / "t.data", header=False, index=False)
+    program("tahr", tmp_path)("train", "t.data", "--no-header", "--label", 2, "--output", "m.keras")
+    model, frame = (
+        tahr.load_model(tmp_path / "m.keras"),
+        pd.read_csv(tmp_path / "t.data", header=None),
+    )
+    for given in frame, frame.drop(columns=1):
+        assert_array_equal(model.predict(given), model.predict(tmp_path / "t.data"))
+
+
+def test_a_live_model_learns_a_frames_columns(people, tmp_path):
+    def fresh(width):
+        model = keras.Sequential(
+            [keras.Input((width,)), layers.Dense(1, kernel_initializer="ones")]
+        )
+        model.compile(keras.optimizers.SGD(0.0), "mse")
+        return model
+
+    x = people[["Id", "age", "port"]]
+    with pytest.raises(tahr.InputError, match=r"Input\(shape=\[6\]\)") as refusal:
+        tahr.fit(fresh(4), x, people.fare)
+    with pytest.raises(tahr.InputError, match="which column is the label") as advice:
+        tahr.fit(fresh(4), tmp_path / "t.csv")
+    assert "--" not in f"{refusal.value} {advice.value}"
+
+    sums = people.age.fillna(people.age.median()) + people.age.isna() + 1
+    for data in (x, people.fare), (x.assign(label=people.fare),):
+        model = fresh(6)
+        loss = tahr.fit(model, *data, verbose=0).history["loss"]
+        assert loss == pytest.approx([np.mean((sums - people.fare) ** 2)], rel=1e-4)
+        assert_allclose(tahr.predict(model, x.iloc[:, ::-1], verbose=0)[:, 0], sums, rtol=1e-5)

@@ -70,7 +70,7 @@ TEST(Unicode, Encodings) {
     EXPECT_EQ(decode_text(bytes, "t"), "aé");
   }
   EXPECT_EQ(decode_text("\x81", "t"), std::nullopt);
-  EXPECT_REJECTED(decode_text("é\né\n\xE9", "t"), "t: line 3 has a byte that is not UTF-8");
+  EXPECT_EQ(decode_text("é\né\n\xE9", "t"), std::nullopt);
 }
 
 TEST(Unicode, Forms) {

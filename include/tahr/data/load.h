@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tahr/core/config.h>
 #include <tahr/data/dataset.h>
 #include <tahr/data/text.h>
 
@@ -11,8 +12,6 @@
 #include <vector>
 
 namespace tahr {
-
-class Config;
 
 /// Called as a download goes on. `total` is 0 while unknown; the last call has `bytes == total`.
 using DownloadProgress = std::function<void(std::string_view url, int64_t bytes, int64_t total)>;
@@ -41,10 +40,10 @@ struct Notation {
 /// For CSV files, whose columns are named in any letter case. Other data refuses them.
 struct TableOptions {
   /// One column of classes, or any number of columns of numbers. By default the one named label,
-  /// target, class or y.
+  /// target, class or y. With "self", which any data takes, the target is the input.
   std::vector<std::string> label;
 
-  /// The input is a column of text, or columns of numbers: by default all the others.
+  /// The input is a column of text, or these columns: by default all the others.
   std::string text;
   std::vector<std::string> features;
 
@@ -54,6 +53,20 @@ struct TableOptions {
 
   /// That of the training data. It decides what a like file leaves open, such as "1.200".
   Notation usual;
+
+  std::vector<std::string> categorical;  ///< Columns of numbers that are really categories.
+  std::vector<std::string> ignore;       ///< Columns to leave out.
+
+  /// If false, the columns are named "1", "2", and so on. By default the first row must look like
+  /// a header.
+  std::optional<bool> header;
+  int64_t column_count = 0;  ///< Of the training data, if that had no header.
+
+  /// If set, the rows are shuffled by it, so that a validation split is a random part.
+  std::optional<uint64_t> shuffle_seed;
+
+  /// How each column becomes features. Where it is null, it is learned from the training rows.
+  Config columns;
 };
 
 struct DataOptions {
@@ -96,6 +109,9 @@ struct DataOptions {
   /// Whether that is the same share of each class. By default, for class folders, and where the
   /// rows are sorted by class or a class would be held out whole.
   std::optional<bool> stratify;
+
+  /// Told what was made of a table's columns, unless all are taken as the numbers that they hold.
+  std::function<void(std::string_view)> on_columns;
 };
 
 /// A missing part is an empty Dataset. Data that has no parts is all in `train`, and so is a part

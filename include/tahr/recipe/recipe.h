@@ -14,7 +14,8 @@ class Recipe {
   explicit Recipe(Config settings, std::string name = "run");
 
   /// Reads a YAML recipe, whose input paths are relative to its own folder. A Keras file, told by
-  /// its content, gives the recipe {model: source}.
+  /// its content, gives the recipe {model: source}, and a table gives {data: source}, for which
+  /// run() chooses a model.
   static Recipe load(const std::string& source);
 
   /// Replaces one setting, by its dotted path: "data.maxlen", "model.layers.0.Dense.units".

@@ -6,6 +6,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 // `outputs` is what predict() returned for `model` and `rows`, which are only needed for their
@@ -17,7 +18,12 @@ namespace tahr {
 /// Empty unless the model's one output chooses among classes.
 std::vector<std::string> predicted_classes(const Model& model, const std::vector<Tensor>& outputs);
 
-/// Passes `write` a CSV table, piece by piece: the row or file, its class if any, and the outputs.
+/// The names and cells of the columns that identify a table's row. No name is one that a prediction
+/// has for a field of its own.
+std::vector<std::pair<std::string, std::string>> identifiers_of(const Dataset& rows, int64_t row);
+
+/// Passes `write` a CSV table, piece by piece: the row or file, its identifiers and class if any,
+/// and the outputs.
 void write_predictions(const Model& model, const std::vector<Tensor>& outputs,
                        const std::function<void(std::string_view)>& write,
                        const Dataset& rows = {});

@@ -6,6 +6,7 @@
 #include <climits>
 #include <exception>
 
+#include "core/advice.h"
 #include "core/cores.h"
 #include "core/fail.h"
 #include "core/team.h"
@@ -186,9 +187,9 @@ class PartLoader {
   void check_size(const fs::path& file, ImageSize size) const {
     if (reader_.agrees_with(size)) return;
     reject(
-        "{} and {} differ in size, and the model's input names none to resize them to; give one "
-        "with --set 'data.image_size=[HEIGHT, WIDTH]'",
-        sized_by_.string(), file.string());
+        "{} and {} differ in size, and the model's input names none to resize them to; give one {}",
+        sized_by_.string(), file.string(),
+        advice("with --set 'data.image_size=[HEIGHT, WIDTH]'", "in the model's Input"));
   }
 
   void tell_left_out(const FileList& list, const std::vector<std::string>& files,
@@ -244,8 +245,9 @@ DatasetParts load_image_folders(const ClassFolders& folders, const DataOptions& 
     const std::string count =
         fmt::format("{} broken image{}", faults.size(), faults.size() == 1 ? "" : "s");
     if (!options.images.skip_broken) {
-      reject("{}: holds {}:{}\nTo leave broken images out, add --set data.skip_broken=true", name,
-             count, as_lines(faults));
+      reject("{}: holds {}:{}\n{}", name, count, as_lines(faults),
+             advice("To leave broken images out, add --set data.skip_broken=true",
+                    "Mend or remove them"));
     }
     warn(options, fmt::format("{}: left out {}:{}", name, count, as_lines(faults)));
   }

@@ -15,6 +15,7 @@
 #include "data/sources/named.h"
 #include "data/sources/sources.h"
 #include "data/tables/load_table.h"
+#include "data/tables/table_files.h"
 #include "data/text/load_text.h"
 #include "storage/files/local_copy.h"
 
@@ -35,16 +36,21 @@ void refuse_text_options(std::string_view source, const DataOptions& options) {
   refuse(options.truncating != defaults.truncating, "truncating");
 }
 
-void refuse_table_options(std::string_view source, const TableOptions& options) {
+void refuse_table_options(std::string_view source, const DataOptions& all) {
+  const TableOptions& options = all.table;
   const auto refuse = [&](bool is_set, std::string_view option) {
     if (is_set) reject("{}: '{}' is for a CSV table, which this data is not", source, option);
   };
-  refuse(!options.label.empty(), "label");
+  refuse(!options.label.empty() && !data::is_self_labelled(all), "label");
   refuse(!options.text.empty(), "text");
   refuse(!options.features.empty(), "features");
   refuse(options.window != 0, "window");
   refuse(options.horizon != 1, "horizon");
   refuse(!options.decimal.empty(), "decimal");
+  refuse(!options.categorical.empty(), "categorical");
+  refuse(!options.ignore.empty(), "ignore");
+  refuse(options.header.has_value(), "header");
+  refuse(options.shuffle_seed.has_value(), "shuffle_split");
 }
 
 bool is_missing(const fs::path& path) {
@@ -73,13 +79,21 @@ data::SourceName parse_source(std::string_view source) {
 }
 
 // Spreadsheets save tables as .txt too, so such a file is one text only for a model of texts.
-bool is_table(std::string_view file, const TableOptions& asked, const data::Purpose& purpose) {
-  const bool names_columns = !asked.label.empty() || !asked.text.empty() || !asked.features.empty();
+bool is_table(std::string_view file, const DataOptions& asked, const DataOptions& options,
+              const data::Purpose& purpose) {
+  const TableOptions& named = asked.table;
+  const bool names_columns = (!named.label.empty() && !data::is_self_labelled(asked)) ||
+                             !named.text.empty() || !named.features.empty() || named.header;
   const bool takes_a_text =
       purpose.use == data::Use::Any ||
       (purpose.use == data::Use::Predict && purpose.model && purpose.model->tokens > 0);
-  return data::is_table_file(file,
-                             names_columns || (data::suffix_of(file) == ".txt" && !takes_a_text));
+  // A model that was trained on a table reads others, such as adult.test, whatever their names.
+  const bool knows_columns = !options.table.features.empty() || !options.table.text.empty();
+  const bool is_likely =
+      data::suffix_of(file) == ".txt"
+          ? !takes_a_text
+          : (knows_columns || data::suffix_of(file) == ".data") && !data::is_image_file(file);
+  return data::is_table_file(file, names_columns || is_likely);
 }
 
 // Writes to `options` what reading the data chose and learned.
@@ -90,14 +104,15 @@ DatasetParts load_parts(std::string_view name, std::span<const data::Part> first
   if (!is_named && is_missing(name)) reject_unknown(name);
   std::error_code error;
   const bool is_file = !is_named && !fs::is_directory(name, error);
-  if (is_file && is_table(name, asked.table, purpose)) {
+  if (is_file) data::refuse_binary_table(name);
+  if (is_file && is_table(name, asked, options, purpose)) {
     data::refuse_image_options(name, asked.images);
     const Dataset rows =
         data::load_table(data::read_table_file(name, options), std::string(name), purpose, options);
-    if (options.table.text.empty()) refuse_text_options(name, asked);
+    if (options.vocabulary.empty()) refuse_text_options(name, asked);
     return {.train = rows};
   }
-  refuse_table_options(name, asked.table);
+  refuse_table_options(name, asked);
 
   data::ClassFolders folders;
   if (!is_named && !is_file && !data::holds_arrays(name)) {
@@ -116,6 +131,23 @@ DatasetParts load_parts(std::string_view name, std::span<const data::Part> first
   if (data::is_text_dataset(name)) return data::load_imdb(purpose, options);
   if (is_named) return data::load_named(name, options, first_of);
   return data::read_parts(data::find_arrays(name), first_of);
+}
+
+// A table's column may be named so too.
+bool learns_its_input(const DatasetParts& parts, const DataOptions& options) {
+  const std::span<const data::Field> targets = parts.for_evaluation().source().schema().targets();
+  return data::is_self_labelled(options) && (targets.empty() || targets[0].name != data::kSelf);
+}
+
+// With the rows that a split by class would hold out at the end, as the classes are about to go.
+Dataset in_order_of_split(const Dataset& rows, double fraction) {
+  if (!rows.is_stratified() || fraction == 0) return rows;
+  const auto [kept, held_out] = rows.split(fraction);
+  std::vector<int64_t> order;
+  for (const Dataset& part : {kept, held_out}) {
+    for (int64_t row = 0; row < part.size(); ++row) order.push_back(part.source_row(row));
+  }
+  return Dataset(rows.shared_source()).select(std::move(order));
 }
 
 }  // namespace
@@ -182,9 +214,12 @@ DatasetParts data::load(std::string_view source, const DataOptions& given,
     measure_features(training_rows(parts.for_training(), options), options);
   }
   if (parts.train && options.train_transform) parts.train = options.train_transform(parts.train);
+  const bool is_self = learns_its_input(parts, options);
+  if (is_self) parts.train = in_order_of_split(parts.train, options.validation_split);
   for (Dataset* part : {&parts.train, &parts.val, &parts.test}) {
     if (*part && options.normalize) *part = normalized(*part, options);
     *part = part->scaled(options.scale, options.offset);
+    if (*part && is_self) *part = with_input_as_target(*part);
   }
   parts.options = std::move(options);
   return parts;

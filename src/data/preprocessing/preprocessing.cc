@@ -1,5 +1,6 @@
 #include "data/preprocessing/preprocessing.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/config_check.h"
@@ -32,6 +33,27 @@ class Relabelled final : public data::Transform {
   }
 };
 
+class InputAsTarget final : public data::Transform {
+ public:
+  InputAsTarget(data::Schema schema, std::shared_ptr<const Source> inner)
+      : Transform(std::move(schema), std::move(inner)) {}
+
+  void gather(size_t field, std::span<const int64_t> rows, std::span<const uint64_t> keys,
+              Tensor& out) const override {
+    inner().gather(inner_field(field), rows, keys, out);
+  }
+
+  std::string place(size_t field, int64_t row, int64_t element) const override {
+    return inner().place(inner_field(field), row, element);
+  }
+
+ private:
+  size_t inner_field(size_t field) const {
+    return field < schema().weight_field() ? field % schema().input_count
+                                           : inner().schema().weight_field();
+  }
+};
+
 }  // namespace
 
 Config DatasetParts::preprocessing() const {
@@ -52,6 +74,11 @@ Config DatasetParts::preprocessing() const {
   if (options.table.label.size() == 1) saved["label"] = options.table.label[0];
   add("text", options.table.text, usual.table.text);
   add("features", options.table.features, usual.table.features);
+  add("categorical", options.table.categorical, usual.table.categorical);
+  add("ignore", options.table.ignore, usual.table.ignore);
+  add("columns", options.table.columns, usual.table.columns);
+  if (options.table.header) saved["header"] = *options.table.header;
+  add("column_count", options.table.column_count, usual.table.column_count);
   add("window", options.table.window, usual.table.window);
   add("horizon", options.table.horizon, usual.table.horizon);
   add("decimal", options.table.usual.decimal, usual.table.usual.decimal);
@@ -89,6 +116,18 @@ Dataset data::with_arithmetic(Dataset rows, const Config& preprocessing) {
   rows = rows.scaled(setting("scale", 1).as_number(), setting("offset", 0).as_number());
   const Config steps = setting("standardize", {});
   return steps.is_null() ? rows : standardized(rows, standardization_in(steps));
+}
+
+Dataset data::with_input_as_target(const Dataset& rows) {
+  const Schema& own = rows.source().schema();
+  Schema schema = own;
+  schema.fields.resize(own.input_count);
+  std::ranges::copy(own.inputs(), std::back_inserter(schema.fields));
+  if (own.weighted) schema.fields.push_back(own.fields.back());
+  schema.class_names.clear();
+  schema.target_is_input = true;
+  return rows.stratified(false).with_source(
+      std::make_shared<InputAsTarget>(std::move(schema), rows.shared_source()));
 }
 
 void data::record_preprocessing(DatasetParts& parts) {

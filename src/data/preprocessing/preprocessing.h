@@ -16,6 +16,9 @@ std::vector<double> numbers_in(const Config& settings, std::string_view key);
 /// The rows after the normalize, scale, offset and standardize of `preprocessing`.
 Dataset with_arithmetic(Dataset rows, const Config& preprocessing);
 
+/// The same rows, whose targets are their inputs, as an autoencoder needs them.
+Dataset with_input_as_target(const Dataset& rows);
+
 /// Notes in each part how it was read, for fit() to give to the model.
 void record_preprocessing(DatasetParts& parts);
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
-#include "data/tables/load_table.h"
+#include "data/tables/table_files.h"
 #include "storage/arrays/idx.h"
 #include "storage/arrays/npy.h"
 

@@ -25,6 +25,12 @@ struct Field {
   bool moves = false;   ///< In training, its pixels are moved at random.
 };
 
+/// A column that tells the rows apart, and is no input.
+struct Identifier {
+  std::string name;
+  std::vector<std::string> cells;  ///< By row.
+};
+
 struct Schema {
   std::string name;
   int64_t rows = 0;
@@ -34,6 +40,8 @@ struct Schema {
   bool weighted = false;
   bool is_from_files = false;                   ///< And not from a program's own arrays.
   std::shared_ptr<const Config> preprocessing;  ///< What load_dataset() did, if anything.
+  std::shared_ptr<const std::vector<Identifier>> identifiers;  ///< Of a table to predict.
+  bool target_is_input = false;
 
   std::span<const Field> inputs() const { return std::span(fields).first(input_count); }
   std::span<const Field> targets() const {

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <utility>
 
+#include "core/advice.h"
 #include "core/config_check.h"
 #include "core/fail.h"
 #include "data/tables/dates.h"
@@ -15,53 +17,42 @@ namespace tahr::data {
 namespace {
 
 using storage::excerpt;
+using Reading = Columns::Reading;
+using Places = std::vector<size_t>;
 
 constexpr std::array kLabelNames = {"label", "target", "class", "y"};
 constexpr const char* kTextName = "text";
 
 // What the first cells of a column hold.
 struct Content {
-  int numbers = 0;
-  int truths = 0;
+  int numbers = 0;  // With true and false.
   int dates = 0;
   int words = 0;
-  int missing = 0;
-  int class_names = 0;  // Of any of those kinds.
+  int amounts = 0;  // Those of the words that are numbers with a unit.
   bool repeats_name = false;
-  storage::CsvPosition first_word;
-  std::string word;
 
-  int filled() const { return numbers + truths + dates + words; }
+  int filled() const { return numbers + dates + words; }
   bool is_dates() const { return dates > 0 && dates == filled(); }
-  bool is_words() const { return words > numbers + truths; }
-  bool is_remarks() const { return words > 0 && numbers + truths == 0; }
-  bool is_empty() const { return filled() + missing == 0; }
+  bool is_words() const { return words > numbers; }
+  bool is_numbers() const { return numbers > 0 && !is_words(); }
 };
 
-std::vector<Content> survey(const Table& table, const std::vector<std::string>& class_names) {
+std::vector<Content> survey(const Table& table) {
   constexpr size_t kRows = 100;
-  std::vector<std::string_view> names(class_names.begin(), class_names.end());
-  std::ranges::sort(names);
   std::vector<Content> columns(table.columns().size());
   const auto look = [&](const Table::Row& row) {
     for (size_t i = 0; i < columns.size(); ++i) {
       const std::string_view cell = storage::trimmed(row.cells[i]);
       Content& content = columns[i];
-      if (cell.empty()) continue;
+      if (is_missing_value(cell)) continue;
       content.repeats_name |= cell == table.columns()[i];
-      content.class_names += std::ranges::binary_search(names, cell) ? 1 : 0;
-      if (readings_of(cell).is_number()) {
+      if (readings_of(cell).is_number() || truth_in(cell).has_value()) {
         ++content.numbers;
-      } else if (const std::string start = storage::lower_case(cell.substr(0, 6));
-                 start == "true" || start == "false") {
-        ++content.truths;
       } else if (WrittenDate::read(cell)) {
         ++content.dates;
-      } else if (is_missing_value(cell)) {
-        ++content.missing;
-      } else if (content.words++ == 0) {
-        content.first_word = row.position;
-        content.word = excerpt(cell);
+      } else {
+        ++content.words;
+        content.amounts += amount_in(cell) ? 1 : 0;
       }
     }
   };
@@ -69,7 +60,16 @@ std::vector<Content> survey(const Table& table, const std::vector<std::string>& 
   return columns;
 }
 
-bool is_unnamed(std::string_view name) { return name.empty() || name.starts_with("Unnamed: "); }
+Places all_of(const Table& table) {
+  Places all(table.columns().size());
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+std::string without_header() {
+  return advice("add --no-header",
+                "read it with pandas.read_csv(path, names=[...]), and pass the DataFrame");
+}
 
 class Chooser {
  public:
@@ -77,24 +77,15 @@ class Chooser {
       : table_(table),
         options_(options),
         purpose_(purpose),
-        content_(survey(table, options.class_names)),
-        all_(table.columns().size()) {
-    std::iota(all_.begin(), all_.end(), 0);
-  }
+        content_(survey(table)),
+        all_(all_of(table)),
+        is_self_(is_self_labelled(options) && !table.find(kSelf)) {}
 
   Columns choose() const {
-    check_header();
     const TableOptions& named = options_.table;
-    Columns chosen{.label = label()};
-    if (chosen.label.size() == 1) {
-      const Content& content = content_[chosen.label[0]];
-      chosen.label_is_names =
-          content.numbers < content.filled() || content.class_names == content.filled();
-    }
-    if (!named.text.empty()) chosen.text = column(named.text);
-    for (const std::string& name : named.features) chosen.features.push_back(column(name));
-    if (!chosen.text && chosen.features.empty()) choose_inputs(chosen);
-
+    if (!named.header) check_header();
+    Columns chosen{.label = label(), .width = model_width()};
+    choose_inputs(chosen);
     const bool sees_only_the_past = named.window > 0 && named.horizon > 0;
     for (const size_t label : chosen.label) {
       if (chosen.text == label ||
@@ -103,7 +94,6 @@ class Chooser {
                table_.list({&label, 1}));
       }
     }
-    if (!chosen.text) check_count(chosen.features);
     if (purpose_.use == Use::Predict) chosen.label.clear();
     return chosen;
   }
@@ -119,64 +109,65 @@ class Chooser {
     size_t numbers = 0;
     size_t repeated = 0;
     bool counts = true;
-    bool has_date = false;
+    bool has_value = false;
     bool has_sentence = false;
     for (const size_t i : all_) {
       const std::string& name = table_.columns()[i];
       const Content& content = content_[i];
       const bool is_number = readings_of(name).is_number();
       const bool is_date = !is_number && content.dates > 0 && WrittenDate::read(name);
-      const bool is_gap = name.empty() || name == "?" || name == "NA" || is_missing_value(name);
-      const bool has_figures = content.numbers + content.dates > content.words;
-      if (!is_number && !is_date && !is_gap && has_figures) return true;
+      const std::optional<Amount> amount = content.amounts > 0 ? amount_in(name) : std::nullopt;
+      const bool is_figure = is_number || is_date || truth_in(name).has_value() || amount;
+      const bool has_figures =
+          content.numbers + content.dates + 2 * content.amounts > content.words;
+      if (!is_figure && !is_missing_number(name) && has_figures) return true;
       if (is_number) counts &= name == std::to_string(numbers++);
       repeated += content.repeats_name ? 1 : 0;
-      has_date |= is_date;
+      has_value |= is_date || (amount && (is_currency(amount->unit) || amount->unit == "%"));
       has_sentence |= std::ranges::count(name, ' ') > 0;
     }
-    if (has_date) return false;
+    if (has_value) return false;
     if (numbers > 0) return counts && numbers > 1 && repeated < all_.size();
     // "spam" may head a column of "spam" and "ham", but hardly beside a sentence.
-    return repeated == 0 || !has_sentence;
+    return repeated == 0 || (repeated == 1 && !has_sentence);
   }
 
   void check_header() const {
     if (is_header()) return;
-    reject("{}: has no header: its first row looks like data ({}); put the columns' names above it",
-           table_.name(), table_.list(all_));
+    reject("{}: has no header: its first row looks like data ({}); if it is data, {}; if not, {}",
+           table_.name(), table_.list(all_), without_header(),
+           advice("add --set data.header=true", "give the columns names that are no values"));
   }
 
-  size_t column(const std::string& name) const {
-    if (const std::optional<size_t> found = table_.find(name)) return *found;
-    const std::vector<std::string>& names = table_.columns();
-    const bool is_short = names.size() <= 20 && std::ranges::all_of(names, [](const auto& other) {
-                            return excerpt(other).size() == other.size() + 2;
-                          });
-    reject(
-        "{}: has no column {}{}", table_.name(), excerpt(name),
-        is_short ? suggest(name, {names.begin(), names.end()}) : "; it has " + table_.list(all_));
+  Places columns_named(const std::vector<std::string>& names) const {
+    Places places;
+    for (const std::string& name : names) places.push_back(column_named(table_, name));
+    return places;
   }
 
-  std::vector<size_t> label() const {
-    std::vector<size_t> label;
-    for (const std::string& name : options_.table.label) {
-      if (purpose_.use != Use::Predict || table_.find(name)) label.push_back(column(name));
+  Places label() const {
+    if (is_self_ || !purpose_.has_labels) return {};
+    std::vector<std::string> names = options_.table.label;
+    if (purpose_.use == Use::Predict) {
+      std::erase_if(names, [&](const std::string& name) { return !table_.find(name); });
     }
-    if (!options_.table.label.empty()) return label;
+    if (!options_.table.label.empty()) return columns_named(names);
     for (const char* name : kLabelNames) {
       const std::optional<size_t> found = table_.find(name);
       if (found && std::ranges::count(options_.table.features, name) == 0) return {*found};
     }
     if (purpose_.use == Use::Train || purpose_.use == Use::Evaluate) {
-      reject("{}: say which column is the label, with --label; it has {}", table_.name(),
+      reject("{}: say which column is the label, {}; it has {}", table_.name(),
+             advice("with --label",
+                    "by naming it 'label', or by passing a DataFrame as x and that column as y"),
              table_.list(all_));
     }
-    return label;
+    return {};
   }
 
   // The number of features that the model takes; 0 if that is open.
   int64_t model_width() const {
-    if (!purpose_.model || purpose_.model->input.empty()) return 0;
+    if (!purpose_.model || purpose_.model->input.empty() || purpose_.model->follows_data) return 0;
     const Shape& input = purpose_.model->input;
     const int64_t window = options_.table.window;
     if (window > 0 && input.size() == 2) return std::max<int64_t>(input[1], 0);
@@ -186,20 +177,26 @@ class Chooser {
     return values % window == 0 ? values / window : 0;
   }
 
-  // All but the label, a pandas index, dates, and the blank columns of a sheet's layout.
-  std::vector<size_t> other_columns(const std::vector<size_t>& label) const {
-    std::vector<size_t> others;
+  // All but the label, those to ignore, a pandas index, and the blank columns of a sheet's layout.
+  Places other_columns(const Places& label) const {
+    std::vector<bool> is_taken(all_.size());
+    for (const size_t i : label) is_taken[i] = true;
+    for (const size_t i : columns_named(options_.table.ignore)) is_taken[i] = true;
+    Places others;
     bool in_index = true;
     for (const size_t i : all_) {
       const std::string& name = table_.columns()[i];
       in_index = in_index && is_unnamed(name);
-      if (in_index || (name.empty() && content_[i].filled() == 0) || content_[i].is_dates() ||
-          std::ranges::count(label, i) > 0) {
-        continue;
-      }
+      if (in_index || is_taken[i] || (name.empty() && content_[i].filled() == 0)) continue;
+      if (name.empty() && content_[i].is_dates()) continue;
       if (name.empty()) reject("{}: column {} has values but no name", table_.name(), i + 1);
-      others.push_back(*table_.find(name));
+      if (table_.find(name) == i) others.push_back(i);  // A copy has the place of the first.
     }
+    return others;
+  }
+
+  Places without_dates_and_index(Places others) const {
+    std::erase_if(others, [&](size_t i) { return content_[i].is_dates(); });
     if (others.size() > 1 && column_key(table_.columns()[others[0]]) == "index" &&
         model_width() != std::ssize(others)) {
       others.erase(others.begin());
@@ -214,63 +211,101 @@ class Chooser {
     if (wordy.empty()) return std::nullopt;
     if (wordy.size() == 1) return wordy[0];
     if (const std::optional<size_t> named = table_.find(kTextName)) return named;
-    reject("{}: several columns hold text; choose one with --text: {}", table_.name(),
-           table_.list(wordy));
+    reject("{}: several columns hold text; choose one {}: {}", table_.name(),
+           advice("with --text", "by naming it 'text'"), table_.list(wordy));
   }
 
-  // Dates that a spreadsheet or a clock wrote as numbers.
-  bool is_serial_time(size_t column) const {
-    constexpr std::array<std::string_view, 4> kNames = {"date", "datetime", "time", "timestamp"};
-    return options_.table.window > 0 &&
-           std::ranges::count(kNames, column_key(table_.columns()[column])) > 0;
+  // A series is forecast from its own past too.
+  Places with_past(Places others, const Places& label) const {
+    if (options_.table.window == 0 || options_.table.horizon == 0) return others;
+    std::ranges::copy(label, std::back_inserter(others));
+    std::ranges::sort(others);
+    return others;
   }
 
-  // Of the readings of "all other columns", the first that gives the model as many as it takes.
-  std::vector<size_t> default_features(const std::vector<size_t>& others,
-                                       const std::vector<size_t>& label) const {
-    // A series is forecast from its own past too.
-    std::vector<size_t> with_past = others;
-    if (options_.table.window > 0 && options_.table.horizon > 0) {
-      std::ranges::copy_if(label, std::back_inserter(with_past),
-                           [&](size_t i) { return !content_[i].is_words(); });
-      std::ranges::sort(with_past);
-    }
-    for (const std::vector<size_t>& all : {with_past, others}) {
-      if (std::ssize(all) == model_width() && !has_words(all)) return all;
-      std::vector<size_t> kept;
-      std::vector<size_t> left_out;
-      std::ranges::partition_copy(
-          all, std::back_inserter(left_out), std::back_inserter(kept),
-          [&](size_t i) { return content_[i].is_remarks() || is_serial_time(i); });
-      if (kept.empty() || std::ssize(kept) != model_width()) continue;
+  bool fits_plainly(const Places& columns) const {
+    return !columns.empty() && (model_width() == 0 || model_width() == std::ssize(columns)) &&
+           std::ranges::all_of(columns, [&](size_t i) { return content_[i].is_numbers(); });
+  }
+
+  bool is_dispensable(size_t column) const {
+    const std::string& name = table_.columns()[column];
+    return content_[column].numbers == 0 || (options_.table.window > 0 && is_serial_time(name)) ||
+           (is_self_ && std::ranges::count(kLabelNames, column_key(name)) > 0);
+  }
+
+  // Of the readings of "all other columns", the first that gives the model just the numbers that it
+  // takes. Else all of them.
+  Places plain_features(const Places& others, Places label) const {
+    std::erase_if(label, [&](size_t i) { return content_[i].is_words(); });
+    for (const Places& all : {with_past(others, label), others}) {
+      if (fits_plainly(all)) return all;
+      Places kept;
+      Places left_out;
+      std::ranges::partition_copy(all, std::back_inserter(left_out), std::back_inserter(kept),
+                                  [&](size_t i) { return is_dispensable(i); });
+      if (model_width() == 0 || !fits_plainly(kept)) continue;
       warn(options_, fmt::format("{}: left out, as the model takes {} features: {}", table_.name(),
                                  kept.size(), table_.list(left_out)));
       return kept;
     }
-    return with_past;
+    return with_past(others, label);
   }
 
-  bool has_words(const std::vector<size_t>& columns) const {
-    return std::ranges::any_of(columns, [&](size_t i) { return content_[i].is_words(); });
+  // The columns that the options name for the input, or else describe as its own.
+  std::vector<std::string> input_names(size_t& described) const {
+    const TableOptions& named = options_.table;
+    std::vector<std::string> saved;
+    for (const Column& column : columns_in(named.columns)) {
+      if (column.is_input()) saved.push_back(column.name);
+    }
+    described = saved.size();
+    if (!named.text.empty()) return {named.text};
+    return named.features.empty() ? saved : named.features;
   }
 
   void choose_inputs(Columns& chosen) const {
-    const std::vector<size_t> others = other_columns(chosen.label);
-    chosen.text = text_column(others);
-    if (chosen.text) return check_text_header();
-    chosen.features = default_features(others, chosen.label);
+    const TableOptions& named = options_.table;
+    size_t described = 0;
+    chosen.features = columns_named(input_names(described));
+    if (described > 0 && described == chosen.features.size()) {
+      chosen.reading = Reading::Saved;
+      return;
+    }
+    const std::optional<ModelFacts>& model = purpose_.model;
+    const bool may_infer =
+        purpose_.learns() && !(model && (model->tokens > 0 || model->takes_integers));
+    const bool must_infer = may_infer && (!named.categorical.empty() || !named.text.empty() ||
+                                          (model && model->follows_data));
+    if (!named.text.empty() && !(may_infer && model)) {
+      chosen.text = std::exchange(chosen.features, {})[0];
+      return;
+    }
+    const bool is_named = !chosen.features.empty();
+    Places candidates = chosen.features;
+    if (is_named && purpose_.learns()) {
+      for (const size_t i : columns_named(named.ignore)) std::erase(candidates, i);
+      chosen.features = candidates;
+    } else if (!is_named) {
+      const Places others = other_columns(chosen.label);
+      candidates = with_past(others, chosen.label);
+      if (!must_infer) {
+        const Places plain = without_dates_and_index(others);
+        chosen.text = text_column(plain);
+        if (chosen.text) return check_text_header();
+        chosen.features = plain_features(plain, chosen.label);
+      }
+    }
+    if (must_infer || (may_infer && !fits_plainly(chosen.features))) {
+      chosen.reading = Reading::Inferred;
+      chosen.features = candidates;
+    }
     if (chosen.features.empty()) {
       reject("{}: has no column for the model's input; it has {}", table_.name(),
              table_.list(all_));
     }
-    for (const size_t i : chosen.features) {
-      const Content& content = content_[i];
-      if (!content.is_words() && !content.is_empty()) continue;
-      table_.reject_cell(
-          content.is_words() ? content.first_word : table_.positions()[0], i,
-          (content.is_words() ? content.word + " is not a number" : "the cell is empty") +
-              "; to leave the column out, list the others with --set 'data.features=[...]'");
-    }
+    if (chosen.reading == Reading::Inferred) return;
+    check_width(table_, chosen, std::ssize(chosen.features), named.window);
   }
 
   // Nothing tells the name of a lone column from the first text of a file that has no header.
@@ -278,27 +313,22 @@ class Chooser {
     constexpr auto kUsual = std::to_array<std::string_view>(
         {"text", "review", "sentence", "message", "comment", "content", "tweet"});
     const std::string& name = table_.columns()[0];
-    if (all_.size() > 1 || std::ranges::count(kUsual, column_key(name)) > 0) return;
+    if (all_.size() > 1 || options_.table.header ||
+        std::ranges::count(kUsual, column_key(name)) > 0)
+      return;
     reject(
-        "{}: {} could be the column's name or the first text; put a header above the texts, or "
-        "name the column with --text",
-        table_.name(), excerpt(name));
-  }
-
-  void check_count(const std::vector<size_t>& features) const {
-    if (const int64_t width = model_width(); width != 0 && width != std::ssize(features)) {
-      reject(
-          "{}: the model takes {} feature{}, but the table gives {}: {}; choose them with --set "
-          "'data.features=[...]'",
-          table_.name(), width, width == 1 ? "" : "s", features.size(), table_.list(features));
-    }
+        "{}: {} could be the column's name or the first text; put the header 'text' above the "
+        "texts{}",
+        table_.name(), excerpt(name),
+        advice(", name the column with --text, or add --no-header", ""));
   }
 
   const Table& table_;
   const DataOptions& options_;
   const Purpose& purpose_;
   std::vector<Content> content_;
-  std::vector<size_t> all_;
+  Places all_;
+  bool is_self_;
 };
 
 }  // namespace
@@ -310,6 +340,46 @@ std::vector<std::string> likely_names(const TableOptions& options) {
   if (options.label.empty()) names.insert(names.end(), kLabelNames.begin(), kLabelNames.end() - 1);
   if (options.features.empty()) names.push_back(options.text.empty() ? kTextName : options.text);
   return names;
+}
+
+size_t column_named(const Table& table, const std::string& name) {
+  if (const std::optional<size_t> found = table.find(name)) return *found;
+  std::vector<std::string_view> names;
+  for (const std::string& other : table.columns()) {
+    if (!other.empty() && excerpt(other).size() == other.size() + 2) names.emplace_back(other);
+  }
+  std::string hint = table.has_header() ? suggest(name, names) : "";
+  if (!hint.starts_with("; did you mean")) hint = "; it has " + table.list(all_of(table));
+  if (table.has_header() && name.find_first_not_of("0123456789") == std::string::npos) {
+    hint = "; it has " + table.list(all_of(table)) + "; if that row is data, " + without_header();
+  }
+  reject("{}: has no column {}{}", table.name(), excerpt(name), hint);
+}
+
+bool is_categorical(const Table& table, size_t column, const TableOptions& options) {
+  return std::ranges::any_of(options.categorical,
+                             [&](const std::string& name) { return table.find(name) == column; });
+}
+
+void check_width(const Table& table, const Columns& columns, int64_t count, int64_t window) {
+  if (columns.width == 0 || columns.width == count) return;
+  const std::string shape =
+      window > 0 ? fmt::format("{},{}", window, count) : std::to_string(count);
+  reject("{}: the model takes {} feature{}, but the table gives {}, from {}; {}", table.name(),
+         columns.width, columns.width == 1 ? "" : "s", count, table.list(columns.features),
+         advice(fmt::format("give a recipe's model that input with --set model.input=[{}], or "
+                            "choose the columns with --set 'data.features=[...]'",
+                            shape),
+                fmt::format("give the model Input(shape=[{}]), or pass a DataFrame of the columns "
+                            "that it takes",
+                            shape)));
+}
+
+bool is_unnamed(std::string_view name) { return name.empty() || name.starts_with("Unnamed: "); }
+
+bool is_serial_time(std::string_view name) {
+  constexpr std::array<std::string_view, 4> kNames = {"date", "datetime", "time", "timestamp"};
+  return std::ranges::count(kNames, column_key(name)) > 0;
 }
 
 Columns choose_columns(const Table& table, const DataOptions& options, const Purpose& purpose) {

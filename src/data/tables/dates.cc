@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <charconv>
+#include <chrono>
+#include <cmath>
 #include <memory>
 #include <string>
 
@@ -10,6 +12,9 @@
 namespace tahr::data {
 namespace {
 
+constexpr double kHour = 3600;
+constexpr double kDay = 24 * kHour;
+constexpr std::array<std::string_view, 4> kOrderNames = {"ymd", "dmy", "mdy", "my"};
 constexpr std::string_view kDigits = "0123456789";
 constexpr std::array<std::string_view, 12> kMonths = {"jan", "feb", "mar", "apr", "may", "jun",
                                                       "jul", "aug", "sep", "oct", "nov", "dec"};
@@ -46,8 +51,26 @@ double take_seconds(std::string_view& text) {
 
 }  // namespace
 
+std::string_view name_of(DateOrder order) { return kOrderNames[static_cast<size_t>(order)]; }
+
+std::optional<DateOrder> date_order_named(std::string_view name) {
+  const auto* found = std::ranges::find(kOrderNames, name);
+  if (found == kOrderNames.end()) return std::nullopt;
+  return kDateOrders[found - kOrderNames.begin()];
+}
+
+double part_of_time(double seconds, std::string_view part) {
+  const double days = std::clamp(std::floor(seconds / kDay), -1e6, 3e6);
+  const std::chrono::sys_days day{std::chrono::days(static_cast<int64_t>(days))};
+  if (part == "year") return 1970 + days / 365.2425;
+  if (part == "month") return static_cast<unsigned>(std::chrono::year_month_day(day).month()) - 1;
+  if (part == "day") return static_cast<unsigned>(std::chrono::year_month_day(day).day());
+  if (part == "weekday") return std::chrono::weekday(day).iso_encoding() - 1;
+  const double hours = std::clamp(seconds - days * kDay, 0.0, kDay - 1e-3) / kHour;
+  return part == "hour" ? std::floor(hours) : hours;
+}
+
 std::optional<WrittenDate> WrittenDate::read(std::string_view cell) {
-  constexpr double kHour = 3600;
   if (cell.size() > 50) return std::nullopt;
   const std::string text = storage::lower_case(cell);
   WrittenDate date;
@@ -63,7 +86,9 @@ std::optional<WrittenDate> WrittenDate::read(std::string_view cell) {
         date.parts_ = {{{value / 10000, true}, {value / 100 % 100}, {value % 100}}};
         date.count_ = 3;
       } else if (date.count_ == 3 && !date.seconds_) {
-        date.seconds_ = value;  // A bare hour, or HHMMSS: either keeps the order.
+        const int clock = value * (digits.size() <= 2 ? 10000 : digits.size() <= 4 ? 100 : 1);
+        const std::array units = {clock / 10000, clock / 100 % 100, clock % 100};  // HHMMSS
+        date.seconds_ = units[0] * kHour + units[1] * 60 + units[2];
       } else {
         add({.value = value, .is_year = digits.size() == 4});
       }
@@ -90,9 +115,8 @@ std::optional<WrittenDate> WrittenDate::read(std::string_view cell) {
   return date;
 }
 
-std::optional<int> WrittenDate::days(DateOrder order) const {
+std::optional<std::array<int, 3>> WrittenDate::in_order(DateOrder order) const {
   const auto [first, second, third] = parts_;
-  // The year, the month and the day. Of two parts, one is the month, the quarter or the week.
   std::array date = {first, second, third};
   if (order == DateOrder::DayFirst) date = {third, second, first};
   if (order == DateOrder::MonthFirst) date = {third, first, second};
@@ -108,7 +132,30 @@ std::optional<int> WrittenDate::days(DateOrder order) const {
   }
   // As strptime reads a year of two digits.
   const int full_year = year.value + (year.is_year ? 0 : year.value < 69 ? 2000 : 1900);
-  return full_year * 12 * 31 + (is_week ? month.value : month.value * 31 + day.value);
+  return std::array{full_year, month.value, day.value};
+}
+
+std::optional<int> WrittenDate::days(DateOrder order) const {
+  const auto date = in_order(order);
+  if (!date) return std::nullopt;
+  const auto [year, month, day] = *date;
+  const bool may_be_week = count_ == 2 && parts_[order == DateOrder::MonthAndYear ? 1 : 0].is_year;
+  return year * 12 * 31 + (may_be_week ? month : month * 31 + day);
+}
+
+std::optional<double> WrittenDate::time(DateOrder order) const {
+  if (count_ == 0) return seconds_;
+  const auto date = in_order(order);
+  // "3/4" is as likely a fraction.
+  const bool is_month_of_year =
+      count_ == 2 && (order == DateOrder::YearFirst || order == DateOrder::MonthAndYear) &&
+      std::ranges::any_of(parts_, [](Part part) { return part.is_year || part.is_month; });
+  if (!date || (count_ < 3 && !is_month_of_year)) return std::nullopt;
+  const auto [year, month, day] = *date;
+  const auto civil = std::chrono::year(year) / month / (is_month_of_year ? 1 : day);
+  if (!civil.ok()) return std::nullopt;
+  const auto days = std::chrono::sys_days(civil).time_since_epoch().count();
+  return static_cast<double>(days) * kDay + seconds_.value_or(0);
 }
 
 }  // namespace tahr::data

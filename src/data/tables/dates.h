@@ -12,6 +12,14 @@ enum class DateOrder { YearFirst, DayFirst, MonthFirst, MonthAndYear };
 inline constexpr std::array kDateOrders = {DateOrder::YearFirst, DateOrder::DayFirst,
                                            DateOrder::MonthFirst, DateOrder::MonthAndYear};
 
+/// "ymd", "dmy", "mdy" or "my".
+std::string_view name_of(DateOrder order);
+std::optional<DateOrder> date_order_named(std::string_view name);
+
+/// Of seconds since 1970: the "year" with its fraction, the "month" from 0, the "day" from 1, the
+/// "weekday" from Monday's 0, the "hour", or else the time of day in hours.
+double part_of_time(double seconds, std::string_view part);
+
 /// A date, a time of day or both, as a cell has it: "2024-01-31T09:00Z", "Jan 2024", "9:30 PM".
 class WrittenDate {
  public:
@@ -28,12 +36,18 @@ class WrittenDate {
   /// cannot be read that way.
   std::optional<int> days(DateOrder order) const;
 
+  /// Seconds since 1970, or since midnight if there is no date. Nothing if no such day exists.
+  std::optional<double> time(DateOrder order) const;
+
  private:
   struct Part {
     int value = 0;
     bool is_year = false;   // By its four digits.
     bool is_month = false;  // By its name.
   };
+
+  // The year, the month and the day. Of two parts, one is the month, the quarter or the week.
+  std::optional<std::array<int, 3>> in_order(DateOrder order) const;
 
   std::array<Part, 3> parts_;
   int count_ = 0;

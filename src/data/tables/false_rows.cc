@@ -34,8 +34,14 @@ std::optional<size_t> totals_heading(const Table::Row& row) {
 struct Sum {
   std::array<double, 2> total = {};
   int64_t count = 0;
+  int64_t nonzero = 0;
+  double least = INFINITY;
+  double most = -INFINITY;
 
   void add(const Readings& cell) {
+    nonzero += cell.either() != 0 ? 1 : 0;
+    least = std::min(least, cell.either());
+    most = std::max(most, cell.either());
     total[0] += cell.with_point.value_or(0);
     total[1] += cell.with_comma.value_or(0);
     ++count;
@@ -51,22 +57,53 @@ struct Sum {
   }
 };
 
-bool sums_up(const Table::Row& row, const std::vector<Sum>& sums) {
-  int numbers = 0;
-  int matches = 0;
-  for (size_t column = 0; column < sums.size(); ++column) {
-    const Readings cell = readings_of(trimmed(row.cells[column]));
-    if (!cell.is_number()) continue;
-    const Sum& sum = sums[column];
-    const bool is_sum = sum.gives(cell, 1);
-    // Unlike a count of ones and zeros, such a sum is no coincidence.
-    if (is_sum && sum.count > 2 && std::abs(sum.total[0]) + std::abs(sum.total[1]) > 20)
-      return true;
-    ++numbers;
-    matches += is_sum || sum.gives(cell, sum.count) ? 1 : 0;
-  }
-  return numbers > 0 && matches == numbers;
+Readings number_in(std::string_view cell) {
+  const Readings readings = readings_of(trimmed(cell));
+  return readings.is_number() ? readings : amount_in(trimmed(cell)).value_or(Amount()).readings;
 }
+
+// How a row's numbers compare with those above it.
+struct Likeness {
+  int numbers = 0;
+  int matches = 0;       // Sums or means.
+  int large_sums = 0;    // Unlike a count of ones and zeros, such a sum is no coincidence.
+  int telling_sums = 0;  // Large, and beyond all the numbers that they add up.
+  int telling_means = 0;
+  int others = 0;  // Cells that are empty or hold words.
+
+  Likeness(const Table::Row& row, const std::vector<Sum>& sums) {
+    for (size_t column = 0; column < sums.size(); ++column) {
+      const Readings cell = number_in(row.cells[column]);
+      others += cell.is_number() ? 0 : 1;
+      if (cell.is_number()) compare(cell, sums[column]);
+    }
+  }
+
+  void compare(const Readings& cell, const Sum& sum) {
+    const double value = cell.either();
+    const bool is_sum = sum.gives(cell, 1);
+    const bool is_mean = sum.gives(cell, sum.count);
+    const bool is_large = sum.count > 2 && std::abs(sum.total[0]) + std::abs(sum.total[1]) > 20;
+    const double mean = sum.total[cell.with_point ? 0 : 1] / static_cast<double>(sum.count);
+    ++numbers;
+    matches += is_sum || is_mean ? 1 : 0;
+    large_sums += is_sum && is_large ? 1 : 0;
+    telling_sums +=
+        is_sum && is_large && sum.nonzero > 2 && (value > sum.most || value < sum.least);
+    telling_means += is_mean && sum.count > 4 && value > sum.least && value < sum.most &&
+                     std::abs(value - mean) < 0.002 * (sum.most - sum.least);
+  }
+
+  bool bears_out_its_heading() const {
+    return large_sums > 0 || (numbers > 0 && matches == numbers);
+  }
+
+  // With no word to go by, the numbers alone must be beyond chance.
+  bool speaks_for_itself() const {
+    if (telling_sums > 0 && others > 0) return telling_sums > 1 || 3 * matches >= numbers;
+    return matches == numbers && (telling_sums > 1 || (others > 0 && telling_means > 2));
+  }
+};
 
 std::vector<std::string_view> split(std::string_view text, std::string_view marks) {
   std::vector<std::string_view> pieces;
@@ -128,17 +165,25 @@ void refuse_totals(const Table& table) {
   table.visit([&](const Table::Row& row) {
     if (const auto column = totals_heading(row)) ++uses[column_key(row.cells[*column])];
   });
-  if (std::ranges::none_of(uses, [](const auto& entry) { return entry.second == 1; })) return;
+  constexpr int64_t kLastRows = 3;
+  int64_t rows_left = std::ssize(table.positions());
   std::vector<Sum> sums(table.columns().size());
   table.visit([&](const Table::Row& row) {
     const std::optional<size_t> heading = totals_heading(row);
-    if (heading && uses[column_key(row.cells[*heading])] == 1 && sums_up(row, sums)) {
+    if (heading && uses[column_key(row.cells[*heading])] == 1 &&
+        Likeness(row, sums).bears_out_its_heading()) {
       table.reject_cell(
           row.position, *heading,
           storage::excerpt(trimmed(row.cells[*heading])) + " starts a row of totals; remove it");
     }
+    if (rows_left-- <= kLastRows && Likeness(row, sums).speaks_for_itself()) {
+      reject(
+          "{}: {}, which starts with {}, is a row of totals: it holds the sums or means of the "
+          "rows above; remove it",
+          table.name(), to_string(row.position), storage::excerpt(trimmed(row.cells[0])));
+    }
     for (size_t column = 0; column < sums.size(); ++column) {
-      const Readings cell = readings_of(trimmed(row.cells[column]));
+      const Readings cell = number_in(row.cells[column]);
       if (cell.is_number()) sums[column].add(cell);
     }
   });

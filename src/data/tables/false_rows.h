@@ -6,7 +6,8 @@
 
 namespace tahr::data {
 
-/// Rejects a row that is headed "Total" or the like, and whose numbers sum up those above it.
+/// Rejects a row whose numbers are the sums or means of those above it: one of the last rows,
+/// however it is headed, or any that is headed "Total" or the like.
 void refuse_totals(const Table& table);
 
 /// Rejects a cell that is really several rows, between two quotes that were meant as text. With

@@ -62,8 +62,8 @@ size_t usual_filling(const std::vector<RowOutline>& rows) {
   for (const RowOutline& row : rows) cells[row.filled] += row.filled;
   size_t usual = 0;
   size_t most = 0;
-  for (const auto& [filled, count] : cells) {
-    if (count >= most) std::tie(usual, most) = std::pair(filled, count);
+  for (const auto& [count, sum] : cells) {
+    if (sum >= most) std::tie(usual, most) = std::pair(count, sum);
   }
   return usual;
 }
@@ -74,6 +74,7 @@ struct Candidate {
   bool splits = false;
   int64_t agreeing = 0;  // Rows as wide as the header, itself included.
   bool all_agree = false;
+  int64_t words = 0;  // The cells below the header that are no numbers.
 
   auto merit() const { return std::tuple(clues, splits, agreeing); }
 };
@@ -95,20 +96,37 @@ bool is_preamble(Rows::const_iterator first, Rows::const_iterator named, Rows::c
          std::ranges::count(first, named, data->numbers, &RowOutline::numbers) == 0;
 }
 
-Candidate best_header(const Rows& rows, char separator) {
+Rows::const_iterator header_among(const Rows& rows) {
   const size_t usual = usual_filling(rows);
   const auto is_full = [&](const RowOutline& row) { return row.filled >= usual; };
   const auto first_full = std::ranges::find_if(rows, is_full);
-  auto header = std::ranges::max_element(
+  const auto header = std::ranges::max_element(
       rows, {}, [&](const RowOutline& row) { return std::pair(row.clues, is_full(row)); });
-  if (header > first_full && !is_preamble(first_full, header, rows.end())) header = first_full;
+  return header > first_full && !is_preamble(first_full, header, rows.end()) ? first_full : header;
+}
+
+// Unlike a header, it may have gaps.
+Rows::const_iterator first_of_data(const Rows& rows) {
+  const size_t filled = usual_filling(rows);
+  return std::ranges::find_if(rows, [&](const RowOutline& row) {
+    return row.filled >= std::min<size_t>(2, filled) && 2 * row.width > filled;
+  });
+}
+
+Candidate best_header(const Rows& rows, char separator, bool has_header) {
+  const auto header = has_header ? header_among(rows) : first_of_data(rows);
+  int64_t words = 0;
+  for (auto row = header + 1; row != rows.end(); ++row) {
+    words += std::ranges::count(row->numbers, false);
+  }
   const int64_t agreeing =
       std::ranges::count(header, rows.end(), header->width, &RowOutline::width);
   return {.header = {separator, header->row},
           .clues = header->clues,
           .splits = header->width > 1,
           .agreeing = agreeing,
-          .all_agree = agreeing == rows.end() - header};
+          .all_agree = agreeing == rows.end() - header,
+          .words = words};
 }
 
 }  // namespace
@@ -121,9 +139,9 @@ std::string column_key(std::string_view name) {
 }
 
 Header find_header(std::string_view text, std::string_view name,
-                   const std::vector<std::string>& clues) {
+                   const std::vector<std::string>& clues, bool has_header) {
   Keys keys;
-  for (const std::string& clue : clues) keys.insert(column_key(clue));
+  for (const std::string& clue : clues) keys.insert(has_header ? column_key(clue) : "");
   keys.erase("");
   std::optional<Candidate> best;
   std::string fault;
@@ -133,12 +151,19 @@ Header find_header(std::string_view text, std::string_view name,
     const bool is_usual = separator != '\n' && separator != ' ';
     const auto rows = first_rows({text, separator, name}, keys, is_usual ? fault : ignored);
     if (rows.empty()) continue;
-    const Candidate candidate = best_header(rows, separator);
-    // Any sentence has spaces.
-    if (separator == ' ' && best &&
-        (best->splits || !candidate.all_agree || candidate.agreeing < 2 ||
-         candidate.header.row > best->header.row)) {
-      continue;
+    const Candidate candidate = best_header(rows, separator, has_header);
+    if (separator == ' ' && best) {
+      // Any sentence has spaces. They part cells only if no other mark does, or beside tabs that
+      // leave numbers joined.
+      const bool has_runs = text.substr(0, 1000).find("  ") != std::string_view::npos;
+      const bool finds_numbers =
+          best->header.separator == '\t' && candidate.clues >= best->clues &&
+          candidate.words < best->words + (has_runs && best->words > 0 ? 1 : 0);
+      if ((best->splits && !finds_numbers) || !candidate.all_agree || candidate.agreeing < 2 ||
+          candidate.header.row > best->header.row) {
+        continue;
+      }
+      if (finds_numbers) best.reset();
     }
     if (!best || candidate.merit() > best->merit()) best = candidate;
   }

@@ -2,22 +2,24 @@
 
 #include <tahr/data/load.h>
 
-#include <filesystem>
 #include <string>
+#include <vector>
 
 #include "data/purpose.h"
+#include "data/tables/labels.h"
 
 namespace tahr::data {
-
-/// Whether the file is named as a table, gzipped or not, and does not hold arrays.
-bool is_table_file(const std::filesystem::path& path, bool by_any_name = false);
-
-/// The file's content in UTF-8.
-std::string read_table_file(const std::filesystem::path& path, const DataOptions& options);
 
 /// The rows of a CSV text. Writes to `options` the columns that it chose and all that it learned,
 /// and leaves normalising to the caller.
 Dataset load_table(std::string text, std::string name, const Purpose& purpose,
                    DataOptions& options);
+
+/// What a model for the table has to answer. Reads only the labels.
+Task task_of_table(std::string text, std::string name, const DataOptions& options);
+
+/// A row for each text, for a model whose one input column holds text or categories.
+Dataset load_cells(const std::vector<std::string>& texts, const std::string& name,
+                   const DataOptions& options);
 
 }  // namespace tahr::data

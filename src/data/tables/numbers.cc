@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <limits>
 
+#include "core/advice.h"
 #include "core/dtype_dispatch.h"
 #include "core/fail.h"
 #include "storage/text/unicode.h"
@@ -67,9 +69,20 @@ std::string in_ascii(std::string_view cell) {
   return text;
 }
 
+// The longer of two that start alike comes first.
+constexpr auto kCurrencies =
+    std::to_array<std::string_view>({"$", "£", "¥", "₹", "₩", "US$", "A$", "C$", "€", "₽", "₺",
+                                     "R$", "Rs.", "Rs ", "USD ", "EUR ", "GBP ", "CHF "});
+
+// Where these are spent, a comma parts thousands.
+bool has_decimal_point(std::string_view unit) {
+  return std::ranges::count(std::span(kCurrencies).first(8), unit) > 0;
+}
+
 struct Sighting {
   storage::CsvPosition position;
   std::string cell;  // Empty if there was none.
+  Readings readings;
 
   explicit operator bool() const { return !cell.empty(); }
 };
@@ -78,6 +91,8 @@ struct Sighting {
 struct Evidence {
   Sighting point, comma, doubt;
   bool takes_comma = false;
+  int64_t doubts = 0;
+  bool has_small_whole = false;  // Such as 950, beside 1,200.
 };
 
 // The decimal marks of the numbers that have only one reading.
@@ -93,7 +108,7 @@ Marks marks_in_file(const Table& table) {
   table.visit([&](const Table::Row& row) {
     for (size_t i = 0; i < columns.size(); ++i) {
       const std::string_view cell = storage::trimmed(row.cells[i]);
-      if (has_words[i] || cell.empty()) continue;
+      if (has_words[i] || is_missing_value(cell)) continue;
       const Readings readings = readings_of(cell);
       has_words[i] = !readings.is_number();
       columns[i].point = !has_words[i] && (columns[i].point || !readings.with_comma);
@@ -113,14 +128,33 @@ class NumberReader {
     for (Evidence& column : evidence_) column.takes_comma = decimal_ == "comma";
   }
 
-  double read(const Table::Row& row, size_t column) {
-    const std::string_view cell = table_.filled_cell(row, column);
-    const auto [with_point, with_comma] = readings_of(cell);
-    if (!with_point && !with_comma) return read_word(row, column, cell);
+  double read(const Table::Row& row, NumberColumn wanted) {
+    const auto [column, description] = wanted;
+    const std::string_view cell = storage::trimmed(row.cells[column]);
+    Readings readings = readings_of(cell);
+    if (!readings.is_number()) {
+      if (const std::optional<bool> truth = truth_in(cell)) return *truth ? 1 : 0;
+      if (description == nullptr) reject_word(row, column, cell);
+      if (is_missing_number(cell) || std::ranges::count(description->values, cell) > 0) return NAN;
+      const std::optional<Amount> amount = amount_in(cell);
+      if (!amount || !(amount->unit == description->unit || amount->unit.empty() ||
+                       (description->unit.empty() && is_currency(amount->unit)))) {
+        reject_word(row, column, cell);
+      }
+      readings = amount->readings;
+      if (readings.with_point && decimal_.empty() && has_decimal_point(amount->unit) &&
+          !evidence_[column].comma && readings.with_point != readings.with_comma) {
+        readings.with_comma.reset();
+      }
+    }
+    const auto [with_point, with_comma] = readings;
     Evidence& seen = evidence_[column];
     if (with_point != with_comma) {
       Sighting& first = !with_comma ? seen.point : !with_point ? seen.comma : seen.doubt;
-      if (!first) first = {row.position, std::string(cell)};
+      if (!first) first = {row.position, std::string(cell), readings};
+      seen.doubts += with_point && with_comma ? 1 : 0;
+    } else {
+      seen.has_small_whole |= *with_point != 0 && std::abs(*with_point) < 1000;
     }
     const std::optional<double>& meant = seen.takes_comma ? with_comma : with_point;
     if (!meant && !decimal_.empty()) {
@@ -172,11 +206,15 @@ class NumberReader {
         table_.columns().size() == 1 || usual_.separator == std::string(1, table_.separator());
     if (!marks.point && !usual_.decimal.empty() && is_like_training)
       return usual_.decimal == "comma";
-    if (marks.comma || usual_.decimal == "comma" || table_.separator() == ';' ||
-        evidence_[column].doubt.cell.find(',') != kNone) {
-      reject_doubt(column);
+    const Evidence& seen = evidence_[column];
+    const bool has_comma = seen.doubt.cell.find(',') != kNone;
+    if (!marks.comma && usual_.decimal != "comma" && table_.separator() != ';' && !has_comma) {
+      return false;
     }
-    return false;
+    // A program that leaves the fraction off 950 would hardly give all the others three digits.
+    constexpr int64_t kNoChance = 10;
+    if (seen.has_small_whole && seen.doubts >= kNoChance) return !has_comma;
+    reject_doubt(column);
   }
 
   // The columns that were not read count too if nothing else decides: a prediction leaves out the
@@ -189,9 +227,8 @@ class NumberReader {
     return marks.point || marks.comma || !any(&Evidence::doubt) ? marks : marks_in_file(table_);
   }
 
-  float read_word(const Table::Row& row, size_t column, std::string_view cell) const {
-    const std::string word = storage::lower_case(cell);
-    if (word == "true" || word == "false") return word == "true" ? 1 : 0;
+  [[noreturn]] void reject_word(const Table::Row& row, size_t column, std::string_view cell) const {
+    table_.filled_cell(row, column);
     table_.reject_cell(row.position, column,
                        excerpt(cell) + (is_missing_value(cell)
                                             ? " stands for a missing value, where a number must be"
@@ -210,12 +247,15 @@ class NumberReader {
 
   [[noreturn]] void reject_doubt(size_t column) const {
     const Sighting& doubt = evidence_[column].doubt;
-    const Readings readings = readings_of(doubt.cell);
     table_.reject_cell(
         doubt.position, column,
-        fmt::format("{} is ambiguous: it is {} with --set data.decimal=point, and "
-                    "{} with --set data.decimal=comma",
-                    excerpt(doubt.cell), *readings.with_point, *readings.with_comma));
+        fmt::format(
+            "{} is ambiguous: it is {} with {}, and {} with {}", excerpt(doubt.cell),
+            *doubt.readings.with_point, advice("--set data.decimal=point", "a decimal point"),
+            *doubt.readings.with_comma,
+            advice("--set data.decimal=comma",
+                   "a decimal comma; read the table with pandas.read_csv(path, decimal=..., "
+                   "thousands=...), and pass the DataFrame")));
   }
 
   const Table& table_;
@@ -238,18 +278,69 @@ Readings readings_of(std::string_view cell) {
   return {parse(text, '.'), parse(text, ',')};
 }
 
-bool is_missing_value(std::string_view cell) {
-  constexpr std::array<std::string_view, 13> kWords = {
-      "nan",     "-nan",    "n/a",   "#n/a",  "null",   "<na>",  "\\n",
-      "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"};
-  return std::ranges::count(kWords, storage::lower_case(cell)) > 0;
+std::optional<Amount> amount_in(std::string_view cell) {
+  if (cell.size() > 50) return std::nullopt;
+  std::string sign;
+  Amount amount;
+  const auto take_sign = [&] {
+    if (cell.starts_with('(') && cell.ends_with(')')) {
+      cell = storage::trimmed(cell.substr(1, cell.size() - 2));
+      sign += '-';
+    } else if (cell.size() > 1 && cell.starts_with('-')) {
+      cell.remove_prefix(1);
+      sign += '-';
+    }
+  };
+  take_sign();
+  const auto* currency = std::ranges::find_if(
+      kCurrencies, [&](std::string_view symbol) { return cell.starts_with(symbol); });
+  if (currency != kCurrencies.end()) {
+    amount.unit = *currency;
+    cell = storage::trimmed(cell.substr(currency->size()));
+    if (cell == "-") cell = "0";  // As a spreadsheet's accounting format shows it.
+    take_sign();
+  }
+  const size_t end = cell.find_last_of(kDigits) + 1;
+  const std::string_view after = storage::trimmed(cell.substr(end));
+  const auto first = static_cast<uint8_t>(after.empty() ? '%' : after[0]);
+  if (std::isalpha(first) == 0 && first < 0x80 && first != '%' && first != '$') return std::nullopt;
+  amount.unit += after;
+  amount.readings = readings_of(sign + std::string(cell.substr(0, end)));
+  return amount.readings.is_number() ? std::optional(std::move(amount)) : std::nullopt;
 }
 
-std::vector<Tensor> read_numbers(const Table& table, const std::vector<std::vector<size_t>>& groups,
+bool is_currency(std::string_view unit) { return std::ranges::count(kCurrencies, unit) > 0; }
+
+std::optional<bool> truth_in(std::string_view cell) {
+  const std::string word = storage::lower_case(cell.substr(0, 6));
+  return word == "true" || word == "false" ? std::optional(word == "true") : std::nullopt;
+}
+
+bool is_missing_value(std::string_view cell) {
+  // With all that pandas takes for missing, so that a DataFrame reads as its file does. In lower
+  // case the first two may be values: sodium, and no garage.
+  constexpr auto kWords = std::to_array<std::string_view>(
+      {"",         "?",       "nan",   "-nan",  "nat",    "n/a",     "#n/a",    "#na",
+       "#n/a n/a", "null",    "<na>",  "\\n",   "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan",
+       "#div/0!",  "#value!", "#ref!", "#num!", "#name?", "#null!"});
+  return cell == "NA" || cell == "None" ||
+         (cell.size() <= 8 && std::ranges::count(kWords, storage::lower_case(cell)) > 0);
+}
+
+bool is_missing_number(std::string_view cell) {
+  constexpr auto kWords = std::to_array<std::string_view>(
+      {"na", "n.a.", "n.a", "n/d", "nd", "n.d.", "none", "nil", "missing", "unknown", "unk",
+       "undefined", "not available", "not applicable", "no data", "k.a.", "–", "—", "…"});
+  return is_missing_value(cell) || cell.find_first_not_of("-.?*_:") == kNone ||
+         (cell.size() <= 14 && std::ranges::count(kWords, storage::lower_case(cell)) > 0);
+}
+
+std::vector<Tensor> read_numbers(const Table& table,
+                                 const std::vector<std::vector<NumberColumn>>& groups,
                                  TableOptions& options, bool first_has_ids) {
   std::vector<Tensor> tensors;
   tensors.reserve(groups.size());
-  for (const std::vector<size_t>& columns : groups) {
+  for (const std::vector<NumberColumn>& columns : groups) {
     tensors.emplace_back(DType::Float32, Shape{std::ssize(table.positions()), std::ssize(columns)});
   }
   NumberReader reader(table, options);
@@ -260,7 +351,7 @@ std::vector<Tensor> read_numbers(const Table& table, const std::vector<std::vect
     table.visit([&](const Table::Row& row) {
       for (size_t i = 0; i < groups.size(); ++i) {
         float* out = tensors[i].values<float>().data() + done * groups[i].size();
-        for (const size_t column : groups[i]) {
+        for (const NumberColumn column : groups[i]) {
           const double value = reader.read(row, column);
           *out++ = static_cast<float>(value);
           if (first_has_ids && i == 0) ids.push_back(value);

@@ -1,8 +1,10 @@
 #include "data/tables/table.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/fail.h"
+#include "data/tables/numbers.h"
 #include "storage/text/unicode.h"
 
 namespace tahr::data {
@@ -20,24 +22,48 @@ std::string without_end_marks(std::string text) {
   return text;
 }
 
+// Without the empty cells at its end.
+size_t filled_width(std::span<const std::string_view> cells) {
+  while (!cells.empty() && trimmed(cells.back()).empty()) cells = cells.first(cells.size() - 1);
+  return cells.size();
+}
+
 }  // namespace
 
 std::string describe_cell(storage::CsvPosition position, std::string_view column) {
   return fmt::format("{}, column {}", to_string(position), excerpt(column));
 }
 
-Table::Table(std::string text, std::string name, const std::vector<std::string>& clues)
+Table::Table(std::string text, std::string name, const std::vector<std::string>& clues,
+             bool has_header)
     : text_(without_end_marks(std::move(text))),
       name_(std::move(name)),
-      header_(find_header(text_, name_, clues)) {
-  const storage::CsvParser parser = parser_at_header();
-  for (const std::string_view cell : parser.cells()) {
-    columns_.push_back(storage::composed(trimmed(cell)));
+      has_header_(has_header),
+      header_(find_header(text_, name_, clues, has_header)) {
+  storage::CsvParser parser = parser_after(header_.row);
+  header_width_ = parser.cells().size();
+  std::vector<std::string> names;
+  for (const std::string_view cell : parser.cells().first(filled_width(parser.cells()))) {
+    names.push_back(storage::composed(trimmed(cell)));
   }
-  while (!columns_.empty() && columns_.back().empty()) columns_.pop_back();
-  if (columns_.empty()) reject("{}: {} names no column", name_, to_string(parser.position()));
-  for (size_t i = 0; i < columns_.size(); ++i) by_key_[column_key(columns_[i])].push_back(i);
+  if (!has_header) {
+    size_t width = names.size();
+    while (width < header_width_ && parser.next()) {
+      width = std::clamp(filled_width(parser.cells()), width, header_width_);
+    }
+    names.clear();
+    while (names.size() < width) names.push_back(std::to_string(names.size() + 1));
+  }
+  if (names.empty()) reject("{}: row {} names no column", name_, header_.row);
+  rename(std::move(names));
   find_rows();
+  if (!spills_.empty()) refuse_shifted_rows();
+}
+
+void Table::rename(std::vector<std::string> columns) {
+  columns_ = std::move(columns);
+  by_key_.clear();
+  for (size_t i = 0; i < columns_.size(); ++i) by_key_[column_key(columns_[i])].push_back(i);
 }
 
 std::optional<size_t> Table::find(std::string_view column) const {
@@ -46,10 +72,14 @@ std::optional<size_t> Table::find(std::string_view column) const {
   std::vector<size_t> found = alike->second;
   const auto is_exact = [&](size_t i) { return columns_[i] == column; };
   if (std::ranges::any_of(found, is_exact)) std::erase_if(found, std::not_fn(is_exact));
-  if (found.size() > 1) {
-    reject("{}: row {}: both column {} and column {} are named {}", name_, header_.row,
-           found[0] + 1, found[1] + 1, excerpt(column));
-  }
+  if (found.size() == 1) return found[0];
+  visit([&](const Row& row) {
+    for (const size_t other : found) {
+      if (row.cells[other] == row.cells[found[0]]) continue;
+      reject("{}: row {}: both column {} and column {} are named {}", name_, header_.row,
+             found[0] + 1, other + 1, excerpt(column));
+    }
+  });
   return found[0];
 }
 
@@ -63,10 +93,9 @@ std::string Table::list(std::span<const size_t> columns) const {
 }
 
 void Table::visit(const std::function<void(const Row&)>& visitor, size_t count) const {
-  storage::CsvParser parser = parser_at_header();
+  storage::CsvParser parser = parser_before_data();
   while (count > 0 && parser.next()) {
     if (parser.is_blank()) continue;
-    check_width(parser);
     visitor({parser.position(), parser.cells().first(columns_.size())});
     --count;
   }
@@ -86,32 +115,52 @@ void Table::reject_cell(storage::CsvPosition position, size_t column,
   reject("{}: {}: {}", name_, describe_cell(position, columns_[column]), cause);
 }
 
-storage::CsvParser Table::parser_at_header() const {
+storage::CsvParser Table::parser_after(int64_t rows) const {
   storage::CsvParser parser(text_, header_.separator, name_);
-  for (int64_t row = 0; row < header_.row; ++row) parser.next();
+  for (int64_t row = 0; row < rows; ++row) parser.next();
   return parser;
 }
 
-// Empty cells may trail off a row, as they may off the header.
-void Table::check_width(const storage::CsvParser& parser) const {
+storage::CsvParser Table::parser_before_data() const {
+  return parser_after(header_.row - (has_header_ ? 0 : 1));
+}
+
+// `column` is the first that the row lacks, or has beyond the header.
+void Table::reject_width(const storage::CsvParser& parser, size_t column) const {
   const std::span<const std::string_view> cells = parser.cells();
-  const auto counts = [&] {
-    return fmt::format("the row has {} cell{}, but the header, in row {}, has {}", cells.size(),
-                       cells.size() == 1 ? "" : "s", header_.row, columns_.size());
+  const std::string counts =
+      fmt::format("the row has {} cell{}, but {}, in row {}, has {}", cells.size(),
+                  cells.size() == 1 ? "" : "s", has_header_ ? "the header" : "the first",
+                  header_.row, columns_.size());
+  if (column >= cells.size())
+    reject_cell(parser.position(), column, "the cell is missing: " + counts);
+  reject("{}: {}, column {}: {} is under no name: {}; a cell that holds {} needs quotes", name_,
+         to_string(parser.position()), column + 1, excerpt(cells[column]), counts,
+         header_.separator == '\t' ? "a tab" : excerpt({&header_.separator, 1}));
+}
+
+// What spills over may be the end of a text, or a remark. If it is like the last column's values,
+// the row's cells have moved to the right.
+void Table::refuse_shifted_rows() const {
+  constexpr size_t kMostValues = 50;
+  const auto kind_of = [](std::string_view cell) {
+    return readings_of(trimmed(cell)).is_number() ? "0" : trimmed(cell);
   };
-  if (cells.size() < columns_.size()) {
-    reject_cell(parser.position(), cells.size(), "the cell is missing: " + counts());
-  }
-  for (size_t i = columns_.size(); i < cells.size(); ++i) {
-    if (trimmed(cells[i]).empty()) continue;
-    reject("{}: {}, column {}: {} is under no name: {}; a cell that holds {} needs quotes", name_,
-           to_string(parser.position()), i + 1, excerpt(cells[i]), counts(),
-           header_.separator == '\t' ? "a tab" : excerpt({&header_.separator, 1}));
+  std::set<std::string, std::less<>> values;
+  visit([&](const Row& row) {
+    if (values.size() <= kMostValues) values.emplace(kind_of(row.cells.back()));
+  });
+  if (values.size() > kMostValues) return;
+  for (storage::CsvParser parser = parser_before_data(); parser.next();) {
+    const size_t width = filled_width(parser.cells());
+    if (width > columns_.size() && values.contains(kind_of(parser.cells()[width - 1]))) {
+      reject_width(parser, width - 1);
+    }
   }
 }
 
 void Table::find_rows() {
-  storage::CsvParser parser = parser_at_header();
+  storage::CsvParser parser = parser_before_data();
   std::optional<storage::CsvPosition> empty;
   while (parser.next()) {
     if (parser.is_blank()) {
@@ -120,8 +169,11 @@ void Table::find_rows() {
       if (is_row && !empty && header_.separator != ' ') empty = parser.position();
       continue;
     }
-    check_width(parser);
-    if (columns_.size() > 1 &&
+    const size_t width = filled_width(parser.cells());
+    if (parser.cells().size() < columns_.size()) reject_width(parser, parser.cells().size());
+    if (width > header_width_) reject_width(parser, width - 1);
+    if (width > columns_.size()) spills_.push_back(parser.position());
+    if (has_header_ && columns_.size() > 1 &&
         std::ranges::equal(parser.cells().first(columns_.size()), columns_, {}, trimmed)) {
       reject("{}: {} repeats the header; remove it", name_, to_string(parser.position()));
     }

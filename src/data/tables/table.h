@@ -25,8 +25,11 @@ class Table {
     std::span<const std::string_view> cells;  ///< One for each column.
   };
 
-  /// `clues` are as for find_header(). Rejects a file with no header, no rows or a ragged row.
-  Table(std::string text, std::string name, const std::vector<std::string>& clues);
+  /// `clues` are as for find_header(). Rejects a file with no rows, or a ragged row.
+  /// Without a header, the columns are named 1, 2, and so on.
+  Table(std::string text, std::string name, const std::vector<std::string>& clues, bool has_header);
+
+  void rename(std::vector<std::string> columns);
 
   const std::string& name() const { return name_; }
   char separator() const { return header_.separator; }
@@ -40,9 +43,14 @@ class Table {
   /// Of the rows of empty cells that have data below them. They are not among the rows of data.
   std::optional<storage::CsvPosition> first_empty_row() const { return first_empty_row_; }
 
+  /// Of the rows that have cells past the last name, under empty cells of the header.
+  const std::vector<storage::CsvPosition>& spills() const { return spills_; }
+
+  bool has_header() const { return has_header_; }
   bool has_quoted_line_breaks() const { return has_quoted_line_breaks_; }
 
-  /// The column with that name, or else with that column_key(). Rejects a choice of two.
+  /// The column with that name, or else with that column_key(). Rejects a choice of two
+  /// that differ.
   std::optional<size_t> find(std::string_view column) const;
 
   /// The first names, for a message.
@@ -58,16 +66,21 @@ class Table {
                                 std::string_view cause) const;
 
  private:
-  storage::CsvParser parser_at_header() const;
-  void check_width(const storage::CsvParser& parser) const;
+  storage::CsvParser parser_after(int64_t rows) const;
+  storage::CsvParser parser_before_data() const;
+  [[noreturn]] void reject_width(const storage::CsvParser& parser, size_t column) const;
   void find_rows();
+  void refuse_shifted_rows() const;
 
   std::string text_;
   std::string name_;
+  bool has_header_;
   Header header_;
+  size_t header_width_ = 0;  // With the empty cells at its end.
   std::vector<std::string> columns_;
   std::unordered_map<std::string, std::vector<size_t>> by_key_;
   std::vector<storage::CsvPosition> positions_;
+  std::vector<storage::CsvPosition> spills_;
   std::optional<storage::CsvPosition> first_empty_row_;
   bool has_quoted_line_breaks_ = false;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "core/fail.h"
 #include "data/tables/dates.h"
@@ -206,16 +207,59 @@ Course course_of(const Table& table, size_t column) {
   return course;
 }
 
+// Under a name that tells nothing, times show themselves by falling in every row. A column that
+// counts up, and is no mere number of the rows, says that they are something else.
+std::optional<size_t> falling_column(const Table& table, std::span<const size_t> label) {
+  struct Steps {
+    double last = NAN;
+    double least = INFINITY;
+    double most = -INFINITY;
+    int64_t count = 0;
+
+    bool are_even() const { return most - least <= 1e-6 * std::abs(most); }
+  };
+  std::vector<Steps> columns(table.columns().size());
+  table.visit([&](const Table::Row& row) {
+    for (size_t i = 0; i < columns.size(); ++i) {
+      const Readings cell = readings_of(trimmed(row.cells[i]));
+      if (!cell.is_number()) continue;
+      Steps& steps = columns[i];
+      const double step = cell.either() - std::exchange(steps.last, cell.either());
+      if (std::isnan(step)) continue;
+      steps = {steps.last, std::min(steps.least, step), std::max(steps.most, step),
+               steps.count + 1};
+    }
+  });
+  std::optional<size_t> falling;
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const Steps& steps = columns[i];
+    const std::string key = column_key(table.columns()[i]);
+    if (std::ranges::count(label, i) > 0 || steps.count < (steps.are_even() ? 3 : 8)) continue;
+    const bool numbers_rows =
+        key.empty() || key.starts_with("unnamed") || key == "index" || key == "id" || key == "row";
+    if (steps.least > 0 && steps.are_even() && !numbers_rows) return std::nullopt;
+    if (steps.most < 0 && !falling) falling = i;
+  }
+  return falling;
+}
+
+[[noreturn]] void reject_falling(const Table& table, size_t column) {
+  table.reject_cell(table.positions()[0], column,
+                    "the numbers fall, so if they are times the newest row is first; name the "
+                    "column 'time' if so, or else add a column 'step' that counts up");
+}
+
 // For a table in which no column settles the order.
-void refuse_unknown_order(const Table& table, const TimeColumns& columns) {
+void refuse_unknown_order(const Table& table, const TimeColumns& columns,
+                          std::span<const size_t> label) {
   const auto course = [&](size_t column) { return course_of(table, column); };
   const auto rises = [&](size_t i) { return course(i).rises() && course(i).forward.count > 0; };
   if (std::ranges::any_of(columns.doubtful, rises)) return;
   for (const size_t column : columns.doubtful) {
-    if (!course(column).falls()) continue;
-    table.reject_cell(table.positions()[0], column,
-                      "the numbers fall, so if they are times the newest row is first; name the "
-                      "column 'time' if so, or else add a column 'step' that counts up");
+    if (course(column).falls()) reject_falling(table, column);
+  }
+  if (const std::optional<size_t> column = falling_column(table, label)) {
+    reject_falling(table, *column);
   }
   for (const size_t column : columns.written) {
     if (std::ranges::count(columns.dates, column) > 0 && !date_courses(table, column, {}).empty()) {
@@ -229,7 +273,7 @@ void refuse_unknown_order(const Table& table, const TimeColumns& columns) {
 
 }  // namespace
 
-bool is_newest_first(const Table& table) {
+bool is_newest_first(const Table& table, std::span<const size_t> label) {
   const TimeColumns columns = find_time_columns(table);
   if (const std::optional<bool> falls = dates_fall(table, columns)) return *falls;
   // Numbers that run neither way may be measurements, such as a lap's time.
@@ -242,7 +286,7 @@ bool is_newest_first(const Table& table) {
   }
   // A clock turns over at midnight.
   if (columns.clock) return course_of(table, *columns.clock).mostly_falls();
-  refuse_unknown_order(table, columns);
+  refuse_unknown_order(table, columns, label);
   return false;
 }
 

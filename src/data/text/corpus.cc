@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/advice.h"
 #include "core/fail.h"
 #include "data/sources/sources.h"
 #include "data/warn.h"
@@ -29,25 +30,42 @@ std::span<const std::string> entries_in_use(const DataOptions& options) {
   return is_cut ? all.first(options.num_words) : all;
 }
 
-}  // namespace
+// A longer one is a blob, and would only swell the model's file.
+constexpr size_t kLongestWord = 1000;
 
-void Corpus::add(std::string_view text) {
+template <typename Visit>
+void visit_words(std::string_view text, const Visit& visit) {
   const std::string lower = storage::lower_case(storage::composed(text));
-  std::vector<int32_t>& words = texts_.emplace_back();
   std::string word;
   for (auto end = lower.begin();;) {
     const auto begin = std::find_if_not(end, lower.end(), parts_words);
     if (begin == lower.end()) break;
     end = std::find_if(begin, lower.end(), parts_words);
-    word.assign(begin, end);
-    words.push_back(numbers_.try_emplace(word, numbers_.size()).first->second);
+    visit(word.assign(begin, end));
   }
+}
+
+}  // namespace
+
+std::vector<std::string> distinct_words(std::string_view text) {
+  std::vector<std::string> words;
+  visit_words(text, [&](const std::string& word) {
+    if (word.size() <= kLongestWord) words.push_back(word);
+  });
+  std::ranges::sort(words);
+  words.erase(std::ranges::unique(words).begin(), words.end());
+  return words;
+}
+
+void Corpus::add(std::string_view text) {
+  std::vector<int32_t>& words = texts_.emplace_back();
+  visit_words(text, [&](const std::string& word) {
+    words.push_back(numbers_.try_emplace(word, numbers_.size()).first->second);
+  });
   words.shrink_to_fit();
 }
 
-std::vector<std::string> Corpus::vocabulary(const std::vector<int64_t>& texts, int64_t size) const {
-  // A longer one is a blob, and would only swell the model's file.
-  constexpr size_t kLongestWord = 1000;
+std::vector<std::string> Corpus::vocabulary(std::span<const int64_t> texts, int64_t size) const {
   std::vector<const std::string*> spellings(numbers_.size());
   for (const auto& [word, number] : numbers_) spellings[number] = &word;
   std::vector<int64_t> counts(numbers_.size());
@@ -107,7 +125,7 @@ void take_maxlen_from_model(const Purpose& purpose, DataOptions& options) {
   if (input.size() == 1 && input[0] != kUnknown) options.maxlen = input[0];
 }
 
-void settle_text_options(const Corpus& corpus, const Tensor& labels, bool by_class,
+void settle_text_options(const Corpus& corpus, std::span<const int64_t> training,
                          const Purpose& purpose, DataOptions& options) {
   if (purpose.model && purpose.model->tokens == 0) {
     reject("{}: holds text, which needs a model that starts with an Embedding", corpus.name());
@@ -117,27 +135,18 @@ void settle_text_options(const Corpus& corpus, const Tensor& labels, bool by_cla
   take_maxlen_from_model(purpose, options);
   if (!options.vocabulary.empty()) return;
   if (!purpose.learns()) {
-    reject(
-        "{}: holds text, but the model was saved without a vocabulary; if it was trained on imdb's "
-        "tokens, add --set data.vocabulary=imdb",
-        corpus.name());
+    reject("{}: holds text, but the model was saved without a vocabulary; {}", corpus.name(),
+           advice("if it was trained on imdb's tokens, add --set data.vocabulary=imdb",
+                  "pass the tokens as an array"));
   }
 
-  std::vector<Tensor> targets;
-  if (labels) targets.push_back(labels);
-  const Dataset rows({Tensor(DType::UInt8, {corpus.size()})}, targets, corpus.name());
-  const Dataset training = training_rows(rows.stratified(by_class), options);
-  std::vector<int64_t> texts(training.size());
   int64_t longest = 1;
-  for (int64_t i = 0; i < training.size(); ++i) {
-    texts[i] = training.source_row(i);
-    longest = std::max(longest, corpus.length(texts[i]));
-  }
+  for (const int64_t text : training) longest = std::max(longest, corpus.length(text));
   if (options.maxlen == 0) options.maxlen = longest;
 
   int64_t size = purpose.model ? purpose.model->tokens : kLargestVocabulary;
   if (options.num_words > 0) size = options.num_words;
-  options.vocabulary = corpus.vocabulary(texts, std::min(size, kLargestVocabulary));
+  options.vocabulary = corpus.vocabulary(training, std::min(size, kLargestVocabulary));
 }
 
 }  // namespace tahr::data

@@ -21,6 +21,9 @@ inline constexpr std::string_view kStartEntry = "[START]";
 
 inline constexpr int64_t kLargestVocabulary = 1'000'000;
 
+/// The words of a text as Corpus cuts them, each once, in sorted order.
+std::vector<std::string> distinct_words(std::string_view text);
+
 /// Texts, cut into words as Keras's Tokenizer cuts them.
 class Corpus {
  public:
@@ -34,7 +37,7 @@ class Corpus {
   int64_t length(int64_t text) const { return std::ssize(texts_[text]); }
 
   /// Padding, kUnknownEntry, and the words of these texts, the commonest first: `size` at most.
-  std::vector<std::string> vocabulary(const std::vector<int64_t>& texts, int64_t size) const;
+  std::vector<std::string> vocabulary(std::span<const int64_t> texts, int64_t size) const;
 
   bool has_any_of(std::span<const std::string> words) const;
 
@@ -48,8 +51,8 @@ class Corpus {
 };
 
 /// Gives `options` a vocabulary and a maxlen where it lacks them, from the model or from the texts
-/// that will be trained on. `labels` may be empty; `by_class` is the default for `stratify`.
-void settle_text_options(const Corpus& corpus, const Tensor& labels, bool by_class,
+/// of `training`, which will be trained on.
+void settle_text_options(const Corpus& corpus, std::span<const int64_t> training,
                          const Purpose& purpose, DataOptions& options);
 
 /// Texts that have no word of the vocabulary are refused for training, and else draw a warning.

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "core/advice.h"
 #include "core/fail.h"
 #include "data/sources/file_names.h"
 #include "data/sources/imdb.h"
 #include "data/sources/source.h"
+#include "data/tables/features/column.h"
+#include "data/tables/load_table.h"
 #include "data/text/corpus.h"
 #include "data/warn.h"
 #include "storage/text/unicode.h"
@@ -75,8 +78,9 @@ FileList read_all(const FileList& list, const Purpose& purpose, const DataOption
   if (broken > kMostListed) faults += "\n  ...";
   const std::string count = fmt::format("{} file{}", broken, broken == 1 ? "" : "s");
   if (broken > 0 && !options.images.skip_broken) {
-    reject("{}: {} cannot be read; --set data.skip_broken=true leaves such files out:{}",
-           corpus.name(), count, faults);
+    reject("{}: {} cannot be read; {}:{}", corpus.name(), count,
+           advice("--set data.skip_broken=true leaves such files out", "mend or remove them"),
+           faults);
   }
   if (broken > 0) warn(options, fmt::format("{}: {} left out:{}", corpus.name(), count, faults));
   if (const size_t others = list.files.size() - read.files.size() - broken; others > 0) {
@@ -89,7 +93,13 @@ FileList read_all(const FileList& list, const Purpose& purpose, const DataOption
 Dataset load_files(Corpus corpus, FileList list, const Purpose& purpose, DataOptions& options) {
   Tensor labels;
   if (!list.labels.empty()) labels = Tensor::of({corpus.size()}, list.labels);
-  settle_text_options(corpus, labels, /*by_class=*/static_cast<bool>(labels), purpose, options);
+  const Dataset rows({Tensor(DType::UInt8, {corpus.size()})},
+                     labels ? std::vector{labels} : std::vector<Tensor>(), corpus.name());
+  const bool learns = purpose.learns() && options.vocabulary.empty();
+  settle_text_options(corpus,
+                      learns ? training_places(rows.stratified(static_cast<bool>(labels)), options)
+                             : std::vector<int64_t>(),
+                      purpose, options);
   check_knows_a_word(corpus, purpose, options);
   std::vector<Dataset> fields = {std::move(corpus).tokens(options)};
   Schema schema = fields[0].source().schema();
@@ -132,14 +142,17 @@ Dataset load_text_file(const std::filesystem::path& path, const Purpose& purpose
 
 Dataset load_texts(const std::vector<std::string>& texts, const std::string& name,
                    const Purpose& purpose, DataOptions& options) {
-  recall_imdb_vocabulary(purpose, options);
-  Corpus corpus(name);
+  std::vector<std::string> decoded;
   for (const std::string& bytes : texts) {
     const std::optional<std::string> text = storage::decode_text(bytes, name);
     if (!text) reject("{}: is not text in UTF-8", name);
-    corpus.add(*text);
+    decoded.push_back(*text);
   }
-  settle_text_options(corpus, {}, /*by_class=*/false, purpose, options);
+  if (!are_plain(columns_in(options.table.columns))) return load_cells(decoded, name, options);
+  recall_imdb_vocabulary(purpose, options);
+  Corpus corpus(name);
+  for (const std::string& text : decoded) corpus.add(text);
+  settle_text_options(corpus, {}, purpose, options);
   return std::move(corpus).tokens(options);
 }
 

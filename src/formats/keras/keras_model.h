@@ -7,7 +7,7 @@
 namespace tahr::formats {
 
 /// The version of tahr.json.
-inline constexpr int kExtrasVersion = 3;
+inline constexpr int kExtrasVersion = 4;
 
 /// Throws InputError if it is of a later Tahr. It may be null.
 void check_extras_version(const Config& extras);

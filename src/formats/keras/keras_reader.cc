@@ -12,6 +12,7 @@
 #include "formats/keras2/legacy_weights.h"
 #include "formats/keras2/old_hard_sigmoid.h"
 #include "formats/upgrade/upgrade.h"
+#include "nn/model/label_scaling.h"
 #include "nn/preprocessing.h"
 
 namespace tahr {
@@ -150,6 +151,7 @@ void load_weights(Model& model, const std::string& path) {
     saved = nn::without_arithmetic(saved);
   }
   model.set_preprocessing(nn::fitted_to(*model.impl().network, saved));
+  formats::in_file(path, [&] { nn::apply_label_scaling(model.impl()); });
 }
 
 }  // namespace tahr

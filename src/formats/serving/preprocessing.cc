@@ -5,13 +5,14 @@
 #include <algorithm>
 
 #include "formats/config_edits.h"
+#include "nn/model/label_scaling.h"
 #include "nn/preprocessing.h"
 #include "storage/text/json.h"
 
 namespace tahr::formats::serving {
 namespace {
 
-constexpr int kSideFileVersion = 1;
+constexpr int kSideFileVersion = 2;
 
 Config or_empty(const Config& settings) { return settings.is_null() ? Config::Map() : settings; }
 
@@ -29,9 +30,13 @@ std::string one_on_each_line(const Config& texts) {
 
 std::vector<ExportedFile> side_files(const Config& settings, const std::string& prefix) {
   if (settings.is_null() || settings.as_map().empty()) return {};
-  const Config all = Config::Map{{"version", kSideFileVersion},
-                                 {"preprocessing", or_empty(nn::without_arithmetic(settings))},
-                                 {"in_graph", or_empty(nn::arithmetic_of(settings))}};
+  Config all = Config::Map{{"version", kSideFileVersion},
+                           {"preprocessing", or_empty(nn::without_arithmetic(settings))},
+                           {"in_graph", or_empty(nn::arithmetic_of(settings))}};
+  if (const Config scaling = take_entry(all["preprocessing"], nn::kLabelScalingKey);
+      !scaling.is_null()) {
+    all["in_graph"][nn::kLabelScalingKey] = scaling;
+  }
   std::vector<ExportedFile> files = {
       {prefix + kSettingsFile, storage::to_json(all, {.indent = 2}) + '\n'}};
   for (const char* key : {"class_names", "vocabulary"}) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/fail.h"
+#include "nn/model/label_scaling.h"
 #include "nn/model/model_impl.h"
 
 namespace tahr {
@@ -31,7 +32,12 @@ void replace(Model& model, Config ObjectiveSettings::* part, const Config& value
 }  // namespace
 
 std::vector<Objective> ModelImpl::read_objectives(Problems& problems) const {
-  return nn::read_objectives(objectives, network->output_names(), file, problems);
+  std::vector<Objective> all =
+      nn::read_objectives(objectives, network->output_names(), file, problems);
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (all[i].loss) measure_before_scaling(network->wiring().outputs[i], *all[i].loss);
+  }
+  return all;
 }
 
 void ModelImpl::check_optimizer(Problems& problems) const {

@@ -6,6 +6,7 @@
 #include "core/fail.h"
 #include "graph/ops.h"
 #include "nn/model/call_order.h"
+#include "nn/model/label_scaling.h"
 #include "nn/ops/op_layer.h"
 
 namespace tahr::nn {
@@ -66,7 +67,10 @@ std::vector<std::string> Network::output_names() const {
   if (!wiring_.output_keys.empty()) return wiring_.output_keys;
   std::vector<std::string> names;
   names.reserve(wiring_.outputs.size());
-  for (const Symbol& output : wiring_.outputs) names.push_back(member(output).name);
+  for (const Symbol& output : wiring_.outputs) {
+    const std::string& name = member(output).name;
+    names.push_back(name.substr(name.starts_with(kLabelScaling) ? kLabelScaling.size() : 0));
+  }
   return names;
 }
 

@@ -49,26 +49,43 @@ TableOptions read_table_options(const Config& settings) {
   if (const Config* value = given(settings, "decimal")) {
     table.decimal = as_either(*value, "point", "comma");
   }
+  for (auto [key, list] :
+       {std::pair("categorical", &table.categorical), std::pair("ignore", &table.ignore)}) {
+    const Config* value = given(settings, key);
+    if (value != nullptr && *value != Config::List()) *list = as_vector(*value, as_column);
+  }
+  if (const Config* value = given(settings, "header")) table.header = value->as_bool();
+  if (const Config* value = given(settings, "column_count"))
+    table.column_count = as_count(*value, 1);
+  table.columns = section(settings, "columns");
   return table;
 }
 
 }  // namespace
 
 Config merged_preprocessing(const Config& data, Config saved, bool trains) {
-  const Config* features = data.find("features");
+  const auto changes = [&](const char* key) {
+    return trains && data.find(key) != nullptr && section(data, key) != section(saved, key);
+  };
+  const bool regroups =
+      given(saved, "columns") != nullptr && (changes("categorical") || changes("ignore"));
+  const bool has_other_features =
+      regroups || (changes("features") && given(saved, "features") != nullptr);
   const Config* normalize = data.find("normalize");
-  const bool has_other_features = features != nullptr && given(saved, "features") != nullptr &&
-                                  *features != saved.at("features");
-  if ((trains && has_other_features) || (normalize != nullptr && *normalize != true)) {
+  if (has_other_features || (normalize != nullptr && *normalize != true)) {
     saved.erase("mean");
     saved.erase("stddev");
+  }
+  if (has_other_features) {
+    saved.erase("features");
+    saved.erase("columns");
   }
   if (trains && section(data, "vocabulary") == "new") saved.erase("vocabulary");
   if (given(data, "text") != nullptr) saved.erase("features");
   if (given(data, "features") != nullptr) saved.erase("text");
   for (const char* key :
        {"scale", "offset", "num_words", "maxlen", "padding", "truncating", "reverse", "label",
-        "text", "features", "window", "horizon", "normalize"}) {
+        "text", "features", "window", "horizon", "normalize", "header", "categorical", "ignore"}) {
     const Config* value = data.find(key);
     if (value == nullptr) continue;
     if (value->is_null()) {
@@ -142,7 +159,8 @@ Config abridged(Config preprocessing) {
   constexpr size_t kLongestList = 30;
   if (!preprocessing.is_map()) return preprocessing;
   for (const auto& [key, value] : preprocessing.as_map()) {
-    if (value.is_list() && (key == "vocabulary" || value.as_list().size() > kLongestList)) {
+    if (value.is_list() &&
+        (key == "vocabulary" || key == "columns" || value.as_list().size() > kLongestList)) {
       preprocessing[key] = fmt::format("({} entries)", value.as_list().size());
     }
   }

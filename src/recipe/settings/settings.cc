@@ -40,12 +40,13 @@ const std::array<Section, 3>& sections() {
             "distribute",    "augment",
             "class_weight",  "weighted_metrics",
             "trainable",     "export",
-            "precision"}},
+            "precision",     "baseline"}},
       {"data",
-       {"source",   "validation", "validation_split", "scale",      "offset",      "num_words",
-        "maxlen",   "padding",    "truncating",       "reverse",    "normalize",   "label",
-        "text",     "features",   "window",           "horizon",    "decimal",     "vocabulary",
-        "prefetch", "stratify",   "resize",           "image_size", "skip_broken", "cache_mb"}},
+       {"source",   "validation",  "validation_split", "scale",        "offset",      "num_words",
+        "maxlen",   "padding",     "truncating",       "reverse",      "normalize",   "label",
+        "text",     "features",    "window",           "horizon",      "decimal",     "vocabulary",
+        "prefetch", "stratify",    "resize",           "image_size",   "skip_broken", "cache_mb",
+        "header",   "categorical", "ignore",           "shuffle_split"}},
       {"distribute",
        {"strategy", "replicas", "scale_learning_rate", "warmup_epochs", "accumulate", "compression",
         "reduction", "alpha", "change_step", "monitor", "devices"}},
@@ -152,6 +153,7 @@ void check_settings(const Config& settings) {
   checks.run([&] {
     check_not_both(section(settings, "data"), "validation", "validation_split");
     fit_options(settings);
+    if (const Config* baseline = given(settings, "baseline")) baseline->as_bool();
   });
   checks.run([&] { check_image_settings(settings); });
   checks.run([&] { make_callbacks(settings, {}); });

@@ -205,13 +205,15 @@ Config quoted_scalar(const std::string& text) {
   return parse_number(text).value_or(text);
 }
 
-bool holds_texts(std::string_view key) { return key == "label" || key == "features"; }
+bool holds_texts(std::string_view key) {
+  return key == "label" || key == "features" || key == "categorical" || key == "ignore";
+}
 
 bool holds_text(std::string_view key) {
-  constexpr std::array kKeys = {
-      "name",     "model",     "weights", "data", "source",   "validation", "output", "filename",
-      "filepath", "separator", "label",   "text", "features", "to",         "export", "log_dir"};
-  return std::ranges::find(kKeys, key) != kKeys.end();
+  constexpr std::array kKeys = {"name",       "model",  "weights",  "data",     "source",
+                                "validation", "output", "filename", "filepath", "separator",
+                                "text",       "to",     "export",   "log_dir"};
+  return holds_texts(key) || std::ranges::find(kKeys, key) != kKeys.end();
 }
 
 }  // namespace tahr::recipe

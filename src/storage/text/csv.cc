@@ -11,10 +11,6 @@ namespace {
 
 constexpr size_t kNone = std::string_view::npos;
 
-std::string_view without_leading_spaces(std::string_view text) {
-  return text.substr(std::min(text.find_first_not_of(' '), text.size()));
-}
-
 // The first quote after the opening one that is not doubled.
 size_t closing_quote(std::string_view text) {
   size_t quote = text.find('"', 1);
@@ -39,6 +35,13 @@ std::string to_string(CsvPosition position) {
   return fmt::format("row {} (line {})", position.row, position.line);
 }
 
+std::string_view CsvParser::without_leading_spaces(std::string_view text) const {
+  while (text.starts_with(' ') || (separator_ == ' ' && text.starts_with('\t'))) {
+    text.remove_prefix(1);
+  }
+  return text;
+}
+
 bool CsvParser::next() {
   if (rest_.empty()) return false;
   position_ = {position_.row + 1, ++lines_done_};
@@ -58,6 +61,10 @@ bool CsvParser::next() {
           fmt::format("the cell is longer than the limit of {}", format_bytes(kLongestCell)));
     }
     cells_.push_back(cell);
+    if (separator_ == ' ') {
+      rest_ = without_leading_spaces(rest_);
+      if (!rest_.empty() && !ends_cell(rest_.front())) continue;
+    }
     more = separator_ != '\n' && rest_.starts_with(separator_);
     // Python's csv module ends lines so on Windows, unless it is told not to.
     if (rest_.starts_with("\r\r\n")) rest_.remove_prefix(1);

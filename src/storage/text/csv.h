@@ -26,7 +26,7 @@ std::string to_string(CsvPosition position);
 /// quotes. A copy, made before next() is called, reads the same rows again.
 class CsvParser {
  public:
-  /// With '\n' for a separator a row is one cell, and with ' ' any run of spaces is one,
+  /// With '\n' for a separator a row is one cell, and with ' ' any run of spaces and tabs is one,
   /// and the "# " that numpy.savetxt puts before its header is no cell.
   /// `text` and `name` must outlive the parser.
   CsvParser(std::string_view text, char separator, std::string_view name)
@@ -47,7 +47,10 @@ class CsvParser {
   size_t bytes_left() const { return rest_.size(); }
 
  private:
-  bool ends_cell(char c) const { return c == separator_ || c == '\n' || c == '\r'; }
+  bool ends_cell(char c) const {
+    return c == separator_ || c == '\n' || c == '\r' || (c == '\t' && separator_ == ' ');
+  }
+  std::string_view without_leading_spaces(std::string_view text) const;
   std::string_view take_plain();
   std::string_view take_quoted();
   [[noreturn]] void reject_cell(std::string_view cause) const;

@@ -56,19 +56,11 @@ std::optional<std::string> convert(std::string& bytes, const char* encoding) {
   return text;
 }
 
-size_t ascii_length(std::string_view text) {
-  return std::ranges::find_if(text, [](uint8_t byte) { return byte >= 0x80; }) - text.begin();
-}
-
 std::string guess_encoding(std::string_view bytes) {
   // uchardet knows UTF-16 only by its byte-order mark.
   if (bytes.size() >= 2 && (bytes[0] == 0) != (bytes[1] == 0)) {
     return bytes[0] == 0 ? "UTF-16BE" : "UTF-16LE";
   }
-  // It is slow, so it gets a sample from where the encodings first differ.
-  constexpr size_t kLeadIn = 1000;
-  constexpr size_t kSampleBytes = 500'000;
-  bytes = bytes.substr(std::max(ascii_length(bytes), kLeadIn) - kLeadIn, kSampleBytes);
   const std::unique_ptr<uchardet, decltype(&uchardet_delete)> detector(uchardet_new(),
                                                                        &uchardet_delete);
   uchardet_handle_data(detector.get(), std::to_address(bytes.begin()), bytes.size());
@@ -76,13 +68,10 @@ std::string guess_encoding(std::string_view bytes) {
   const std::string guess = uchardet_get_charset(detector.get());
   // A table has few words, and a quarter of Western ones pass for one of these Latin alphabets.
   constexpr std::array kLikeWestern = {
-      "ISO-8859-1",  "ISO-8859-3",        "ISO-8859-4",   "ISO-8859-10",  "ISO-8859-13",
-      "ISO-8859-15", "ISO-8859-16",       "WINDOWS-1257", "WINDOWS-1258", "IBM852",
-      "IBM865",      "MAC-CENTRALEUROPE", "VISCII"};
-  if (std::ranges::count(kLikeWestern, guess) > 0) return "WINDOWS-1252";
-  // Windows adds characters to these.
-  if (guess == "ISO-8859-9") return "WINDOWS-1254";
-  return guess == "SHIFT_JIS" ? "CP932" : guess;
+      "ISO-8859-1",  "ISO-8859-2",  "ISO-8859-3",        "ISO-8859-4",   "ISO-8859-10",
+      "ISO-8859-13", "ISO-8859-15", "ISO-8859-16",       "WINDOWS-1257", "WINDOWS-1258",
+      "IBM852",      "IBM865",      "MAC-CENTRALEUROPE", "VISCII"};
+  return std::ranges::count(kLikeWestern, guess) > 0 ? "WINDOWS-1252" : guess;
 }
 
 size_t line_at(std::string_view text, size_t offset) {
@@ -132,48 +121,19 @@ bool starts_cased(std::string_view text) {
   return false;
 }
 
-// Rejects text that is mostly UTF-8, as any other reading would garble that part.
-bool is_utf8(std::string_view bytes, std::string_view name) {
-  size_t sequences = 0;
-  size_t strays = 0;
-  size_t first_stray = 0;
-  for (std::string_view rest = bytes; !rest.empty();) {
-    const int32_t code = take(rest);
-    if (code == 0) return false;
-    sequences += code >= 0x80 ? 1 : 0;
-    if (code == kStrayByte && strays++ == 0) first_stray = bytes.size() - rest.size() - 1;
+// UTF-16 without a mark would pass too, but for its zero bytes.
+bool is_utf8(std::string_view bytes) {
+  while (!bytes.empty()) {
+    if (take(bytes) <= 0) return false;
   }
-  if (strays > 0 && sequences >= strays) {
-    reject("{}: line {} has a byte that is not UTF-8, though the rest of the file is", name,
-           line_at(bytes, first_stray));
-  }
-  return strays == 0;
-}
-
-std::string word_at(std::string_view text, size_t offset) {
-  constexpr std::string_view kBreaks = " ,;|\"\t\r\n";
-  const std::string_view rest = text.substr(text.find_last_of(kBreaks, offset) + 1);
-  return excerpt(rest.substr(0, rest.find_first_of(kBreaks)));
-}
-
-// uchardet is mostly right about these alphabets, but gives their names to some Western texts too.
-void refuse_if_also_western(std::string& bytes, std::string_view text, std::string_view encoding,
-                            std::string_view name) {
-  if (encoding != "WINDOWS-1250" && encoding != "ISO-8859-2" && encoding != "WINDOWS-1254") return;
-  const std::optional<std::string> western = convert(bytes, "WINDOWS-1252");
-  if (!western || *western == text) return;
-  const size_t at = std::ranges::mismatch(text, *western).in1 - text.begin();
-  reject(
-      "{}: its encoding is ambiguous: line {} has {} in {}, and {} in WINDOWS-1252; save it as "
-      "UTF-8",
-      name, line_at(text, at), word_at(text, at), encoding, word_at(*western, at));
+  return true;
 }
 
 }  // namespace
 
 std::optional<std::string> decode_text(std::string bytes, std::string_view name,
                                        const GuessListener& on_guess) {
-  if (is_utf8(bytes, name)) {
+  if (is_utf8(bytes)) {
     constexpr std::string_view kMark = "\uFEFF";
     if (bytes.starts_with(kMark)) bytes.erase(0, kMark.size());
     return bytes;
@@ -181,14 +141,11 @@ std::optional<std::string> decode_text(std::string bytes, std::string_view name,
   const std::string encoding = guess_encoding(bytes);
   if (encoding.empty()) return std::nullopt;
   std::optional<std::string> text = convert(bytes, encoding.c_str());
-  if (!text || encoding.starts_with("UTF") || text->find('\0') != std::string::npos) return text;
-  refuse_if_also_western(bytes, *text, encoding, name);
-  if (on_guess) {
-    const size_t at = ascii_length(*text);
-    on_guess(fmt::format(
-        "{}: is not in UTF-8, and its encoding is taken to be {}, so that line {} has {}; if that "
-        "is wrong, save it as UTF-8",
-        name, encoding, line_at(*text, at), word_at(*text, at)));
+  if (text && on_guess && !encoding.starts_with("UTF") && !is_ascii(*text)) {
+    on_guess(
+        fmt::format("{}: is not in UTF-8, and its encoding is taken to be {}; if that is wrong, "
+                    "save it as UTF-8",
+                    name, encoding));
   }
   return text;
 }

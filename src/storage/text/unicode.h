@@ -11,11 +11,11 @@
 
 namespace tahr::storage {
 
-/// Takes a message that names the encoding that was guessed, and shows some text in it.
+/// Takes a message that names the encoding that was guessed.
 using GuessListener = std::function<void(std::string_view)>;
 
 /// From Unicode, or else from the encoding that uchardet guesses. Nothing if there is no guess, or
-/// the bytes do not fit it. Rejects UTF-8 that has a few stray bytes in it.
+/// the bytes do not fit it.
 std::optional<std::string> decode_text(std::string bytes, std::string_view name,
                                        const GuessListener& on_guess = {});
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "core/fail.h"
+#include "data/sources/source.h"
 #include "storage/arrays/npy.h"
 #include "storage/files/file.h"
 #include "train/model_kind.h"
@@ -16,8 +17,11 @@ namespace {
 
 int64_t row_size(const Tensor& output) { return output.size() / output.shape()[0]; }
 
-std::string csv_header(const std::vector<Tensor>& outputs, bool has_files, bool has_classes) {
-  std::string header = fmt::format("{}{}", has_files ? "file" : "row", has_classes ? ",class" : "");
+std::string csv_header(const std::vector<Tensor>& outputs, const Dataset& rows, bool has_files,
+                       bool has_classes) {
+  std::string header = has_files ? "file" : "row";
+  for (const auto& [name, cell] : identifiers_of(rows, 0)) header += "," + train::csv_text(name);
+  if (has_classes) header += ",class";
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string name = outputs.size() == 1 ? "y" : fmt::format("y{}", i);
     for (int64_t j = 0; j < row_size(outputs[i]); ++j) header += fmt::format(",{}_{}", name, j);
@@ -40,15 +44,29 @@ std::vector<std::string> predicted_classes(const Model& model, const std::vector
   return classes;
 }
 
+std::vector<std::pair<std::string, std::string>> identifiers_of(const Dataset& rows, int64_t row) {
+  std::vector<std::pair<std::string, std::string>> found;
+  if (row >= rows.size() || !rows.source().schema().identifiers) return found;
+  for (const data::Identifier& column : *rows.source().schema().identifiers) {
+    const std::string& name = column.name;
+    const bool is_taken =
+        name == "row" || name == "class" || name == "event" || name == "file" ||
+        (name.starts_with('y') && name.find_first_not_of("0123456789_", 1) == std::string::npos);
+    found.emplace_back(is_taken ? "table_" + name : name, column.cells[rows.source_row(row)]);
+  }
+  return found;
+}
+
 void write_predictions(const Model& model, const std::vector<Tensor>& outputs,
                        const std::function<void(std::string_view)>& write, const Dataset& rows) {
   constexpr size_t kPieceBytes = size_t{1} << 16;
   const std::vector<std::string> classes = predicted_classes(model, outputs);
   const bool has_files = rows.size() > 0 && !rows.row_name(0).empty();
-  std::string text = csv_header(outputs, has_files, !classes.empty());
+  std::string text = csv_header(outputs, rows, has_files, !classes.empty());
   for (int64_t row = 0; row < outputs.at(0).shape()[0]; ++row) {
     text += has_files ? train::csv_text(rows.row_name(row))
                       : std::to_string(rows ? rows.row_number(row) : row);
+    for (const auto& [name, cell] : identifiers_of(rows, row)) text += "," + train::csv_text(cell);
     if (!classes.empty()) text += "," + train::csv_text(classes[row]);
     for (const Tensor& output : outputs) {
       const int64_t size = row_size(output);

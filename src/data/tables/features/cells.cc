@@ -1,0 +1,100 @@
+#include "data/tables/features/cells.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+#include "data/tables/numbers.h"
+#include "storage/text/unicode.h"
+
+namespace tahr::data {
+namespace {
+
+std::string key_of_number(double number) { return fmt::format("{}", number + 0.0); }
+
+}  // namespace
+
+std::string category_key(std::string_view cell) {
+  cell = storage::trimmed(cell);
+  const Readings readings = readings_of(cell);
+  return readings.is_number() ? key_of_number(readings.either()) : storage::folded(cell);
+}
+
+void Cells::add(std::string_view cell) {
+  cell = storage::trimmed(cell);
+  if (const Readings readings = readings_of(cell); readings.is_number()) {
+    has_leading_zeros_ |=
+        cell.size() >= 5 && cell[0] == '0' && cell.find_first_not_of("0123456789") == cell.npos;
+    numbers_.push_back(readings.either());
+    if (!places_.empty()) places_.push_back(-1);
+    return;
+  }
+  const std::string text(is_missing_value(cell) ? "" : cell);
+  const auto [entry, is_new] = known_.try_emplace(text, words_.size());
+  if (is_new) words_.push_back({text, size()});
+  ++words_[entry->second].count;
+  places_.resize(numbers_.size(), -1);
+  places_.push_back(entry->second);
+  numbers_.push_back(NAN);
+}
+
+std::string Cells::key_at(int64_t row) const {
+  const int32_t word = word_at(row);
+  return word < 0 ? key_of_number(numbers_[row]) : storage::folded(words_[word].text);
+}
+
+std::vector<double> Cells::times(DateOrder order) const {
+  std::vector<double> by_word;
+  for (const Word& word : words_) {
+    const std::optional<WrittenDate> date = WrittenDate::read(word.text);
+    std::optional<double> time = date ? date->time(order) : std::nullopt;
+    for (const DateOrder other : kDateOrders) {
+      if (date && !time) time = date->time(other);
+    }
+    by_word.push_back(time.value_or(NAN));
+  }
+  std::vector<double> times(size(), NAN);
+  for (int64_t row = 0; row < size(); ++row) {
+    if (word_at(row) >= 0) times[row] = by_word[word_at(row)];
+  }
+  return times;
+}
+
+std::vector<Cells> read_cells(const Table& table, std::span<const size_t> wanted) {
+  std::vector<size_t> once(wanted.begin(), wanted.end());
+  std::ranges::sort(once);
+  once.erase(std::ranges::unique(once).begin(), once.end());
+  std::vector<Cells> columns(table.columns().size());
+  if (once.empty()) return columns;
+  table.visit([&](const Table::Row& row) {
+    for (const size_t column : once) columns[column].add(row.cells[column]);
+  });
+  return columns;
+}
+
+DateOrder best_order(const Cells& cells, std::optional<DateOrder> usual) {
+  std::array<int64_t, kDateOrders.size()> readable = {};
+  std::array<int64_t, kDateOrders.size()> past_the_first = {};
+  bool has_points = false;
+  for (const Cells::Word& word : cells.words()) {
+    const std::optional<WrittenDate> date = WrittenDate::read(word.text);
+    if (!date) continue;
+    has_points |= word.text.substr(0, 3).find('.') != std::string::npos;
+    for (size_t i = 0; i < kDateOrders.size(); ++i) {
+      const std::optional<double> time = date->time(kDateOrders[i]);
+      readable[i] += time ? 1 : 0;
+      past_the_first[i] += time && part_of_time(*time, "day") > 1 ? 1 : 0;
+    }
+  }
+  // Monthly figures are dated on the first, and "01.02.2024" is written where the day comes first.
+  const DateOrder customary = has_points ? DateOrder::DayFirst : DateOrder::MonthFirst;
+  return std::ranges::max(kDateOrders, {}, [&](DateOrder order) {
+    const auto i = static_cast<size_t>(order);
+    return std::tuple(readable[i], order == usual, past_the_first[i] == 0,
+                      order == customary && past_the_first[i] > 0, order == DateOrder::DayFirst);
+  });
+}
+
+}  // namespace tahr::data
