@@ -127,6 +127,7 @@ class Snapshot:
         self.labels: dict[Place, str] = {}  # Of those that users' code names.
         self.owners: dict[int, Any] = {}  # While they live, their ids stay theirs.
         self.generators: list[tuple[str, Any]] = []  # Of random numbers, each with its label.
+        self._root = root
         self._ignored = ignored
         self._items: list[tuple[dict[str, Any], str, Any]] = []
         self._attributes: list[tuple[Any, str, Any]] = []
@@ -187,7 +188,7 @@ class Snapshot:
         elif isinstance(value, _CONTAINERS):
             self._watch_contents(value, (value,), label)
         elif _is_mutable_array(value):
-            if not getattr(value, "requires_grad", False) and self._is_new(value, None, label):
+            if not self._is_weight(value) and self._is_new(value, None, label):
                 known = self.values[id(value), None] = _fingerprint(value)
                 self._arrays.append((value, known))
         elif _is_generator(value):
@@ -211,6 +212,11 @@ class Snapshot:
                 self._watch_item(vars(value), name, "")
         else:
             self._visit_object(value, label)
+
+    def _is_weight(self, array: Any) -> bool:
+        """On PyTorch, code may hold one of the model's weights as a bare Parameter."""
+        is_parameter = type(array).__name__ == "Parameter"
+        return is_parameter and any(array is weight._value for weight in self._root.weights)
 
     def _visit_function(self, function: FunctionType) -> None:
         if package_of(function.__globals__.get("__name__")) in LIBRARIES:
@@ -244,7 +250,7 @@ class Snapshot:
                 if not _is_bookkeeping(name) and not _wraps_method(value, name):
                     self._watch_item(vars(value), name, "")
             for name in _HOOKS + _MODEL_HOOKS:
-                if hasattr(kind, name):
+                if any(name in vars(base) for base in kind.__mro__):
                     self._watch_attribute(kind, name, "")
         elif isinstance(value, Mapping):  # Its own code reads its attributes.
             self._pending.append((getattr(value, "__dict__", None), label))
@@ -298,8 +304,9 @@ class Snapshot:
             except ValueError:  # An empty cell.
                 self.values[id(owner), name] = _ABSENT
                 return
-            self.values[id(owner), name] = value
-            if not isinstance(value, MethodType):  # Which is made anew each time.
+            is_lasting = getattr(owner, name, _ABSENT) is value  # A bound method is made anew.
+            self.values[id(owner), name] = value if is_lasting else _ABSENT
+            if is_lasting:
                 self._attributes.append((owner, name, value))
             self._pending.append((value, label))
 
@@ -335,7 +342,7 @@ def _is_same(a: Any, b: Any) -> bool:
         return a is b
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(_is_same, a, b))
-    return isinstance(a, (*_SCALARS, MethodType)) and bool(a == b)
+    return isinstance(a, _SCALARS) and bool(a == b)
 
 
 class PythonState:
