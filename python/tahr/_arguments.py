@@ -1,5 +1,6 @@
 """Checks of the arguments that fit, evaluate and predict share."""
 
+import math
 import numbers
 import warnings
 from collections.abc import Iterable
@@ -34,6 +35,8 @@ def limited(live: LiveModel, name: str, value: Any) -> Any:
 def count(name: str, value: Any) -> int | None:
     if value is None or (name.endswith("steps") and value == -1):
         return None
+    if "steps" in name and isinstance(value, float) and 0 < value < math.inf:
+        return math.ceil(value)  # Scripts for Keras 2 give `len(x) / batch_size`.
     if not isinstance(value, int | numbers.Real) or value != int(value) or value < 1:  # type: ignore[arg-type]
         raise InputError(f"{name} must be a positive whole number, got {value!r}")
     return int(value)  # type: ignore[arg-type]

@@ -8,20 +8,29 @@ import io
 import os
 import zlib
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ._arrays import Array, to_array
 
-_NOT_STATE = ("params", "model", "_model", "_tracker")
+_NOT_STATE = {"params", "model", "_model", "_tracker"}
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, deque)}
 _DEEPEST = 32
+_PACKAGES_OF_ARRAYS = ("numpy", "jax", "jaxlib", "tensorflow", "torch")
 
 
 class _NotData(Exception):
     pass
+
+
+def _is_in_memory(value: Any) -> bool:
+    """Not a symbolic tensor, a DataFrame, or an array in a file."""
+    is_known = type(value).__module__.split(".")[0] in _PACKAGES_OF_ARRAYS
+    is_array = hasattr(type(value), "__array__") and (is_known or hasattr(value, "assign"))
+    return is_array and not isinstance(value, np.memmap) and not hasattr(value, "iloc")
 
 
 def _encoded(value: Any, keep: Callable[[Array], Any], depth: int = 0) -> Any:
@@ -37,7 +46,7 @@ def _encoded(value: Any, keep: Callable[[Array], Any], depth: int = 0) -> Any:
     for name, kind in _SEQUENCES.items():
         if isinstance(value, kind):
             return {name: [_encoded(item, keep, depth + 1) for item in value]}
-    if hasattr(value, "dtype") and hasattr(value, "__array__") and not hasattr(value, "iloc"):
+    if _is_in_memory(value):
         array = to_array(value.numpy() if hasattr(value, "assign") else value)
         if not array.dtype.hasobject:
             return {"scalar" if isinstance(value, np.generic) else "array": keep(array)}
@@ -56,14 +65,12 @@ def _decoded(saved: Any, arrays: list[bytes]) -> Any:
     return (_SEQUENCES | {"dict": dict})[name](_decoded(item, arrays) for item in content)
 
 
-def _attributes(thing: Any, keep: Callable[[Array], Any]) -> dict[str, Any]:
+def _attributes(thing: Any, names: Set[str], keep: Callable[[Array], Any]) -> dict[str, Any]:
+    """Those of them that are data."""
     found = {}
-    for name, value in list(vars(thing).items()):
-        try:
-            if name not in _NOT_STATE:
-                found[name] = _encoded(value, keep)
-        except _NotData:
-            continue
+    for name in sorted(names & vars(thing).keys() - _NOT_STATE):
+        with suppress(_NotData):
+            found[name] = _encoded(vars(thing)[name], keep)
     return found
 
 
@@ -96,15 +103,19 @@ class States:
         for thing in things:
             seen[name := type(thing).__name__] += 1
             self._things[f"{name} {seen[name]}"] = thing
-        self._at_start = {key: _attributes(t, _summary) for key, t in self._things.items()}
         self._changed: dict[str, set[str]] = {key: set() for key in self._things}
+        self._at_start = {key: self._unchanged(key) for key in self._things}
+
+    def _unchanged(self, key: str) -> dict[str, Any]:
+        """Summaries of the attributes that are not yet known to change, as a history is."""
+        thing = self._things[key]
+        return _attributes(thing, vars(thing).keys() - self._changed[key], _summary)
 
     def note_changes(self) -> None:
         """An attribute that goes back to its first value is state all the same."""
-        for key, thing in self._things.items():
-            now, start = _attributes(thing, _summary), self._at_start[key]
-            ever = self._changed[key] | {n for n in now if n not in start or now[n] != start[n]}
-            self._changed[key] = ever & now.keys()
+        for key, start in self._at_start.items():
+            now = self._unchanged(key)
+            self._changed[key] |= {n for n in now if n not in start or now[n] != start[n]}
 
     def save(self, arrays: list[Array]) -> dict[str, Any]:
         """Appends each array as the bytes of a .npy file."""
@@ -117,9 +128,8 @@ class States:
         self.note_changes()
         saved = {}
         for key, thing in self._things.items():
-            changed = sorted(self._changed[key])
             saved[key] = {
-                "attributes": {name: _encoded(vars(thing)[name], keep) for name in changed},
+                "attributes": _attributes(thing, self._changed[key], keep),
                 "has_direction": getattr(thing, "monitor_op", None) is not None,
                 "file_size": _log_size(thing),
             }

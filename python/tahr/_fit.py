@@ -166,13 +166,11 @@ def train_on_batch(
         stepper = start(engine, feeds, setting)
         trace(live, engine, feeds, setting.problems)
         keep(live, engine, setting.placement)
-        hooks = Hooks(live, Mirror(), None, 0, 1)
+        hooks = Hooks(live, Mirror(hides=True), None, 0, 1)
         loop = Loop(live, engine, stepper, hooks, (feeds[0].prepared(), None), 1, lambda: engine)
-        try:
+        with loop.mirror.opened():
             loop.prepare(keeps_state=False)
             logs = loop.run_one_epoch()
-        finally:
-            loop.mirror.close()
     return logs if return_dict else live.listed_scores(logs)
 
 

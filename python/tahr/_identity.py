@@ -28,7 +28,7 @@ def _layer(live: LiveModel, layer: Any) -> dict[str, Any]:
     is_graph = isinstance(layer, live.keras.Sequential) or hasattr(layer, "output_names")
     try:
         settings = {} if is_graph else _plain(layer.get_config())
-    except NotImplementedError:
+    except Exception:  # Training does not call it, so a user's may never have worked.
         settings = {}
     return {"class": type(layer).__name__} | settings
 

@@ -64,10 +64,19 @@ class _Hidden:
         self._name = name
 
     def __get__(self, instance: Any, owner: type) -> Any:
-        if instance is None or _LINK not in vars(instance):
+        if instance is None or not vars(instance).get(_LINK):
             raise AttributeError(self._name)
-        vars(instance)[_LINK].show()
-        return vars(instance)[self._name]
+        attributes = vars(instance)
+        while self._name not in attributes:  # Another thread's steps may hide it again.
+            attributes[_LINK].show()
+        return attributes[self._name]
+
+
+def _state_to_copy(variable: Any) -> dict[str, Any]:
+    """A copy or a pickle of a variable gets its present value, and no link."""
+    state = vars(variable) | {"_value": variable._value}
+    state.pop(_LINK, None)
+    return state
 
 
 class Link:
@@ -79,7 +88,8 @@ class Link:
         self.variable = variable
         self.native = native
         self._version: float | None = None  # Of the native value that the variable has too.
-        self._home(variable)[_LINK] = self
+        self.attributes = self._home(variable)
+        self.attributes[_LINK] = self
         self._copy_in()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -102,6 +112,11 @@ class Link:
         is_number = isinstance(self.native, Number)
         self.native.update(value if is_number else np.asarray(value, np.float32, order="C"))
         self._version = self.native.version
+
+    def reclaim(self) -> None:
+        """From the link of another model that was compiled with the same optimizer."""
+        self.attributes[_LINK].show()
+        self.attributes[_LINK] = self
 
     def take(self, hides: bool) -> None:
         """Before Tahr's steps: copies in what Python has changed."""
@@ -128,8 +143,7 @@ class _HidingLink(Link):
     _attribute = "_value"
 
     def __init__(self, variable: Any, native: Native) -> None:
-        self._attributes = self._home(variable)
-        self._held = self._attributes[self._attribute]
+        self._held = self._home(variable)[self._attribute]
         super().__init__(variable, native)
 
     def _write(self, value: Array) -> None:
@@ -138,17 +152,17 @@ class _HidingLink(Link):
         variable._direct_assign(variable._convert_to_tensor(value, variable.dtype))
 
     def take(self, hides: bool) -> None:
-        if self._attribute in self._attributes:
+        if self._attribute in self.attributes:
             self._copy_in()
             if hides:
-                self._held = self._attributes.pop(self._attribute)
+                self._held = self.attributes.pop(self._attribute)
 
     def offer(self) -> None:
-        if self._attribute in self._attributes:
+        if self._attribute in self.attributes:
             super().show()
 
     def show(self) -> None:
-        self._attributes.setdefault(self._attribute, self._held)
+        self.attributes.setdefault(self._attribute, self._held)
         super().show()
 
 
@@ -157,41 +171,29 @@ class _JaxLink(_HidingLink):
 
     outlasts_call = True
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Unread, (self.native.read(), self.variable)
-
     def _write(self, value: Array) -> None:
         with sys.modules["jax"].ensure_compile_time_eval():  # The reader may be under jax.jit.
-            super()._write(value)
-        self._held = self._attributes["_value"]
+            array = self.variable._convert_to_tensor(value, self.variable.dtype)
+        self._held = self.attributes["_value"] = array
 
     def take(self, hides: bool) -> None:
-        if (value := self._attributes.get("_value", self._held)) is not self._held:
+        if (value := self.attributes.get("_value", self._held)) is not self._held:
             self._held = value
             self._copy_in()
 
     def offer(self) -> None:
-        if self._version != self.native.version:
-            # Never equal to a version, so that show() fetches the value that is freed here.
+        if self._version == self.native.version:
+            return
+        if self.attributes.get("_value", self._held) is not self._held:
+            self.take(hides=False)  # Python has assigned it since it was hidden.
+        else:
             self._version = self._held = None
-            self._attributes.pop("_value", None)
+            self.attributes.pop("_value", None)
 
     def show(self) -> None:
-        if "_value" not in self._attributes:
-            super().show()
-
-
-class _Unread:
-    """What a copy of a hidden variable has in place of its link."""
-
-    def __init__(self, value: Array, variable: Any) -> None:
-        self._value = value
-        self._variable = variable
-
-    def show(self) -> None:
-        self._variable._direct_assign(
-            self._variable._convert_to_tensor(self._value, self._variable.dtype)
-        )
+        if "_value" not in self.attributes:
+            self._version = None
+            Link.show(self)
 
 
 class _TensorFlowLink(_HidingLink):
@@ -215,10 +217,8 @@ class _TensorFlowLink(_HidingLink):
 
     def _write(self, value: Array) -> None:
         value = value.astype(self._dtype.as_numpy_dtype, copy=False)
-        if self._tf.executing_eagerly():
-            self._tf.raw_ops.AssignVariableOp(resource=self._held, value=value)
-            return
-        with self._tf.init_scope():
+        # The reader may be building a graph, as when it writes a SavedModel.
+        with sys.modules["tensorflow.python.eager.context"].eager_mode():
             self._tf.raw_ops.AssignVariableOp(resource=self._held, value=value)
 
 
@@ -235,15 +235,14 @@ def _kind_of_link(variable: Any) -> type[Link]:
         kind, inner = _JaxLink if framework.startswith("jax") else _HidingLink, variable
     if kind._attribute not in vars(type(inner)):
         setattr(type(inner), kind._attribute, _Hidden(kind._attribute))
+        if inner is variable and kind is not _TensorFlowLink:
+            type(variable).__getstate__ = _state_to_copy
     return kind
 
 
 def _existing_link(variable: Any) -> Link | None:
     inner = vars(variable).get("_value")
-    found = vars(variable).get(_LINK) or getattr(inner, "__dict__", {}).get(_LINK)
-    if isinstance(found, _Unread) and "_value" not in vars(variable):
-        found.show()
-    return found if isinstance(found, Link) else None
+    return vars(variable).get(_LINK) or getattr(inner, "__dict__", {}).get(_LINK)
 
 
 def link_of(variable: Any) -> Link:
@@ -275,6 +274,8 @@ class Mirror:
     def take(self) -> None:
         for links in self.groups:
             for link in links:
+                if link.attributes[_LINK] is not link:
+                    link.reclaim()
                 link.take(self._hides)
 
     def offer(self) -> None:

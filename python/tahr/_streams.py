@@ -11,6 +11,7 @@ class Stream:
         self.length = length
         self.is_one_shot = False  # Whether every iterator goes on where the last one stopped.
         self.captures: list[Any] = []  # The tensors that TensorFlow's runtime reads to make it.
+        self.reads_variables = False  # If so, a batch that was made early may be out of date.
         self.origin = 0  # The optimizer's count of steps, if the order follows from it.
         self._start = start
         self._peeked: list[Any] = []
@@ -35,6 +36,8 @@ class Stream:
 
     def reset(self) -> None:
         """Before training, and before each evaluation."""
+        if self.reads_variables:
+            self._peeked, self._rest = [], None
 
     def on_epoch_begin(self) -> None:
         pass
@@ -51,7 +54,12 @@ def stream_of(source: Any) -> Stream:
     if hasattr(source, "cardinality"):
         length = int(source.cardinality())
         stream = Stream(lambda: iter(source), length if length >= 0 else None)
-        stream.captures = list(_captured_by(source))
+        functions = list(_functions_of(source))
+        stream.captures = [tensor for f in functions for tensor in f.captured_inputs]
+        # Not the states of random generators, which are vectors of integers.
+        stream.reads_variables = any(
+            v.dtype.is_floating or v.shape.rank == 0 for f in functions for v in f.variables
+        )
         return stream
     try:
         stream = Stream(lambda: iter(source), len(source))
@@ -66,8 +74,7 @@ def for_keras(source: Any) -> Any:
     return iter(source) if isinstance(source, Stream) else source
 
 
-def _captured_by(dataset: Any) -> Iterator[Any]:
-    for wrapper in dataset._functions():
-        yield from wrapper.function.captured_inputs
+def _functions_of(dataset: Any) -> Iterator[Any]:
+    yield from (wrapper.function for wrapper in dataset._functions())
     for source in dataset._inputs():
-        yield from _captured_by(source)
+        yield from _functions_of(source)

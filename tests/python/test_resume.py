@@ -64,6 +64,7 @@ def test_a_run_stopped_after_every_step_ends_as_the_unbroken_one(tmp_path):
             callbacks.EarlyStopping(patience=2, min_delta=9, restore_best_weights=True),
             callbacks.CSVLogger(tmp_path / f"{name}.csv"),
         ]
+        listed[0].shown = [keras.Input((4,))]  # It looks like an array, and has no values.
         options |= {"replicas": 2, "run_dir": tmp_path / name, "validation_split": 0.2}
         return model, tahr.fit(model, X, Y, 9, 8, 0, listed, **options)
 

@@ -62,6 +62,27 @@ def regression_on_tf_data():
     )
 
 
+def tf_data_sees_what_a_callback_assigns():
+    shift = tf.Variable(0.0)
+    data = tf.data.Dataset.from_tensors((numbers(3), numbers())).map(
+        lambda x, y: (x, 0 * y + shift)
+    )
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1, kernel_initializer="zeros")])
+    model.compile(keras.optimizers.SGD(0.0), "mae")
+    rise = keras.callbacks.LambdaCallback(lambda epoch, logs: shift.assign(epoch + 1))
+    history = tahr.fit(model, data, epochs=2, verbose=0, callbacks=[rise], validation_data=data)
+    assert history.history == {"loss": [1, 2], "val_loss": [1, 2]}
+
+
+def keras_2_writes_a_saved_model_during_fit():
+    model = tf_keras.Sequential([tf_keras.Input((3,)), tf_keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    saving = tf_keras.callbacks.ModelCheckpoint("saved")
+    tahr.fit(model, numbers(3), numbers(), steps_per_epoch=ROWS / 8, verbose=0, callbacks=[saving])
+    assert model.optimizer.iterations.numpy() == 3
+    assert_same_values(tf.saved_model.load("saved").variables, model.weights)
+
+
 def strings_in(package, optimizer):
     def make():
         layers = package.layers
@@ -248,6 +269,8 @@ def preprocessing_survives_each_keras():
 CASES = [
     preprocessing_survives_each_keras,
     regression_on_tf_data,
+    tf_data_sees_what_a_callback_assigns,
+    keras_2_writes_a_saved_model_during_fit,
     strings_in_keras_3,
     strings_in_keras_2,
     keras_2_with_two_outputs_and_callbacks,
