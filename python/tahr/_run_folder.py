@@ -58,7 +58,7 @@ class RunFolder:
         with _native.Busy(), tempfile.TemporaryDirectory(dir=self._path, prefix=".") as folder:
             try:
                 self._model.save(file := os.path.join(folder, "model.keras"))
-            except (NotImplementedError, TypeError):  # A class of the user's has no config.
+            except Exception:  # A class of the user's has no config, or none that works.
                 self._model.save_weights(file := os.path.join(folder, "model.weights.h5"))
             _native.copy_file(file, os.path.join(self._path, os.path.basename(file)))
 

@@ -1,7 +1,6 @@
 """Scripts that call Keras's own methods, under tahr.enable and python -m tahr."""
 
 import copy
-import os
 import subprocess
 import sys
 
@@ -100,8 +99,9 @@ def test_python_dash_m_runs_a_script_that_chooses_its_back_end(tmp_path):
         "model.compile('sgd', 'mse')\n"
         "history = model.fit(np.eye(2), np.ones(2), epochs=int(sys.argv[2]), verbose=0)\n"
         "print(__name__, history.epoch)\n"
+        "os.chdir(os.path.dirname(__file__))\n"
         "sys.exit(3)"
     )
-    command = [sys.executable, "-m", "tahr", tmp_path / "train.py", "--epochs", "2"]
-    done = subprocess.run(command, env=os.environ, capture_output=True, text=True, timeout=300)
+    command = [sys.executable, "-m", "tahr", "train.py", "--epochs", "2"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stdout) == (3, "__main__ [0, 1]\n"), done.stderr
