@@ -58,6 +58,17 @@ std::vector<std::pair<std::string, Shape>> fields_of(const Dataset& rows) {
   return fields;
 }
 
+// Of the inputs, and then of the targets.
+std::vector<NumpyArray> first_rows(const Dataset& rows, int64_t count) {
+  const Dataset first = rows.slice(0, count);
+  std::vector<NumpyArray> arrays;
+  for (size_t i = 0; i < rows.input_shapes().size(); ++i)
+    arrays.push_back(copy_to_numpy(first.x(i)));
+  for (size_t i = 0; i < rows.target_shapes().size(); ++i)
+    arrays.push_back(copy_to_numpy(first.y(i)));
+  return arrays;
+}
+
 // A live model does its arithmetic in layers of its own.
 DataOptions options_of_live_model(const std::string& preprocessing, const Shape& input = {}) {
   DataOptions options = recipe::saved_data_options(nn::without_arithmetic(parse(preprocessing)));
@@ -151,6 +162,8 @@ void bind_data(nb::module_& module) {
       .def("__len__", &Dataset::size)
       .def("name", [](const Dataset& rows) { return std::string(rows.name()); })
       .def("fields", &fields_of)
+      .def("row_name", &Dataset::row_name)
+      .def("first_rows", &first_rows)
       .def("input_count", [](const Dataset& rows) { return rows.source().schema().input_count; })
       .def("target_count", [](const Dataset& rows) { return rows.target_shapes().size(); })
       .def("weighted", [](const Dataset& rows,
