@@ -48,7 +48,7 @@ def test_amounts(probe, written):
 
 
 def test_rare_unseen_and_missing_categories(probe):
-    cells = ["red", "Blue", " BLUE", "NA"] * 11 + ["once"] + ["held out"] * 15
+    cells = ["red", "Blue", " BLUE.", "NA"] * 11 + ["once"] + ["held out"] * 15
     x, columns = load(probe, {"a": cells}, normalize=True)
     assert columns[0] == {"name": "a", "kind": "category", "flag": True, "values": ["blue", "red"]}
     assert_array_equal(x, np.eye(4)[[1, 0, 0, 3] * 11 + [2] * 16])
@@ -87,7 +87,7 @@ def test_a_heavy_tail_gets_its_logarithm(probe):
 def test_kinds(probe):
     random = np.random.default_rng(0)
     kinds = {
-        "n": ("identifier", random.permutation(ROWS) + 1),
+        "n": ("identifier", [*random.permutation(ROWS - 1), None]),
         "customerID": ("identifier", random.permutation(ROWS) * 977),
         "Name": ("identifier", [f"Smith{i}, Mrs. Ann Mary" for i in range(ROWS)]),
         "year": ("number", np.arange(ROWS) + 1950),

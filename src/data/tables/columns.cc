@@ -141,6 +141,7 @@ class Chooser {
 
   Places columns_named(const std::vector<std::string>& names) const {
     Places places;
+    places.reserve(names.size());
     for (const std::string& name : names) places.push_back(column_named(table_, name));
     return places;
   }

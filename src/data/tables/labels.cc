@@ -21,12 +21,6 @@ using storage::excerpt;
 
 constexpr size_t kMostClasses = 100'000;
 
-// The rows of some published test files end in a full stop, which their training files lack.
-std::string class_key(std::string_view name) {
-  if (name.size() > 1 && name.ends_with('.')) name.remove_suffix(1);
-  return category_key(name);
-}
-
 bool is_number(const std::string& text) { return readings_of(text).is_number(); }
 
 // One way that the column writes a class.
@@ -65,7 +59,7 @@ class ClassColumn {
 
   int64_t count_classes() const {
     std::set<std::string> keys;
-    for (const Spelling* one : classes()) keys.insert(class_key(one->text));
+    for (const Spelling* one : classes()) keys.insert(category_key(one->text));
     return std::ssize(keys);
   }
 
@@ -75,7 +69,7 @@ class ClassColumn {
     std::map<std::string, const Spelling*> usual;
     bool is_told = false;
     for (const Spelling* spelling : classes()) {
-      const Spelling*& best = usual[as_written ? spelling->text : class_key(spelling->text)];
+      const Spelling*& best = usual[as_written ? spelling->text : category_key(spelling->text)];
       if (best != nullptr && !std::exchange(is_told, true)) {
         warn(options, fmt::format("{}: {} and {} are taken as one class", table_.name(),
                                   excerpt(best->text), excerpt(spelling->text)));
@@ -180,12 +174,12 @@ class ClassColumn {
     const ClassIndex index(names);
     std::unordered_map<std::string, int32_t> by_key;
     for (int32_t label = 0; label < std::ssize(names); ++label) {
-      const auto [entry, is_new] = by_key.emplace(class_key(names[label]), label);
+      const auto [entry, is_new] = by_key.emplace(category_key(names[label]), label);
       if (!is_new) entry->second = -1;
     }
     std::vector<int32_t> labels;
     for (const Spelling& one : spellings_) {
-      const auto alike = by_key.find(class_key(one.text));
+      const auto alike = by_key.find(category_key(one.text));
       const int32_t label =
           index.find(one.text).value_or(alike != by_key.end() ? alike->second : -1);
       labels.push_back(one.is_gap ? -1 : label);

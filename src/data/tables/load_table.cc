@@ -253,10 +253,6 @@ class TableLoader {
   std::vector<int64_t> rows_in_use(const Dataset& labels) const {
     std::vector<int64_t> rows(labels.size());
     std::iota(rows.begin(), rows.end(), 0);
-    if (const auto seed = options_.table.shuffle_seed; seed && purpose_.learns()) {
-      constexpr uint64_t kSplitStream = 0x73706c6974;
-      rows = RandomStream(derive_key(*seed, kSplitStream)).permutation(labels.size());
-    }
     for (size_t i = 0; i < labels.target_shapes().size(); ++i) {
       const Tensor y = labels.y(i).cast(DType::Float32);
       const int64_t width = y.size() / labels.size();
@@ -273,7 +269,12 @@ class TableLoader {
                                  count, labels.size(), window_ > 0 ? "windows" : "rows",
                                  table_.list(columns_.label)));
     }
-    return rows;
+    if (!options_.table.shuffle_seed || !purpose_.learns()) return rows;
+    constexpr uint64_t kSplitStream = 0x73706c6974;
+    RandomStream random(derive_key(*options_.table.shuffle_seed, kSplitStream));
+    std::vector<int64_t> shuffled = random.permutation(std::ssize(rows));
+    for (int64_t& row : shuffled) row = rows[row];
+    return shuffled;
   }
 
   bool is_split_by_class(const Dataset& labels) const {
@@ -412,7 +413,7 @@ Dataset load_cells(const std::vector<std::string>& texts, const std::string& nam
   }
   Cells cells;
   for (const std::string& text : texts) cells.add(text);
-  return encode(columns, {{.cells = &cells}}, cells.size(), name, options);
+  return encode(columns, {{.cells = &cells}}, cells.size(), /*is_new=*/true, name, options);
 }
 
 }  // namespace tahr::data

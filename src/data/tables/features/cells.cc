@@ -18,6 +18,7 @@ std::string key_of_number(double number) { return fmt::format("{}", number + 0.0
 
 std::string category_key(std::string_view cell) {
   cell = storage::trimmed(cell);
+  if (cell.size() > 1 && cell.ends_with('.')) cell.remove_suffix(1);
   const Readings readings = readings_of(cell);
   return readings.is_number() ? key_of_number(readings.either()) : storage::folded(cell);
 }
@@ -42,7 +43,7 @@ void Cells::add(std::string_view cell) {
 
 std::string Cells::key_at(int64_t row) const {
   const int32_t word = word_at(row);
-  return word < 0 ? key_of_number(numbers_[row]) : storage::folded(words_[word].text);
+  return word < 0 ? key_of_number(numbers_[row]) : category_key(words_[word].text);
 }
 
 std::vector<double> Cells::times(DateOrder order) const {

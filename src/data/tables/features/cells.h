@@ -12,7 +12,8 @@
 
 namespace tahr::data {
 
-/// The same for cells that differ only in letter case or in how a number is written.
+/// The same for cells that differ only in letter case, in a full stop at the end, as the rows of
+/// some published test files have, or in how a number is written.
 std::string category_key(std::string_view cell);
 
 /// One column's cells. Each is a bare number, or else one of the column's distinct words.

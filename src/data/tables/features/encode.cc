@@ -70,12 +70,16 @@ class ColumnEncoder {
   }
 
   // Empty if there is nothing to tell.
-  std::string warning(int64_t rows) const {
-    if (5 * strange_ > 4 * rows && !column_.values.empty()) {
+  std::string warning(int64_t rows, bool is_new) const {
+    // Of a few values, one that is new is likely a slip.
+    constexpr size_t kFewValues = 20;
+    const bool has_few = column_.kind == Kind::Category && column_.values.size() <= kFewValues;
+    if (is_new && !column_.values.empty() && strange_ > (has_few ? 0 : rows * 4 / 5)) {
       const std::string name = storage::excerpt(column_.name);
       if (column_.kind == Kind::Text)
         return fmt::format("most texts of {} have no known word", name);
-      return fmt::format("most values of {} were rare or absent in training, such as {}", name,
+      return fmt::format("{} has {} cell{} whose value was rare or absent in training, such as {}",
+                         name, strange_, strange_ == 1 ? "" : "s",
                          storage::excerpt(first_strange_));
     }
     if (unflagged_gaps_ == 0 || column_.kind == Kind::Category) return {};
@@ -140,7 +144,7 @@ class ColumnEncoder {
 }  // namespace
 
 Dataset encode(const std::vector<Column>& columns, const std::vector<ColumnData>& data,
-               int64_t rows, const std::string& name, const DataOptions& options) {
+               int64_t rows, bool is_new, const std::string& name, const DataOptions& options) {
   std::vector<ColumnEncoder> encoders;
   for (size_t i = 0; i < columns.size(); ++i) {
     if (!columns[i].is_input()) continue;
@@ -153,7 +157,7 @@ Dataset encode(const std::vector<Column>& columns, const std::vector<ColumnData>
     starts.push_back(entries.size());
   }
   for (const ColumnEncoder& encoder : encoders) {
-    if (const std::string text = encoder.warning(rows); !text.empty()) {
+    if (const std::string text = encoder.warning(rows, is_new); !text.empty()) {
       warn(options, fmt::format("{}: {}", name, text));
     }
   }

@@ -33,8 +33,9 @@ void learn_column(Column& column, const ColumnData& data, std::span<const int64_
 void learn_log_scale(Column& column, const ColumnData& data, std::span<const int64_t> training);
 
 /// One input, of feature_count() numbers in a row. `data` is by column. Warns of gaps that the
-/// model cannot tell from values, and of categories that are mostly new to it.
+/// model cannot tell from values, and, in a table that `is_new` to it, of values that it does not
+/// know.
 Dataset encode(const std::vector<Column>& columns, const std::vector<ColumnData>& data,
-               int64_t rows, const std::string& name, const DataOptions& options);
+               int64_t rows, bool is_new, const std::string& name, const DataOptions& options);
 
 }  // namespace tahr::data

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <initializer_list>
 #include <map>
+#include <tuple>
 
 #include "core/advice.h"
 #include "core/fail.h"
@@ -46,22 +47,21 @@ bool names_a_code(const std::vector<std::string>& name) {
          });
 }
 
-// Whole numbers that are all different, and are named as a row's number or lie as close as those.
+// Whole numbers that nearly all differ, and are named as a row's number or lie as close as those.
 bool numbers_the_rows(const std::vector<std::string>& name, const Cells& cells,
                       const Tally& tally) {
-  if (!tally.are_whole || tally.distinct_numbers < cells.size()) return false;
+  if (!tally.are_whole || 20 * tally.distinct_numbers < 19 * cells.size()) return false;
   if (name.back().ends_with("id") ||
       is_among(name.back(), {"#", "no", "nr", "num", "number", "rownames", "index", "idx", "key",
                              "row", "serial"})) {
     return true;
   }
-  const auto [least, most] = std::ranges::minmax(cells.numbers());
-  const bool are_years = least >= 1800 && most <= 2100;
-  return cells.size() >= kFewValues && !are_years &&
-         most - least < 1.5 * static_cast<double>(cells.size());
+  const bool are_years = tally.least >= 1800 && tally.most <= 2100;
+  return cells.size() >= kFewValues && !are_years && tally.unit.empty() &&
+         tally.most - tally.least < 1.5 * static_cast<double>(cells.size());
 }
 
-bool holds_dates(const Cells& cells, const Tally& tally) {
+bool holds_dates(const Tally& tally) {
   int64_t dates = 0;
   int64_t others = tally.numbers;
   const int64_t most_others = (tally.numbers + tally.word_cells) / 10;
@@ -73,7 +73,7 @@ bool holds_dates(const Cells& cells, const Tally& tally) {
     (is_date ? dates : others) += word->count;
     if (others > most_others) return false;
   }
-  return dates > 0 && cells.size() > 0;
+  return dates > 0;
 }
 
 struct Wording {
@@ -159,6 +159,7 @@ Tally::Tally(const Cells& cells) : unit(usual_unit(cells)) {
   if (numbers == 0) words.insert(words.end(), gaps.begin(), gaps.end());
   for (const Word* word : words) word_cells += word->count;
   std::ranges::sort(values);
+  if (!values.empty()) std::tie(least, most) = std::pair(values.front(), values.back());
   distinct_numbers = std::ranges::unique(values).begin() - values.begin();
   are_whole = std::ranges::all_of(values, [](double x) { return std::trunc(x) == x; });
 }
@@ -192,7 +193,7 @@ Column infer_column(const Table& table, size_t column, const Cells& cells, bool 
     const bool is_identifier = !is_wanted && numbers_the_rows(name_words, cells, tally);
     return is_identifier ? Column{name, Kind::Identifier} : tally.as_numbers(name);
   }
-  if (holds_dates(cells, tally)) {
+  if (holds_dates(tally)) {
     return {.name = name, .kind = Kind::Date, .order = std::string(name_of(best_order(cells)))};
   }
   const bool may_be_code = is_code || is_among(name_words.back(), {"no", "nr", "#"});

@@ -14,6 +14,8 @@ struct Tally {
   int64_t numbers = 0;  ///< With those that have the unit, and with true and false.
   int64_t distinct_numbers = 0;
   int64_t truths = 0;
+  double least = 0;
+  double most = 0;
   bool are_whole = true;
   std::string unit;
   std::vector<const Cells::Word*> words;  ///< In the order that they come.

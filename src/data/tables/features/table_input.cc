@@ -168,7 +168,8 @@ Dataset TableInput::encode(const Tensor& numbers, std::span<const int64_t> train
   std::vector<ColumnData> data;
   data.reserve(columns_.size());
   for (size_t i = 0; i < columns_.size(); ++i) data.push_back(data_of(i, numbers));
-  return data::encode(columns_, data, std::ssize(table_.positions()), table_.name(), options_);
+  return data::encode(columns_, data, std::ssize(table_.positions()), !learns_, table_.name(),
+                      options_);
 }
 
 std::vector<std::string> TableInput::feature_columns() const {
