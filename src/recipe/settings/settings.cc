@@ -49,7 +49,7 @@ const std::array<Section, 3>& sections() {
         "header",   "categorical", "ignore",           "shuffle_split"}},
       {"distribute",
        {"strategy", "replicas", "scale_learning_rate", "warmup_epochs", "accumulate", "compression",
-        "reduction", "alpha", "change_step", "monitor", "devices"}},
+        "reduction", "alpha", "change_step", "monitor", "devices", "gradient_scale"}},
   }};
   return all;
 }
