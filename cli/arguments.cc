@@ -77,7 +77,7 @@ constexpr std::array kKeyFlags = {
     KeyFlag{"--strategy", "distribute.strategy", "NAME", kTraining,
             "sync (the default), sma, pair or adaptive"},
     KeyFlag{"--precision", "precision", "NAME", kAll,
-            "Of an accelerator's products: float32 (no TF32), tf32 or mixed_bfloat16"},
+            "Of products: float32 (no TF32), tf32 or mixed_bfloat16"},
     KeyFlag{"--label", "data.label", "COLUMN", kAll,
             "A table's column of labels, or self for an autoencoder"},
     KeyFlag{"--text", "data.text", "COLUMN", kAll, "A table's column of text, as the input"}};

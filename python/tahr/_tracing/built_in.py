@@ -9,6 +9,7 @@ import sys
 from collections.abc import Container, Iterator
 from types import FunctionType, MethodType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from .._nests import leaves
 
@@ -93,8 +94,15 @@ def _is_method(value: Any) -> bool:
     return isinstance(value, _METHODS) or (callable(value) and not isinstance(value, type))
 
 
+# Each layer of a model has the same hundred methods of Layer, so they are judged once.
+_homes: WeakKeyDictionary[FunctionType, type] = WeakKeyDictionary()
+
+
 def _belongs_in(kind: type, method: Any) -> bool:
     """Keras's own function, moved from one of its classes to another, is a patch too."""
+    function = method.fget if type(method) is property else method
+    if type(function) is FunctionType and _homes.get(function) is kind:
+        return True
     is_moved = (
         isinstance(method, FunctionType)
         and "." in method.__qualname__
@@ -102,7 +110,10 @@ def _belongs_in(kind: type, method: Any) -> bool:
         and method.__module__ not in (base.__module__ for base in kind.__mro__)
         and "<locals>" not in method.__qualname__
     )
-    return not is_moved and is_library_code(method)
+    belongs = not is_moved and is_library_code(method)
+    if belongs and type(function) is FunctionType:
+        _homes[function] = kind
+    return belongs
 
 
 def _belongs_on(thing: Any, method: Any) -> bool:

@@ -131,7 +131,7 @@ Results Network::run(ForwardContext& pass, const Arguments& arguments,
       pass.pause_training(was_paused);
       if (observe) observe(*call, given, results[call]);
       if (call->layer->mask_rules().attention_strips_inputs &&
-          call->layer->takes_keyword("attention_mask")) {
+          call->layer->class_name() == "MultiHeadAttention") {
         for (const Symbol& input : call->inputs)
           results[input.call().get()].masks[input.output()] = {};
       }

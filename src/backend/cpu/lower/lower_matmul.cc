@@ -39,6 +39,18 @@ bool is_rounded(const Lowering& lowering, const Node& node, int64_t weights) {
          (node.op != Op::MatMulWeightGrad || lowering.rounds(node.inputs[0]));
 }
 
+// A packed copy saves some of each step's time, but a large model cannot spare the memory.
+bool packs_once(const Lowering& lowering, Value w) {
+  constexpr int64_t kMostFrozen = 64 << 20;
+  if (!lowering.trains() || !lowering.is_frozen(w) || !enabled("pack-frozen")) return false;
+  int64_t frozen = 0;
+  for (const Node& node : w.graph().nodes()) {
+    if (node.op == Op::Variable && lowering.is_frozen(node.output()))
+      frozen += node.types[0].size();
+  }
+  return frozen <= kMostFrozen;
+}
+
 // A product of whole arrays, cut into tasks along all three sides.
 struct Split {
   Side m;
@@ -219,7 +231,7 @@ void lower_matmul(Lowering& lowering, const Affine& affine) {
   if (rounds || !(of_tokens ? m.length * k * n <= kTileWeights : suits_tiles(x, k * n))) {
     Split split = {m, n, {k}, {.row = k}, weights};
     split.bfloat16 = rounds;
-    split.is_packed = of_tokens && !rounds && lowering.is_frozen(w) && enabled("pack-frozen");
+    split.is_packed = of_tokens && !rounds && packs_once(lowering, w);
     if (split.is_packed) step.inputs[1] = add_packing(lowering, w, weights, {k}, n);
     return add_whole_product(lowering, std::move(step), split, relu);
   }
