@@ -90,6 +90,8 @@ def test_kinds(probe):
         "n": ("identifier", [*random.permutation(ROWS - 1), None]),
         "customerID": ("identifier", random.permutation(ROWS) * 977),
         "Name": ("identifier", [f"Smith{i}, Mrs. Ann Mary" for i in range(ROWS)]),
+        "line": ("identifier", np.arange(ROWS)),
+        "wealth rank": ("number", random.permutation(ROWS)),
         "year": ("number", np.arange(ROWS) + 1950),
         "area": ("number", random.permutation(ROWS) * 31),
         "sold": ("number", np.resize([True, False], ROWS)),

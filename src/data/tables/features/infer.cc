@@ -9,6 +9,7 @@
 
 #include "core/advice.h"
 #include "core/fail.h"
+#include "data/tables/columns.h"
 #include "data/tables/numbers.h"
 #include "storage/text/unicode.h"
 
@@ -48,7 +49,8 @@ bool names_a_code(const std::vector<std::string>& name) {
 }
 
 // Whole numbers that nearly all differ, and are named as a row's number or lie as close as those.
-bool numbers_the_rows(const std::vector<std::string>& name, const Cells& cells,
+// Ranks lie as close too, but neither come first nor run in order.
+bool numbers_the_rows(const std::vector<std::string>& name, bool is_first, const Cells& cells,
                       const Tally& tally) {
   if (!tally.are_whole || 20 * tally.distinct_numbers < 19 * cells.size()) return false;
   if (name.back().ends_with("id") ||
@@ -56,6 +58,9 @@ bool numbers_the_rows(const std::vector<std::string>& name, const Cells& cells,
                              "row", "serial"})) {
     return true;
   }
+  const bool is_in_order = std::ranges::is_sorted(cells.numbers()) ||
+                           std::ranges::is_sorted(cells.numbers(), std::greater());
+  if (!is_first && !is_in_order) return false;
   const bool are_years = tally.least >= 1800 && tally.most <= 2100;
   return cells.size() >= kFewValues && !are_years && tally.unit.empty() &&
          tally.most - tally.least < 1.5 * static_cast<double>(cells.size());
@@ -190,7 +195,8 @@ Column infer_column(const Table& table, size_t column, const Cells& cells, bool 
   const bool is_code = (names_a_code(name_words) || cells.has_leading_zeros()) && tally.are_whole &&
                        (!is_wanted || !tally.words.empty());
   if (!is_code && (tally.words.empty() || tally.words_mark_gaps())) {
-    const bool is_identifier = !is_wanted && numbers_the_rows(name_words, cells, tally);
+    const bool is_first = column == 0 || is_unnamed(table.columns()[column - 1]);
+    const bool is_identifier = !is_wanted && numbers_the_rows(name_words, is_first, cells, tally);
     return is_identifier ? Column{name, Kind::Identifier} : tally.as_numbers(name);
   }
   if (holds_dates(tally)) {

@@ -19,9 +19,23 @@ bool has_nan(const Tensor& numbers) {
          std::ranges::any_of(numbers.values<float>(), [](float x) { return std::isnan(x); });
 }
 
-// The year of a series only grows, so its later rows would be like none that were trained on.
-void keep_recurring_parts(Column& date) {
-  std::erase_if(date.values, [](const std::string& part) { return width_of_part(part) == 1; });
+// A part that the training rows pass through only a few times, as they do the year, would stand for
+// the level that the series had then.
+void keep_recurring_parts(Column& date, const std::vector<double>& times,
+                          std::span<const int64_t> training) {
+  constexpr double kCycles = 6;
+  double first = INFINITY;
+  double last = -INFINITY;
+  for (const int64_t row : training) {
+    first = std::fmin(first, times[row]);
+    last = std::fmax(last, times[row]);
+  }
+  const double days = (last - first) / (24 * 3600);
+  std::erase_if(date.values, [&](const std::string& part) {
+    if (part == "hour") return false;
+    return !(part == "month" && days >= kCycles * 365) &&
+           !(part == "weekday" && days >= kCycles * 7);
+  });
   if (date.values.empty()) date = {.name = date.name, .kind = Kind::Unused, .reason = "the time"};
 }
 
@@ -125,7 +139,7 @@ void TableInput::learn(const Tensor& numbers, std::span<const int64_t> training)
     learn_column(columns_[i], data, training, is_wanted);
     if (is_inferred) learn_log_scale(columns_[i], data, training);
     if (options_.table.window > 0 && columns_[i].kind == Kind::Date) {
-      keep_recurring_parts(columns_[i]);
+      keep_recurring_parts(columns_[i], data.values, training);
     }
   }
   if (feature_count(columns_) == 0) {
