@@ -1,9 +1,11 @@
-"""A transformer trains as in Keras, though its parts are fused and its padding is skipped."""
+"""Transformers and frozen trunks train as in Keras, though much of their work is skipped."""
 
 import keras
 import numpy as np
 from keras import layers, ops
-from python.twins import assert_trains_alike, tokens
+from python.twins import assert_same_history, assert_trains_alike, classes, numbers, tokens
+
+import tahr
 
 WORDS = 70
 LOSS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -34,4 +36,26 @@ def test_a_padded_decoder_with_lora_and_a_tied_head_follows_keras():
         return model
 
     answers = ((y != 0) & (np.arange(9) > 1)).astype("float32")
-    assert_trains_alike(make, x, y, sample_weight=answers)
+    answers[:3] = 0  # The first replica starts with no token to compute.
+    assert_trains_alike(make, x, y, sample_weight=answers, ours_only={"replicas": 3})
+
+
+def test_a_head_on_a_frozen_trunk_follows_keras():
+    def make():
+        trunk = [layers.Dense(units, "tanh", trainable=False) for units in (1100, 1000, 6)]
+        model = keras.Sequential([keras.Input((5,)), *trunk, layers.Dense(3)])
+        model.compile("adam", LOSS)
+        return model
+
+    ours, theirs = make(), make()
+    theirs.set_weights(ours.get_weights())
+    data = numbers(5), classes(3)
+    options = {
+        "batch_size": 7,
+        "epochs": 3,
+        "shuffle": False,
+        "validation_split": 0.3,
+        "verbose": 0,
+    }
+    history = tahr.fit(ours, *data, replicas=2, **options).history
+    assert_same_history(history, theirs.fit(*data, **options).history)

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "graph/fused/fused_ops.h"
+#include "graph/gradients/gradient.h"
 #include "graph/ops.h"
 #include "support/cases.h"
 #include "support/cases/parts.h"
@@ -76,6 +77,17 @@ Value adapted(Builder& b, Value x, int64_t heads, int64_t depth) {
 Values normalized_gelu(Builder& b) {
   const Value x = b.input({kBatch, b.length(), b.width() + 2}, normal(2));
   return {normalize(x, {0.01F, b.coin()}), gelu(x, b.coin())};
+}
+
+/// A penalty on this gradient differentiates each fused op twice.
+Values gradient_of_fused_ops(Builder& b) {
+  const Value x = b.input({kBatch, 3, 2, 4});
+  const Value h = gelu(normalize(x * b.variable({4}), {0.5F, b.coin()}), b.coin());
+  const Value mask = reshape(real_tokens(b, 3), {kBatch, 1, 1, 3});
+  const Value mixed = reshape(attention(h, x, h, {.scale = 0.5F}, {.mask = mask}), {kBatch, 3, 8});
+  const Value labels = b.indices({kBatch, 3}, 0, 4);
+  return gradients(sum(softmax_cross_entropy(mixed, labels, b.weights({8, 5}), {}, false).losses),
+                   {x});
 }
 
 }  // namespace
@@ -232,6 +244,7 @@ std::vector<Case> transformer_cases() {
          return any_cross_entropy(b, steps, b.width() + 1);
        }},
       {"fused_normalize_and_gelu", normalized_gelu},
+      {"fused_gradient", gradient_of_fused_ops},
       {"handwritten_attention", handwritten_attention},
       {"language_model", [](Builder& b) { return language_model(b, b.pick(2, 6), 8); }},
       {"text_classifier", [](Builder& b) { return text_classifier(b, b.pick(2, 6), 6); }},
