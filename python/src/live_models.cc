@@ -111,6 +111,9 @@ void bind_weights(nb::module_& module) {
 }
 
 void bind_tape(nb::module_& module) {
+  module.def("last_rows", [](const Dataset& rows, int64_t count) {
+    return rows.slice(rows.size() - count, rows.size());
+  });
   nb::class_<Tape>(module, "Tape")
       .def("__init__", [](Tape* tape, const Holder& holder) { new (tape) Tape(holder.model); })
       .def("input",
@@ -154,10 +157,9 @@ void bind_tape(nb::module_& module) {
              return tape.placeholder({is_integer ? DType::Int32 : DType::Float32, shape});
            })
       .def("gradients",
-           [](Tape& tape, const Tape::Ids& targets, const Tape::Ids& seeds,
-              const std::vector<int64_t>& weights, const Tape::Ids& values,
-              const std::vector<Tape::Span>& spans) {
-             return tape.gradients({targets, seeds, weights, values, spans});
+           [](Tape& tape, const Tape::Ids& targets, const std::vector<int64_t>& weights,
+              const Tape::Ids& values, const std::vector<Tape::Span>& spans) {
+             return tape.gradients({targets, weights, values, spans});
            })
       .def("custom_gradient", &Tape::custom_gradient)
       .def("loop",

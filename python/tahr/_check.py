@@ -16,6 +16,7 @@ from ._feeds import Reading
 from ._live import LiveModel
 from ._nests import map_leaves
 from ._overrides import through_override
+from ._tracing.built_in import has_own_method
 from ._tracing.recorder import Phase
 from ._wrapping import wrap
 
@@ -57,7 +58,9 @@ def _find_problems(
     if arguments.get("shuffle") == "batch":
         problems.append("shuffle='batch' is not supported")
     if data[0] is None:
-        samples = dict.fromkeys(phases, _guess_samples(live))
+        # Only a step's own code knows what its batches hold.
+        is_own = has_own_method(live.model, "train_step")
+        samples = dict.fromkeys(phases, [] if is_own else _guess_samples(live))
     else:
         readings = Reading("the data", use="check"), Reading("the validation data", use="check")
         feeds = list(filter(None, make_feeds(live, data, held_out, split, readings, recall(live))))
@@ -66,7 +69,7 @@ def _find_problems(
                 stack.callback(feed.close)
             samples = {phase: [feed.sample()] for phase, feed in zip(phases, feeds, strict=False)}
         try:
-            live.build(samples["train"][0])
+            live.build(samples["train"][0], phases)
         except NotImplementedError:
             if not problems:
                 raise

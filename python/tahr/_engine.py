@@ -13,6 +13,7 @@ from ._errors import InputError, UnsupportedError
 from ._links import Link, Number, link_to, variable_name
 from ._live import LiveModel
 from ._nests import map_leaves
+from ._patching import patched
 from ._tracing.natives import is_built_in
 from ._tracing.recorder import Phase, Plan, describe
 from ._weights import Weights
@@ -47,7 +48,8 @@ class Engine:
         self.weights = Weights(trainable, live.undecayed_variables() if trains else ())
         self.holder = self.weights.holder
         self.trains = trains
-        self.follows_schedule = False
+        self.runs_own_step = trains and live.runs_own_step("train")
+        self.follows_schedule = self.runs_own_step
         self.optimizer_links: list[Link] = []
         self.plans: dict[Any, Plan] = {}
         self.phases: set[Phase] = set()  # Those that have a plan.
@@ -63,15 +65,18 @@ class Engine:
             OrderedDict(),
             OrderedDict(),
         )
+        optimizes = trains and not self.runs_own_step
         for variable in [*trainable, *live.model.weights]:
             if "string" in str(variable.dtype):
                 continue
             try:
-                self.weights.place(variable, live.constraint(variable) if trains else None)
+                self.weights.place(variable, live.constraint(variable) if optimizes else None)
             except InputError as error:
                 problems.append(f"weight '{variable_name(variable)}': {error}")
                 self.weights.place(variable)
-        if trains and live.optimizer is not None:
+        if self.runs_own_step:  # Tahr's optimizer then has no weights, and only counts the steps.
+            self.holder.set_optimizer(to_json({"class_name": "SGD", "config": {}}), live.version)
+        elif trains and live.optimizer is not None:
             self._set_optimizer(live, problems)
 
     def _set_optimizer(self, live: LiveModel, problems: list[str]) -> None:
@@ -90,9 +95,14 @@ class Engine:
 
     def link_optimizer(self, live: LiveModel) -> None:
         """Builds Keras's optimizer, and takes its state."""
-        if self.optimizer_links:
-            return
         holder = self.holder
+        if self.runs_own_step:
+            # The rows' order and the draws go on from where an earlier fit has left them.
+            used = [optimizer for plan in self.plans.values() for optimizer in plan.optimizers]
+            counts = (int(optimizer._iterations.numpy()) for optimizer in used)
+            holder.iterations = max([holder.iterations, *counts])
+        if self.optimizer_links or self.runs_own_step:
+            return
         natives, slots = holder.slots(), self._slots_in_use(live)
         if [tuple(slot.shape) for slot in slots] != [tuple(slot.shape) for slot in natives]:
             raise UnsupportedError(["the optimizer keeps other state than Keras's usually does"])
@@ -154,12 +164,13 @@ def kept_by(model: Any) -> Kept:
 
 def optimizer_options(live: LiveModel) -> list[Any]:
     """With any function that the optimizer was given in place of a method."""
-    return [value for value in vars(live.optimizer).values() if type(value) in _OPTION_TYPES]
+    values = getattr(live.optimizer, "__dict__", {}).values()
+    return [value for value in values if type(value) in _OPTION_TYPES]
 
 
 def _settings(live: LiveModel, placement: Placement, trains: bool) -> Any:
     """Quick to find, and equal only if nothing that was recorded or compiled has changed."""
-    if not trains:
+    if not trains or live.optimizer is None:
         return placement, live.recording_key()
     optimizer = id(live.optimizer), id(live.learning_rate()), optimizer_options(live)
     return placement, live.recording_key(), optimizer
@@ -170,6 +181,8 @@ def _parts(live: LiveModel, placement: Placement, trains: bool) -> Any:
     model = live.model
     if not trains:
         return placement, [id(v) for v in (*model.trainable_variables, None, *model.weights)]
+    if live.runs_own_step("train"):
+        return placement, "own step", list(map(id, [*model.weights, live.optimizer]))
     variables = [*live.trainable_variables(), None, *model.weights, None]
     variables += [*live.undecayed_variables(), live.optimizer, live.learning_rate()]
     constraints = [live.constraint(variable) for variable in model.trainable_weights]
@@ -224,23 +237,38 @@ class Tracer:
         self.engine = engine
         self._phase = phase
         self._live = live
+        self.rows = 0  # Of the whole batch that plans are wanted for.
+        self._requests: dict[int, tuple[Rows, bool, Any]] = {}  # By the id of a plan.
 
     def trace(self, sample: Rows, takes_all_fields: bool = False, shapes: Any = None) -> Plan:
         """`shapes` tells apart the plans for samples that look alike."""
         plans, weights = self.engine.plans, self.engine.weights
-        key = (self._phase, sample.signature(), takes_all_fields, shapes)
+        key: Any = (self._phase, sample.signature(), takes_all_fields, shapes)
+        key += (self.rows,) if key in plans and plans[key].rows not in (0, self.rows) else ()
         if key not in plans:
             # A value that was fetched meanwhile would look like the model's own doing.
             for link in weights.links + self.engine.optimizer_links:
                 if not link.outlasts_call:
                     link.show()
-            recorder = self._live.trace(weights, sample, self._phase, takes_all_fields)
+            recorder = self._live.trace(weights, sample, self._phase, takes_all_fields, self.rows)
             if recorder.problems:
                 raise UnsupportedError(recorder.problems) from recorder.first_error
             plans[key] = recorder.plan
             self.engine.phases.add(self._phase)
             kept_by(self._live.model).last_inputs = map_leaves(_zero_row, sample.nest[0])
+        if plans[key].rows:
+            self._requests[id(plans[key])] = sample, takes_all_fields, shapes
         return plans[key]
+
+    def resized(self, plan: Plan, rows: int) -> Plan:
+        """Its like, for batches of so many rows."""
+        if plan.rows in (0, rows):
+            return plan
+        with patched(self, "rows", rows):
+            other = self.trace(*self._requests[id(plan)])
+        if [name for name, _ in other.inputs] != [name for name, _ in plan.inputs]:
+            raise UnsupportedError([f"the model takes other inputs from a batch of {rows} rows"])
+        return other
 
     def plan(self, batch: Rows) -> tuple[Plan, list[Array]]:
         """With its inputs, whose shapes may depend on the batch's values."""

@@ -77,9 +77,11 @@ def _sample(live: LiveModel, x: Any) -> Rows:
 
 def _through_tape(live: LiveModel, sample: Rows) -> _native.Model:
     with refusing_to("export", live.static_problems("predict")):
-        live.build(sample)
+        live.build(sample, ("predict",))
         tracer = Tracer(live, Engine(live, [], trains=False), "predict")
         plan = tracer.trace(sample, takes_all_fields=True)
+        if plan.mixes_rows:
+            raise UnsupportedError(["a row's prediction depends on the other rows of its batch"])
         if on_host := [
             name for name, host_transform in plan.inputs if host_transform.field is None
         ]:

@@ -4,6 +4,7 @@ import json
 import math
 import warnings
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 from . import _native
 from ._arrays import Array, Rows, to_native
 from ._engine import Tracer
+from ._errors import InputError
 from ._learnable import Judge
 from ._processes import check_same_data, gathered
 from ._tracing.recorder import Plan
@@ -79,6 +81,9 @@ class Feed(ABC):
     def trace(self, tracer: Tracer) -> None:
         """Raises UnsupportedError. It is called again if the model changes."""
 
+    def trace_other_sizes(self) -> None:  # noqa: B027
+        """After trace(): the shorter batches that are known to come."""
+
     def prepared(self) -> "Feed":
         """What reads the rows from here on. Raises InputError for a bad one, if it can see it."""
         return self
@@ -125,6 +130,8 @@ def bound(
     reading: Reading, tracer: Tracer, plan: Plan, dataset: _native.Dataset, batch_size: int
 ) -> Batches:
     """Raises InputError for a bad row."""
+    if plan.rows and reading.accumulate > 1:
+        raise InputError("distribute's accumulate cannot be used where the rows of a batch mix")
     program = tracer.program(plan, batch_size)
     rows = _native.BoundDataset(program, dataset)
     if not reading.allows_nan and not plan.expects_nan:
@@ -161,6 +168,8 @@ class DatasetFeed(Feed):
         """As in the command line's validation. It needs less memory, and changes only rounding."""
         if self.reading.is_sharded or any(gathered(is_watched)) or self._plan.exposed_batches:
             return
+        if self._plan.mixes_rows:
+            return
         if not _native.Program(self._plan.tape, False, self.batch_size).depends_on_batch_size():
             self.reading.batch_size = math.ceil(self.batch_size / replicas)
 
@@ -170,6 +179,28 @@ class DatasetFeed(Feed):
 
     def trace(self, tracer: Tracer) -> None:
         self._tracer, self._batches, self._steps = tracer, None, None
+        self._by_rows: dict[int, Batches] = {}
+        tracer.rows = self._rows_in(0)
+
+    def _rows_in(self, batch: int) -> int:
+        """On all the processes that share the step."""
+        size, is_joint = self.batch_size, self._shard_rows and self.reading.use == "train"
+        counts = self._shard_rows if is_joint else [self._count or size]
+        return sum(max(0, min(size, count - batch * size)) for count in counts)
+
+    def _for_rows(self, rows: int, dataset: _native.Dataset) -> Batches:
+        """For a shorter batch than the first, of a plan that serves one size."""
+        if rows not in self._by_rows:
+            plan = self._tracer.resized(self._plan, rows)
+            self._by_rows[rows] = bound(self.reading, self._tracer, plan, dataset, self.batch_size)
+        return self._by_rows[rows]
+
+    def trace_other_sizes(self) -> None:
+        if self._plan.rows and not self.reading.steps:
+            last = math.ceil((self._count or 1) / self.batch_size) - 1
+            is_joint = self._shard_rows and self.reading.use == "train"
+            for rows in sorted(set(map(self._rows_in, range(self.length) if is_joint else [last]))):
+                self._tracer.resized(self._plan, rows)
 
     def first(self) -> Batches:
         if self._batches is None or self._batches.size != self.batch_size:
@@ -193,15 +224,30 @@ class DatasetFeed(Feed):
             self._warn_of_end()
         end = min(left, self.reading.steps or left)
         while stepper.batch < end:
-            batches = self.first()
+            batches, stop = self.first(), end
+            if batches.plan.rows and self._rows_in(self.length - 1) != batches.plan.rows:
+                now = stepper.steps % in_sweep
+                rows = self._rows_in(now)
+                alike = bisect_left(
+                    range(now, in_sweep), True, key=lambda b: self._rows_in(b) < rows
+                )
+                stop = min(end, stepper.batch + alike)
+                if rows != batches.plan.rows:
+                    batches = self._for_rows(rows, self._dataset)
+                self._steps = None  # It may have read ahead, into another's steps.
             self._steps = self._steps or _native.StepFeed(
                 stepper, batches.rows, batches.size, self.reading.shuffle, False, self._shard_rows
             )
-            yield Steps(batches, self._steps, end)
+            yield Steps(batches, self._steps, stop)
 
     def scoring_batches(self) -> Iterator[tuple[Batches, int]]:
         batches, steps = self.first(), self.reading.steps
         if steps and steps > self.length:
             self._warn_of_end()
         own = math.ceil(self._count / batches.size)
-        yield batches, min(own, steps or own)
+        count, (full, left) = min(own, steps or own), divmod(self._count, batches.size)
+        if not batches.plan.rows or count <= full or left == batches.plan.rows:
+            yield batches, count
+            return
+        yield batches, full
+        yield self._for_rows(left, _native.last_rows(self._dataset, left)), 1

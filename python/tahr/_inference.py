@@ -186,7 +186,7 @@ def _run(
     # Under a launcher, the other processes may be waiting for this one.
     with closing(feed), _native.Busy(), refusing_to("run", problems):
         if engine is None:
-            live.build(feed.sample())
+            live.build(feed.sample(), (phase,))
             engine = renewed_engine(live, placement, False, [])
         with engine.lock:
             feed.trace(Tracer(live, engine, phase))

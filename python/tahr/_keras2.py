@@ -36,7 +36,7 @@ class Keras2Model(LiveModel):
     def listed_scores(self, logs: dict[str, Any]) -> Any:
         return list(logs.values()) if len(logs) > 1 else logs["loss"]
 
-    def build(self, sample: Rows) -> None:
+    def build(self, sample: Rows, phases: Sequence[Phase] = ("train",)) -> None:
         if not self.model.built:
             self.model(map_leaves(tf.constant, sample.nest[0]))
 

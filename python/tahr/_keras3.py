@@ -12,11 +12,11 @@ from keras.src.trainers import data_adapters
 from ._arrays import Rows, dtype_name
 from ._errors import UnsupportedError
 from ._live import LiveModel
-from ._methods import refused_settings
+from ._methods import OF_JAX_STEPS, refused_settings
 from ._nests import map_leaves
 from ._patching import Patches, patched
 from ._streams import Stream
-from ._tracing.built_in import is_plain
+from ._tracing.built_in import has_own_method, is_built_in, is_plain
 from ._tracing.recorder import DEFAULT_EPSILON, Phase, Recorder
 from ._tracing.step import trace_step
 
@@ -32,15 +32,26 @@ class Keras3Model(LiveModel):
         if _RELEASE < (3, 7):
             raise UnsupportedError([f"Keras {self.version} is too old; upgrade to 3.7 or later"])
         problems = super().static_problems(*phases) + refused_settings(keras.config)
-        problems += [
-            f"the weight '{variable.path}' has overwrite_with_gradient, which is not supported"
-            for variable in self.model.trainable_weights
-            if "train" in phases and getattr(variable, "overwrite_with_gradient", False)
-        ]
         is_muon = "train" in phases and type(self.optimizer).__name__ == "Muon"
         if is_muon and not hasattr(self.optimizer, "rms_rate"):
             problems.append(f"Keras {self.version} has an earlier rule for Muon; upgrade Keras")
         return problems
+
+    def runs_own_step(self, phase: Phase) -> bool:
+        model = self.model
+        if self.framework == "numpy":  # Which has no gradients, and no such steps.
+            return False
+        parts = [name for name, phases in OF_JAX_STEPS.items() if phase in phases]
+        names = [f"{phase}_step", *(parts if self.framework == "jax" else ())]
+        if any(has_own_method(model, name) for name in names):
+            return True
+        if phase != "train" or self.optimizer is None:
+            return False
+        # Keras's usual step then serves as the model's own.
+        return not is_built_in(self.optimizer) or any(
+            variable.overwrite_with_gradient or not _is_nameable(variable.constraint)
+            for variable in model.trainable_weights
+        )
 
     def is_compiled(self) -> bool:
         return bool(self.model.compiled)
@@ -58,7 +69,16 @@ class Keras3Model(LiveModel):
         except Exception:  # The types of its inputs are only a guess.
             return None, None
 
-    def build(self, sample: Rows) -> None:
+    def build(self, sample: Rows, phases: Sequence[Phase] = ("train",)) -> None:
+        own = [phase for phase in phases if self.runs_own_step(phase)]
+        # As in Keras: on TensorFlow a step builds what it calls, and the model need have no call().
+        if own and self.framework == "tensorflow" and own[0] == phases[0]:
+            return
+        if own and self.framework != "tensorflow" and own != ["predict"]:
+            symbols = map_leaves(lambda a: keras.KerasTensor(a.shape, dtype_name(a)), sample.nest)
+            with patched(keras.initializers.Zeros, "__call__", _zeros):
+                self.model._symbolic_build(data_batch=symbols)
+            return
         if all(layer.built for layer in self.model._flatten_layers()):
             return
         x = sample.nest[0]
@@ -80,6 +100,8 @@ class Keras3Model(LiveModel):
         return list(self.optimizer._trainable_variables if is_built else self._with_gradients())
 
     def trainable_variables(self) -> list[Any]:
+        if self.runs_own_step("train"):
+            return []  # Tahr's optimizer has no part in it.
         own = set(map(id, self._with_gradients()))
         trainable = [variable for variable in self.optimized_variables() if id(variable) in own]
         if len(trainable) < len(own):
@@ -98,8 +120,7 @@ class Keras3Model(LiveModel):
         given = variable.constraint
         if given is None:
             return None
-        is_exact = keras.config.epsilon() == DEFAULT_EPSILON or type(given).__name__ == "NonNeg"
-        if not is_plain(given) or not is_exact:
+        if not _is_nameable(given):
             return {"module": None, "class_name": getattr(given, "__name__", type(given).__name__)}
         return keras.constraints.serialize(given)
 
@@ -162,6 +183,11 @@ class Keras3Model(LiveModel):
             return super().seed()
         # Earlier releases keep no seed, but have seeded Python's generator with it.
         return vars(self.model).setdefault("_tahr_seed", hash(random.getstate()[1][:-1]) % 2**63)
+
+
+def _is_nameable(constraint: Any) -> bool:
+    is_exact = keras.config.epsilon() == DEFAULT_EPSILON or type(constraint).__name__ == "NonNeg"
+    return constraint is None or (is_plain(constraint) and is_exact)
 
 
 def _zeros(initializer: Any, shape: Any, dtype: Any = None) -> Any:

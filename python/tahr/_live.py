@@ -15,7 +15,7 @@ from ._tracing.built_in import has_own_method, is_built_in, is_variable, replace
 from ._tracing.journal import Journal
 from ._tracing.precision import in_float32
 from ._tracing.python_state import PythonState
-from ._tracing.recorder import Abandoned, Phase, Recorder, Refusal
+from ._tracing.recorder import Abandoned, NeedsPlainCells, Phase, Recorder, Refusal
 from ._tracing.replay import first_difference
 from ._weights import Weights
 
@@ -41,19 +41,20 @@ class LiveModel(ABC):
 
     def static_problems(self, *phases: Phase) -> list[str]:
         """Those that show without data."""
-        problems = [
-            f"the model has a custom {name}, which is not supported"
-            for name in (f"{phase}_step" for phase in phases)
-            if has_own_method(self.model, name)
+        problems = refused_methods(self.model, phases)
+        problems += [
+            f"the model has a custom {phase}_step, which is not supported"
+            for phase in phases
+            if has_own_method(self.model, f"{phase}_step") and not self.runs_own_step(phase)
         ]
-        problems += refused_methods(self.model, self.framework, phases)
         # A mixed policy keeps its weights in float32, and is computed in that too.
         dtypes = {layer.variable_dtype for layer in self.model._flatten_layers()}
         problems += [
             f"layers whose weights are {dtype} are not supported, only float32"
             for dtype in sorted(dtypes & {"float16", "bfloat16", "float64"})
         ]
-        if "train" in phases and self.optimizer is not None and not is_built_in(self.optimizer):
+        is_custom = self.optimizer is not None and not is_built_in(self.optimizer)
+        if "train" in phases and is_custom and not self.runs_own_step("train"):
             own = ", ".join(sorted(set(replaced_methods(self.optimizer)) - {"__init__"}))
             problems.append(
                 f"the custom optimizer {type(self.optimizer).__name__} is not supported"
@@ -61,15 +62,16 @@ class LiveModel(ABC):
             )
         return problems
 
+    def runs_own_step(self, phase: Phase) -> bool:
+        """Whether the model's step is recorded whole, with its gradients and its updates."""
+        return False
+
     @property
     def optimizer(self) -> Any:
         """The one inside a LossScaleOptimizer: float32 needs no scaling. None if not compiled."""
         optimizer = getattr(self.model, "optimizer", None)
-        return (
-            getattr(optimizer, "inner_optimizer", optimizer)
-            if is_built_in(optimizer)
-            else optimizer
-        )
+        is_scaler = hasattr(optimizer, "inner_optimizer") and is_built_in(optimizer)
+        return getattr(optimizer, "inner_optimizer") if is_scaler else optimizer  # noqa: B009
 
     def recording_key(self) -> Any:
         """Equal to an earlier one only if a recording that was made then would be the same now.
@@ -88,24 +90,44 @@ class LiveModel(ABC):
         return bool(is_switched_off or self.model.run_eagerly)
 
     def trace(
-        self, weights: Weights, sample: Rows, phase: Phase, takes_all_fields: bool = False
+        self,
+        weights: Weights,
+        sample: Rows,
+        phase: Phase,
+        takes_all_fields: bool = False,
+        rows: int | None = None,
     ) -> Recorder:
-        """What could not be recorded, or differs from Keras, is among the recorder's problems."""
-        recorder = Recorder(weights, sample, self.version, Journal())
+        """What could not be recorded, or differs from Keras, is among the recorder's problems.
+
+        `rows` is the size of the whole batch, if that is not the sample's, or 0 if it has none.
+        """
+
+        def record(uses_plain_cells: bool = False) -> Recorder:
+            recorder = Recorder(weights, sample, self.version, Journal())
+            recorder.rows = sample.count if rows is None else rows
+            recorder.uses_plain_cells = uses_plain_cells
+            self._prepare(recorder, phase, state)
+            try:
+                with in_float32(self.model):
+                    self.record_step(recorder, phase, takes_all_fields)
+            except NeedsPlainCells:
+                return record(uses_plain_cells=True)
+            except Abandoned:
+                pass
+            except (Refusal, TypeError, AttributeError) as error:  # From outside any layer.
+                recorder.add_problem("the model", error)
+            return recorder
+
         with _one_trace_at_a_time:
             state = PythonState.of(self.model)
             state.version()
-            self._prepare(recorder, phase, state)
-            with in_float32(self.model):
-                try:
-                    self.record_step(recorder, phase, takes_all_fields)
-                except Abandoned:
-                    pass
-                except (Refusal, TypeError, AttributeError) as error:  # From outside any layer.
-                    recorder.add_problem("the model", error)
+            recorder = record()
             state.take_changes()
             outline = phase, recorder.outline.digest()
-            if recorder.journal.entries and not recorder.problems and outline not in state.checked:
+            has_users_code = recorder.journal.entries or recorder.is_own_step
+            if has_users_code and not recorder.problems and outline not in state.checked:
+                if recorder.is_own_step and self.runs_eagerly():
+                    record()  # To see what it changes each time.
                 self._check(recorder, state)
                 if not recorder.problems:
                     state.checked.add(outline)
@@ -114,6 +136,7 @@ class LiveModel(ABC):
     def _prepare(self, recorder: Recorder, phase: Phase, state: PythonState) -> None:
         recorder.framework = self.framework
         recorder.training = phase == "train"
+        recorder.is_own_step = self.runs_own_step(phase)
         recorder.epsilon = self.keras.backend.epsilon()
         recorder.generators = [(f"the generator '{n}'", g) for n, g in state.snapshot.generators]
         optimizer = self.optimizer
@@ -122,7 +145,7 @@ class LiveModel(ABC):
             for variable in [*self.model.weights, *held]:
                 if hasattr(variable, "_direct_assign"):
                     recorder.owners[id(variable._value)] = variable
-        if is_built_in(optimizer) and not has_own_method(self.model, "train_step"):
+        if is_built_in(optimizer) and not self.runs_own_step("train"):
             weights = set(map(id, self.model.weights))
             recorder.reserved = {id(v): None for v in held if id(v) not in weights}
             recorder.reserved[id(self.step_counter())] = "iterations"
@@ -133,7 +156,9 @@ class LiveModel(ABC):
         """Runs the user's code once more, in Keras."""
         is_eager = self.runs_eagerly()
         with in_float32(self.model):
-            difference = first_difference(self.keras, recorder, is_eager)
+            difference = recorder.journal.entries and first_difference(
+                self.keras, recorder, is_eager
+            )
         restless = state.take_restless()
         if difference:
             recorder.problems.append(difference)
@@ -186,7 +211,7 @@ class LiveModel(ABC):
         if shapes := self.output_shapes():
             return len(shapes[0]) + 1
         if not self._output_rank:
-            self.build(sample := rows[:1].dense())
+            self.build(sample := rows[:1].dense(), ("predict",))
             self._output_rank = len(leaves(self.model(sample.nest[0]))[0].shape)
         return self._output_rank
 
@@ -203,7 +228,7 @@ class LiveModel(ABC):
         """As model.evaluate returns them."""
 
     @abstractmethod
-    def build(self, sample: Rows) -> None:
+    def build(self, sample: Rows, phases: Sequence[Phase] = ("train",)) -> None:
         """Makes the weights that the model still lacks."""
 
     @abstractmethod

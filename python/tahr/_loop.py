@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Callable, Container
 from typing import Any
 
+import numpy as np
+
 from . import _native
 from ._arrays import Array, to_json
 from ._callback_state import States
@@ -134,7 +136,8 @@ class Loop:
         self._take_steps()
         self._stepper.sum_up_epoch()
         self._stepper.finish(False)
-        logs = self._scores.logs()
+        self._take_exposed()
+        logs = self._scores.logs(ends_pass=False)
         self._scores.end()
         return logs
 
@@ -171,7 +174,7 @@ class Loop:
 
     def _watch(self, batches: Batches) -> None:
         self._scores.follow(batches)
-        needs_each_step = self._computes_rate or bool(batches.plan.exposed_batches)
+        needs_each_step = self._computes_rate or batches.plan.needs_each_batch
         # Keras heeds an early stop_training after one step.
         is_ending = bool(self._model.stop_training)
         self._stepper.watch_steps(self._is_watched or needs_each_step or is_ending)
@@ -202,7 +205,7 @@ class Loop:
         self._with_steps(stepper.sum_up_epoch)
         if bar := self._hooks.bar:
             bar.seen = stepper.batch
-        self._logs = self._step_logs()
+        self._logs = self._step_logs(ends_epoch=True)
         frequency, count = self._validation_freq, stepper.epoch + 1
         is_due = count in frequency if isinstance(frequency, Container) else count % frequency == 0
         if self._validation and is_due:
@@ -225,8 +228,15 @@ class Loop:
         with redirected(self._model, "evaluate", evaluate):
             return self._model.evaluate(**given, return_dict=True, _use_cached_eval_dataset=True)
 
-    def _step_logs(self) -> Logs:
-        return self._scores.logs() | dict(self._stepper.strategy_logs())
+    def _take_exposed(self) -> None:
+        for rows, exposed in self._stepper.take_exposed():
+            if self._first.plan.needs_each_batch:
+                show_to_user_code(self._live, self.mirror)
+            self._scores.update(rows, exposed)
+
+    def _step_logs(self, ends_epoch: bool = False) -> Logs:
+        self._take_exposed()
+        return self._scores.logs(ends_epoch) | dict(self._stepper.strategy_logs())
 
     def _end_execution(self, taken: int) -> None:
         last = -(-taken // self._stride) * self._stride - 1
@@ -253,6 +263,8 @@ class Loop:
         self.mirror.offer()
         self._scores.begin(self._first, lambda: self._stepper.tally)
         self._call("on_epoch_begin", self._stepper.epoch)
+        for optimizer in self._first.plan.optimizers[:1]:  # For the run's history.
+            self.engine.holder.set_scalar("learning_rate", float(optimizer.learning_rate))
         if self._states:
             self._states.note_changes()
 
@@ -268,9 +280,7 @@ class Loop:
     def on_step_end(self) -> None:
         taken = self._stepper.batch + 1
         self.mirror.offer()
-        for rows, exposed in self._stepper.take_exposed():
-            show_to_user_code(self._live, self.mirror)
-            self._scores.update(rows, exposed)
+        self._take_exposed()
         if not self._is_watched:
             if bar := self._hooks.bar:
                 bar.on_train_batch_end(taken - 1, self._step_logs())
@@ -289,17 +299,22 @@ class Loop:
     def on_train_end(self) -> None:
         if self._ends_with_callbacks:
             self._form = None
+            if self._model.optimizer in self._first.plan.optimizers:
+                self.mirror.offer()
+                self._model.optimizer.finalize_variable_values(self._model.trainable_weights)
             self._call("on_train_end", self._logs)
 
     def save_state(self) -> tuple[str, list[Array]]:
         assert self._states is not None
         self.mirror.offer()
+        self._take_exposed()
         arrays: list[Array] = []
         state = {
             "version": STATE_VERSION,
             "epoch": self._stepper.epoch,
             "is_in_epoch": self._stepper.batch > 0,
             "logs": numbers_in(self._logs),
+            "exposed": [values.tolist() for values in self._scores.last_exposed],
             "resets": list(self._scores.resets.items()),
             "data": [feed and feed.position() for feed in (self._train, self._validation)],
             "callbacks": self._states.save(arrays),
@@ -310,6 +325,7 @@ class Loop:
         self.mirror.offer()
         self._restore_callbacks()
         self._logs = dict(self._saved["logs"])
+        self._scores.last_exposed = list(map(np.float32, self._saved["exposed"]))
         self._scores.resets = {place: tuple(at) for place, at in self._saved["resets"]}
         self.mirror.take()
 

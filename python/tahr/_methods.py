@@ -33,11 +33,13 @@ UNCONCERNED = OUTSIDE_STEPS | {
     *("distribute_strategy", "distribute_reduction_method", "compiled_loss", "compiled_metrics"),
 }
 
-# By the phases that Keras runs them in. The last three are part of JAX's steps.
+# These two are by the phases that Keras runs them in.
 REFUSED: dict[str, tuple[Phase, ...]] = {
     "make_train_function": ("train",),
     "make_test_function": ("test",),
     "make_predict_function": ("predict",),
+}
+OF_JAX_STEPS: dict[str, tuple[Phase, ...]] = {  # With one of these, the whole step is recorded.
     "compute_loss_and_updates": ("train", "test"),
     "stateless_compute_loss": ("train", "test"),
     "stateless_call": ("train", "test", "predict"),
@@ -77,16 +79,12 @@ def trainer_methods(kind: type) -> set[str]:
     }
 
 
-def refused_methods(model: Any, framework: str, phases: tuple[Phase, ...]) -> list[str]:
+def refused_methods(model: Any, phases: tuple[Phase, ...]) -> list[str]:
     of_trainers = trainer_methods(type(model))
-    if framework == "jax":
-        of_trainers.add("stateless_call")
-    else:
-        of_trainers.discard("stateless_compute_loss")
     return [
         f"the model has a custom {name}, which is not supported"
         for name in dict.fromkeys(replaced_methods(model))
-        if name in of_trainers - HONOURED - UNCONCERNED
+        if name in of_trainers - HONOURED - UNCONCERNED - set(OF_JAX_STEPS)
         and set(phases) & set(REFUSED.get(name, phases))
     ]
 

@@ -56,12 +56,14 @@ class Scores:
         self._tally: Callable[[], _native.Tally]
         # By place in the logs: the tally's rows and sums when that metric was last reset.
         self.resets: dict[int, tuple[int, list[float]]] = {}
+        self.last_exposed: list[Array] = []  # By a model's own step.
 
     def begin(self, batches: Batches, tally: Callable[[], _native.Tally]) -> None:
         self._batches, self._tally, self.resets = batches, tally, {}
         for stand_in in filter(None, map(_stand_in_of, batches.plan.metrics.values())):
             stand_in.value, stand_in.on_reset = 0.0, None
-        if has_own_method(self._live.model, "reset_metrics"):
+        self.last_exposed = []
+        if batches.plan.step_logs or has_own_method(self._live.model, "reset_metrics"):
             self._live.model.reset_metrics()
         else:
             for metric in self.kept_by_keras():
@@ -77,7 +79,7 @@ class Scores:
     def with_state(self) -> list[Any]:
         """The metrics that Keras updates, also for a model that makes its logs in its own way."""
         assert self._batches is not None
-        if self._batches.plan.metrics:
+        if self._batches.plan.metrics or self._batches.plan.step_logs:
             return self.kept_by_keras()
         metrics = self._live.model.metrics
         return [leaf for metric in metrics for leaf in getattr(metric, "metrics", None) or [metric]]
@@ -85,6 +87,9 @@ class Scores:
     def update(self, rows: int | None, exposed: list[Array]) -> None:
         assert self._batches is not None
         plan = self._batches.plan
+        if plan.step_logs:
+            self.last_exposed = exposed
+            return
         pairs = zip(exposed, plan.exposed_batches, strict=True)
         outputs = [values[:rows] if is_batch else values for values, is_batch in pairs]
         for update in plan.updates:
@@ -99,10 +104,12 @@ class Scores:
         since = [total - (sums[i] if sums else 0) for i, total in enumerate(now.sums)]
         return _native.Tally(now.rows - rows, since if now.rows > rows else [])
 
-    def logs(self) -> Logs:
+    def logs(self, ends_pass: bool = True) -> Logs:
         """It also brings the metrics' results up to date."""
         assert self._batches is not None
         plan, program = self._batches.plan, self._batches.program
+        if plan.step_logs:
+            return plan.step_logs.read(self.last_exposed, ends_pass)
         values = program.read(self._tally())
         logs: Logs = {}
         for name, keeper in plan.logs.items():

@@ -119,13 +119,23 @@ class Evaluation(_Pass):
         self._held: list[list[Array]] = []
         self._run(self._score)
         self._scorer.finish()
-        if self._feed.reading.is_sharded and first.plan.exposed_batches:
+        if self._feed.reading.is_sharded and first.plan.needs_each_batch:
             for outputs in (batch for shard in gathered(self._held) for batch in shard):
                 self._scores.update(None, outputs)
-        logs = self._logs()
+        logs = self._scores.logs()
+        if self._feed.reading.is_sharded and first.plan.step_logs:
+            logs = self._of_all_shards(logs)
         self._scores.end()
         self._hooks.call("on_test_end", logs)
         return logs
+
+    def _of_all_shards(self, logs: Logs) -> Logs:
+        """A step of the model's own has summed each shard in the metrics' variables."""
+        model = self._live.model
+        sums = gathered([variable.numpy() for variable in model.metrics_variables])
+        for variable, *parts in zip(model.metrics_variables, *sums, strict=True):
+            variable.assign(sum(parts))
+        return model._get_metrics_result_or_logs(next(filter(None, gathered(logs))))
 
     def _sharing(self, first: Batches) -> _native.Sharing:
         if self._feed.reading.is_sharded:
@@ -137,21 +147,25 @@ class Evaluation(_Pass):
 
     def _score(self, batches: Batches, count: int) -> None:
         self._scores.follow(batches)
-        watches = self._is_watched or bool(batches.plan.exposed_batches)
+        watches = self._is_watched or batches.plan.needs_each_batch
         self._scorer.score(batches.rows, batches.size, count, self._after_batch, watches)
+        if batches.plan.step_logs:
+            self._take_outputs()
 
     def _take_outputs(self) -> None:
         if not self._batches.plan.exposed_batches:
             return
         outputs = self._scorer.exposed()
-        if self._feed.reading.is_sharded:
+        if self._batches.plan.step_logs:
+            self._scores.update(None, outputs)
+        elif self._feed.reading.is_sharded:
             self._held.append(outputs)
         else:
             show_to_user_code(self._live, self._hooks.mirror)
             self._scores.update(None, outputs)
 
     def _logs(self) -> Logs:
-        return self._scores.logs()
+        return self._scores.logs(ends_pass=False)
 
 
 class Prediction(_Pass):

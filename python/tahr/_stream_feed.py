@@ -95,7 +95,9 @@ class StreamFeed(Feed):
         return self._sample
 
     def trace(self, tracer: Tracer) -> None:
-        self._tracer = tracer
+        self._tracer, count = tracer, self.sample().count
+        is_joint = self.reading.is_sharded and self.reading.use == "train"
+        tracer.rows = sum(gathered(count)) if is_joint else count
         tracer.plan(self.sample())
 
     def identity(self) -> Any:
@@ -108,7 +110,8 @@ class StreamFeed(Feed):
         assert joint is not None
         return joint[0]
 
-    def _bound(self, rows: Rows, name: str, batch_size: int | None = None) -> Batches:
+    def _bound(self, rows: Rows, name: str, batch_size: int = 0, joint_rows: int = 0) -> Batches:
+        self._tracer.rows = joint_rows or rows.count
         plan, arrays = self._tracer.plan(rows)
         dataset = as_dataset(f"{name} of {self.reading.name}", plan, arrays)
         return bound(self.reading, self._tracer, plan, dataset, batch_size or rows.count)
@@ -133,7 +136,7 @@ class StreamFeed(Feed):
                 f"{list(all_shapes)}; pad them all to one length"
             )
         lent = rows if rows and all(counts) else borrowed(rows)
-        return self._bound(lent, name, max(sizes)), list(counts)
+        return self._bound(lent, name, max(sizes), sum(counts)), list(counts)
 
     def _next(self) -> Rows | None:
         at = self._at

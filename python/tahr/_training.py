@@ -13,6 +13,12 @@ from ._tracing.recorder import Phase
 
 Feeds = tuple[Feed, Feed | None]
 
+_OF_TAHRS_OPTIMIZERS = {
+    "accumulate": "gradient_accumulation_steps",
+    "scale_learning_rate": "the larger rate",
+    "warmup_epochs": "a schedule",
+}
+
 
 def engine_for(
     live: LiveModel, feeds: Feeds, setting: Setting, is_new: bool, backend: Any = None
@@ -26,11 +32,18 @@ def engine_for(
     setting.problems += live.static_problems(*phases)
     sample = feeds[0].sample()
     try:
-        live.build(sample)
+        live.build(sample, phases)
     except NotImplementedError:
         if not setting.problems:
             raise
         raise UnsupportedError(setting.problems) from None  # Such a model may well have no call().
+    if live.runs_own_step("train"):
+        keys = setting.recipe["distribute"]
+        setting.problems += [
+            f"distribute's {key} is for Tahr's optimizers; give a step's own optimizer {instead}"
+            for key, instead in _OF_TAHRS_OPTIMIZERS.items()
+            if keys.get(key, False) not in ((False, 1) if key == "accumulate" else (False,))
+        ]
     return renewed_engine(live, setting.placement, True, setting.problems, backend, is_new)
 
 
@@ -62,6 +75,7 @@ def trace(live: LiveModel, engine: Engine, feeds: Feeds, problems: list[str]) ->
     for feed in filter(None, feeds):
         try:
             feed.trace(Tracer(live, engine, "train" if feed is feeds[0] else "test"))
+            feed.trace_other_sizes()
         except UnsupportedError as error:
             cause = cause or error.__cause__
             problems += [line for line in error.problems if line not in problems]

@@ -177,8 +177,8 @@ def test_only_what_the_call_needs_is_refused():
             raise AssertionError
 
     class OwnPrediction(keras.Sequential):
-        def predict_step(self, *arguments):
-            raise AssertionError
+        def predict_step(self, state, data):
+            return np.tanh(np.array(data)), state[1]
 
     class Optimizer(keras.optimizers.SGD):
         pass

@@ -16,6 +16,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 import tf_keras
+from python import own_steps
 from python.twins import (
     ROWS,
     TOLERANCE,
@@ -203,26 +204,32 @@ def what_keras_on_jax_cannot_run():
     assert_trains_alike(make, numbers(3), numbers(), epochs=1)
 
 
-def raw_ops_are_refused():
+def raw_ops_in_layers_and_losses():
     for package in (keras, tf_keras):
 
         class Scale(package.layers.Layer):
             def build(self, shape):
-                self.factor = self.add_weight(name="factor", shape=())
+                self.factor = self.add_weight(name="factor", shape=(3,))
 
             def call(self, x):
-                return x * self.factor * tf.exp(self.factor)
+                x = tf.reshape(x, [tf.shape(x)[0], 1, -1]) * tf.exp(self.factor)
+                return tf.reduce_sum(tf.where(x > 0, x, tf.nn.softplus(x)), axis=1)
 
-        raw = package.layers.Lambda(lambda x: tf.nn.l2_normalize(x, -1), name="raw")
-        model = package.Sequential([package.Input((3,)), raw, Scale()])
-        model.compile("sgd", "mse")
-        try:
-            tahr.fit(model, numbers(3), np.zeros((ROWS, 3)))
-        except tahr.UnsupportedError as error:
-            assert len(error.problems) == 2, error
-            assert all("raw TensorFlow" in problem for problem in error.problems), error
-        else:
-            raise AssertionError("it trained")
+        def quantile_loss(y, guess):
+            return tf.reduce_mean(tf.maximum(0.2 * (y - guess), 0.8 * (guess - y)), -1)
+
+        def make(package=package, scale=Scale):
+            x = package.Input((3,))
+            y = scale()(package.layers.Lambda(lambda x: tf.nn.l2_normalize(x, -1))(x))
+            if package is tf_keras:
+                y = tf.concat(
+                    [tf.clip_by_value(y, 0.2, 2)[:, :2] + 1, tf.gather(y, [0], axis=1)], 1
+                )
+            model = package.Model(x, y)
+            model.compile("sgd", quantile_loss, run_eagerly=True)
+            return model
+
+        assert_trains_alike(make, numbers(3), numbers(3, seed=1), sample_weight=abs(numbers()))
 
 
 def preprocessing_survives_each_keras():
@@ -276,7 +283,8 @@ CASES = [
     keras_2_with_two_outputs_and_callbacks,
     keras_2_with_what_tutorials_switch_on,
     what_keras_on_jax_cannot_run,
-    raw_ops_are_refused,
+    raw_ops_in_layers_and_losses,
+    *own_steps.CASES["tensorflow"],
 ]
 
 if __name__ == "__main__":

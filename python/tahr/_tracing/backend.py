@@ -11,12 +11,15 @@ import numpy as np
 from keras.src.backend.common import global_state
 
 from .._patching import Patches
-from . import control_ops, nn_ops  # noqa: F401  With what they import, they fill OPS.
+from .all_ops import HIGHER_ORDER
 from .built_in import is_library_code
-from .emit import assign, is_traced, read, traced
+from .emit import assign, is_traced, read, traced, where_taken
 from .escapes import while_recording
 from .host_transform import has_strings, host_transform_of, run_on_host
+from .library.numbers import portable_form
+from .raw.tables import has_only_lengths, with_fixed_rows
 from .recorder import Refusal, active, current, recording
+from .rows import whole
 from .seeds import NextSeed, with_fixed_seed
 from .tensor import OPS, Traced
 
@@ -35,15 +38,30 @@ class VariableScope(keras.StatelessScope):
     def get_current_value(self, variable: Any) -> Any:
         if id(variable) in self.scratch:
             return self.scratch[id(variable)]
-        known = self.state_mapping.get(id(variable))
-        return read(variable) if known is None else known
+        return read(variable)
 
     def add_update(self, update: tuple[Any, Any]) -> None:
         variable, value = update
         if id(variable) in self.scratch:
             self.scratch[id(variable)] = traced(value)
             return
-        self.state_mapping[id(variable)] = assign(variable, value)
+        assign(variable, value)
+
+
+def own_scope() -> Any:
+    """The StatelessScope that the recorded code has opened, as JAX's steps do, or None."""
+    scope = global_state.get_global_attribute("stateless_scope")
+    return None if isinstance(scope, VariableScope) else scope
+
+
+def _value_in_own_scope(scope: Any, variable: Any) -> Any:
+    known = scope.state_mapping.get(id(variable))
+    return read(variable) if known is None else known
+
+
+def _update_own_scope(scope: Any, update: tuple[Any, Any]) -> None:
+    variable, value = update
+    scope.state_mapping[id(variable)] = where_taken(traced(value), variable)
 
 
 @contextmanager
@@ -58,6 +76,10 @@ def eagerly() -> Iterator[None]:
         global_state.set_global_attribute("stateless_scope", scope)
 
 
+def run_eagerly(method: Callable[..., Any]) -> Callable[..., Any]:
+    return while_recording(eagerly()(method), method)
+
+
 def _dispatch(name: str, original: Callable[..., Any], arguments: Any, options: Any) -> Any:
     if name == "is_tensor":
         return isinstance(arguments[0], Traced)
@@ -69,17 +91,21 @@ def _dispatch(name: str, original: Callable[..., Any], arguments: Any, options: 
     if is_draw and (fixed := with_fixed_seed(original, arguments, options)) is not None:
         return fixed
     if name not in OPS:
-        raise Refusal(f"the op '{name}' is not supported")
-    with current().journal.in_loop() if name in control_ops.NAMES else nullcontext():
+        if not is_draw and has_only_lengths((arguments, options)):
+            return with_fixed_rows(original, arguments, options)
+        if (portable := portable_form(name)) is None:
+            raise Refusal(f"the op '{name}' is not supported")
+        return portable(*arguments, **options)
+    with current().journal.in_loop() if name in HIGHER_ORDER else nullcontext():
         result = OPS[name](*arguments, **options)
     if isinstance(result, Traced) and result.host_transform is None and result.batched:
-        is_pure = not is_draw and name not in control_ops.NAMES
+        is_pure = not is_draw and name not in HIGHER_ORDER
         result.host_transform = host_transform_of(original, arguments, options) if is_pure else None
     return result
 
 
 def _intercepted(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
-    always = name in control_ops.NAMES or original.__module__.endswith("random")
+    always = name in HIGHER_ORDER or original.__module__.endswith("random")
 
     @functools.wraps(original)
     def function(*arguments: Any, **options: Any) -> Any:
@@ -135,17 +161,12 @@ def intercept_ops(patches: Patches) -> None:
         patches.set(owner, name, function)
     generator = keras.random.SeedGenerator
     patches.set(generator, "next", while_recording(NextSeed, generator.next))
-    if keras.backend.backend() == "torch":
-        _refuse_own_gradients(sys.modules["torch"].autograd.Function, patches)
-
-
-def _refuse_own_gradients(kind: Any, patches: Patches) -> None:
-    """PyTorch would pass traced tensors through, and the gradient would be lost in silence."""
-    original = kind.apply.__func__
-
-    def apply(subclass: type, *arguments: Any, **options: Any) -> Any:
-        if active() and is_traced((arguments, options)):
-            raise Refusal("a custom gradient is not supported")
-        return original(subclass, *arguments, **options)
-
-    patches.set(kind, "apply", classmethod(apply))
+    scope, variable = keras.StatelessScope, keras.Variable
+    assign_to = variable.assign
+    for kind, name, recorded in (
+        (scope, "get_current_value", _value_in_own_scope),
+        (scope, "add_update", _update_own_scope),
+        (variable, "assign", lambda target, value: assign_to(target, whole(value))),
+    ):
+        patches.set(kind, name, while_recording(recorded, getattr(kind, name)))
+    patches.set(variable, "__init__", run_eagerly(variable.__init__))

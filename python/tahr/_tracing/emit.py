@@ -8,7 +8,6 @@ import numpy as np
 from .._arrays import dtype_name, to_array
 from .._links import read_variable, variable_name
 from .._nests import leaves
-from .._patching import patched
 from .built_in import is_variable
 from .recorder import BATCH, Branch, Refusal, active, current
 from .tensor import OPS, Displaced, RowCount, Traced, refuse_mixing
@@ -34,16 +33,30 @@ def op(*other_names: str) -> Callable[[Function], Function]:
     return register
 
 
+class _Ops:
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return OPS[name]
+
+
+ops = _Ops()  # They take what is traced and what is not, unlike Keras's.
+
+
 def is_whole(dtype: str) -> bool:
     return dtype.startswith(("int", "uint"))
 
 
-def read(variable: Any) -> Traced:
-    recorder = current()
-    dtype = getattr(variable.dtype, "name", variable.dtype)
+class _Read(Traced):
+    """Of a variable. If it `is_live`, its value changes with the variable's."""
 
-    def record() -> int:
-        if not is_whole(dtype) or id(variable) in recorder.reserved:
+    def __init__(self, variable: Any, is_live: bool) -> None:
+        dtype = getattr(variable.dtype, "name", variable.dtype)
+        super().__init__(self._record, variable.shape, "float32" if "float" in dtype else dtype)
+        self.variable, self.is_live = variable, is_live
+        current().reads_of.setdefault(id(variable), []).append(self)
+
+    def _record(self) -> int:
+        recorder, variable = current(), self.variable
+        if not is_whole(self.dtype) or id(variable) in recorder.reserved:
             return recorder.read(variable)
         with recorder.eagerly():
             largest = np.abs(read_variable(variable)).max()
@@ -55,11 +68,27 @@ def read(variable: Any) -> Traced:
         # The replicas' mean of one integer may fall just short of it.
         return recorder.apply("round", [("x", recorder.read(variable))], {})[0]
 
-    value = Traced(record, tuple(variable.shape), "float32" if "float" in dtype else dtype)
-    value.is_read = True
-    if recorder.framework == "jax":  # On the others, a variable's value changes with it.
-        recorder.pending_reads.append((variable, value))
-    return value
+    def before_change(self) -> None:
+        if self.is_live:
+            self._source = self._record
+        else:
+            self.resolve()
+
+
+def read(variable: Any) -> Traced:
+    return _Read(variable, is_live=current().framework != "jax")
+
+
+def snapshot(value: Any) -> Traced:
+    """As TensorFlow makes a tensor of a variable."""
+    x = traced(value)
+    is_copied = isinstance(x, _Read) and x.is_live and current().framework == "tensorflow"
+    return _Read(x.variable, is_live=False) if is_copied else x
+
+
+def before_change(variable: Any) -> None:
+    for earlier in current().reads_of.get(id(variable), ()):
+        earlier.before_change()
 
 
 def assign(variable: Any, value: Any) -> Traced:
@@ -67,12 +96,14 @@ def assign(variable: Any, value: Any) -> Traced:
     recorder = current()
     if recorder.is_owned(variable):
         return recorder.owners[id(variable)].assign(value)
-    for source, earlier in recorder.pending_reads:
-        if source is variable:
-            earlier.resolve()
-    value = where_taken(traced(value), variable)
-    recorder.write("assign", recorder.place(variable), value.id)
-    return value
+    value = traced(value)
+    if value.partial:  # A mean over the replicas would round a long sum each time.
+        value = joined(value - read(variable)) + read(variable)
+    place, value_id = recorder.place(variable), where_taken(value, variable).id
+    before_change(variable)
+    recorder.write("assign", place, value_id)
+    recorder.assigned[id(variable)] = variable
+    return read(variable)
 
 
 def where_taken(x: Traced, otherwise: Any) -> Traced:
@@ -80,9 +111,7 @@ def where_taken(x: Traced, otherwise: Any) -> Traced:
     branch = current().branch
     if branch is None:
         return x
-    with patched(current(), "may_mix_rows", True):  # The `cond` as a whole answers for that.
-        choice = [("condition", branch.is_taken), ("x1", x), ("x2", otherwise)]
-        return emit_all("where", choice, x.dtype)[0]
+    return OPS["where"](branch.is_taken, x, otherwise)
 
 
 def _is_live(value: Any) -> bool:
@@ -156,10 +185,9 @@ def joined(x: Traced) -> Traced:
     return result
 
 
-def check_rows_stay_apart(values: Sequence[Traced]) -> None:
-    mixes = any(x.pooled for x in values) and any(x.batched for x in values)
-    if mixes and not current().may_mix_rows:
-        refuse_mixing("using a sum or mean over the batch in each row")
+def note_mixing(values: Sequence[Traced]) -> None:
+    if any(x.pooled for x in values) and any(x.batched for x in values):
+        current().plan.mixes_rows = True
 
 
 def _keeps_partial(function: str, values: Sequence[Traced]) -> bool:
@@ -180,7 +208,7 @@ def emit_all(
     for name, value in operands:
         names.append(name)
         values.append(traced(value))
-    check_rows_stay_apart(values)
+    note_mixing(values)
     if any(x.partial for x in values) and not _keeps_partial(function, values):
         values = [joined(x) for x in values]
     dtype = dtype or common_dtype(*values)

@@ -20,8 +20,9 @@ import numpy as np
 from .._nests import leaves, map_leaves
 from .._patching import Patches, patched
 from .built_in import LIBRARIES, package_of
-from .emit import assign, traced
+from .emit import assign, snapshot, traced
 from .recorder import Recorder, Refusal, active, current
+from .rows import whole
 from .tensor import Traced
 
 _USE_KERAS_RANDOM = "which would stay the same in every step; use keras.random with a SeedGenerator"
@@ -126,12 +127,12 @@ def _record_tensorflow_variables(patches: Patches) -> None:
         raise Refusal(f"the variable '{variable.name}' is used by raw TensorFlow ops")
 
     methods: dict[str, Callable[..., Any]] = {
-        "value": traced,
-        "read_value": traced,
+        "value": snapshot,
+        "read_value": snapshot,
         "_dense_var_to_tensor": refuse_conversion,
-        "assign": lambda variable, value, *_, **__: assign(variable, value),
-        "assign_add": lambda v, delta, *_, **__: assign(v, traced(v) + delta),
-        "assign_sub": lambda v, delta, *_, **__: assign(v, traced(v) - delta),
+        "assign": lambda variable, value, *_, **__: assign(variable, whole(value)),
+        "assign_add": lambda v, delta, *_, **__: assign(v, traced(v) + whole(delta)),
+        "assign_sub": lambda v, delta, *_, **__: assign(v, traced(v) - whole(delta)),
     }
     operators = [f"__{side}{name}__" for name in _OPERATORS for side in ("", "r")]
     methods |= {name: on_its_value(name) for name in operators if hasattr(Traced, name)}

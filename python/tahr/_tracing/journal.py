@@ -160,7 +160,7 @@ class Journal:
         if self._open is not None and id(variable) not in self._open.variables:
             self._open.variables[id(variable)] = variable, read()
 
-    def note_draw(self) -> None:
-        """Of a kind that Keras would make by itself."""
+    def note_unrepeatable(self) -> None:
+        """A draw that Keras would make by itself, or a gradient, which passes through others."""
         if self._open is not None:
             self._open.is_comparable = False

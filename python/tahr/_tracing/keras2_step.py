@@ -1,10 +1,10 @@
 """Traces one step of a Keras 2 model.
 
-It has no keras.ops. Its users' layers may call other layers and use operators, and the most common
-TensorFlow functions may stand between the layers of a Functional model.
+It has no keras.ops. Its users' layers and losses call other layers and TensorFlow's functions.
 """
 
 import inspect
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -13,9 +13,9 @@ from .._arrays import Array
 from .._errors import InputError
 from .._nests import leaves, map_leaves
 from .._patching import Patches
-from . import math_ops, shape_ops
+from . import all_ops  # noqa: F401
 from .built_in import has_own_method, is_built_in, is_library_code
-from .emit import traced
+from .emit import ops, traced
 from .escapes import intercept_escapes, while_recording
 from .host_transform import call_on_host, traced_sample
 from .journal import listen_to_calls
@@ -31,40 +31,20 @@ from .natives import (
     own_activation,
     update_in_keras,
 )
+from .raw import intercept_frameworks
+from .raw.tensorflow_ops import call_by_symbol
 from .recorder import BATCH, Abandoned, Phase, Recorder, Refusal, recording
 from .tensor import OPS, Traced
 
-# TensorFlow's functions whose leading arguments are those of an op, by their last names.
-_OP_NAMES = {
-    "concat": "concatenate",
-    "truediv": "divide",
-    "pow": "power",
-    "floordiv": "floor_divide",
-    "floor_div": "floor_divide",
-    "floormod": "mod",
-    "getitem": "get_item",
-}
-_SAME_NAMES = (
-    *("add", "subtract", "multiply", "divide", "maximum", "minimum", "negative", "abs", "square"),
-    *("sqrt", "exp", "log", "tanh", "sigmoid", "relu", "softmax", "cast", "reshape", "squeeze"),
-    *("sin", "cos", "expand_dims", "stack", "sum", "mean", "max", "min"),
-)
-
 
 def _tensorflow_op(symbol: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    name = symbol.rpartition(".")[2].removeprefix("reduce_")
-    if name not in _SAME_NAMES and name not in _OP_NAMES:
-        raise Refusal(f"the TensorFlow function tf.{symbol} is not supported")
-    given = {key: value for key, value in options.items() if key != "name" and value is not None}
-    operands = [given.pop(key) for key in ("y", "shape", "slice_spec") if key in given]
-    if name == "getitem":  # Its layer holds each slice as a dict.
-        key = [*arguments[1:], *operands][0]
-        items = key if isinstance(key, tuple | list) else [key]
-        slices = (
-            slice(i["start"], i["stop"], i["step"]) if isinstance(i, dict) else i for i in items
-        )
-        return shape_ops.get_item(arguments[0], tuple(slices))
-    return OPS[_OP_NAMES.get(name, name)](*arguments, *operands, **given)
+    if symbol != "__operators__.getitem":
+        return call_by_symbol(symbol, arguments, options)
+    key = arguments[1] if len(arguments) > 1 else options["slice_spec"]
+    items = key if isinstance(key, tuple | list) else [key]
+    # Its layer holds each slice as a dict.
+    slices = [slice(i["start"], i["stop"], i["step"]) if isinstance(i, dict) else i for i in items]
+    return arguments[0][tuple(slices) if len(slices) > 1 else slices[0]]
 
 
 class _Step:
@@ -184,7 +164,7 @@ class _Step:
             factor = losses._loss_weights[i]
             total = total + loss * (1.0 if factor is None else factor)
             if tracker := losses._per_output_metrics[i]:
-                rows = math_ops.cast(prediction.lengths[0], "float32")
+                rows = ops.cast(prediction.lengths[0], "float32")
                 logs[tracker.name] = self._recorder.log("log_ratio", (loss * rows).id, rows.id)
         if not isinstance(total, Traced):
             raise InputError("the model has no loss; give compile() one")
@@ -205,13 +185,29 @@ class _Step:
     def _loss(self, loss: Any, *compared: Any) -> Any:
         try:
             if not is_nameable(loss):
-                raise Refusal(
-                    "in Keras 2, only Keras's own losses are supported, with the default epsilon"
-                )
+                with self._recorder.running(f"loss '{loss.name}'"):
+                    return self._own_loss(loss, *compared)
             return native_loss(loss, self._measure_config(loss), *compared)
-        except (InputError, Refusal) as error:
+        except Exception as error:
             self._recorder.add_problem(f"loss '{loss.name}'", error)
             return traced(0.0)
+
+    def _own_loss(self, loss: Any, y_true: Any, y_pred: Any, weight: Any) -> Any:
+        if mask_of(y_pred) is not None:
+            raise Refusal("in Keras 2, only Keras's own losses can have a mask")
+        if y_true.ndim == y_pred.ndim - 1 and (y_true.ndim == 1 or y_pred.dims[-1] == 1):
+            y_true = y_true[..., None]
+        is_wrapper = not has_own_method(loss, "call") and hasattr(loss, "fn")
+        function = partial(loss.fn, **loss._fn_kwargs) if is_wrapper else loss.call
+        subject = self._recorder.subject
+        losses = self._recorder.journal.run(subject, loss, function, ((y_true, y_pred), {}))
+        if weight is not None and losses.ndim:
+            kept = weight.lengths[: losses.ndim]
+            weight = ops.reshape(weight, [*kept, *[1] * (losses.ndim - len(kept))])
+        losses = losses if weight is None else losses * ops.cast(weight, "float32")
+        if loss.reduction == "none":
+            raise Refusal("in Keras 2, a loss needs a reduction")
+        return ops.sum(losses) if loss.reduction == "sum" else ops.mean(losses)
 
     def _metric(self, metric: Any, y_true: Any, y_pred: Any, weight: Any) -> Any:
         try:
@@ -221,7 +217,7 @@ class _Step:
         if place is not None:
             return place
         if (mask := mask_of(y_pred)) is not None:
-            weight = math_ops.cast(mask, "float32") if weight is None else weight * mask
+            weight = ops.cast(mask, "float32") if weight is None else weight * mask
         if y_true.ndim == 1 and y_pred.ndim > 1:
             y_true = y_true[:, None]
         update_in_keras(metric, ((y_true, y_pred), {"sample_weight": weight}), _real_tensor)
@@ -257,6 +253,7 @@ def trace_step(
         ):
             patches.set(layers.Layer, name, while_recording(method, getattr(layers.Layer, name)))
         intercept_escapes(recorder, patches)
+        intercept_frameworks(patches)
         listen_to_calls(keras, recorder.journal, patches)
         x, y, weight = traced_sample(takes_all_fields)
         y_pred = model(x)

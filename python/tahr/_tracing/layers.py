@@ -11,7 +11,7 @@ import keras
 from .._errors import InputError
 from .._nests import leaves, map_leaves
 from .._patching import Patches, patched
-from .backend import eagerly
+from .backend import eagerly, run_eagerly
 from .built_in import is_built_in
 from .emit import traced, where_taken
 from .escapes import while_recording
@@ -56,6 +56,8 @@ def _call_natively(layer: Any, given: dict[str, Any]) -> Any:
     is_attention = isinstance(layer, keras.layers.MultiHeadAttention)
     if is_attention and layer.activity_regularizer:
         return None  # Its projections have one too.
+    if getattr(layer, "stateful", False):
+        return None  # Its own code reads and assigns its states.
     attended = leaves([given.get(name) for name in ATTENDED])
     outputs = call_native_layer(layer, native_config, given, own_activation(layer))
     if outputs is not None and is_attention and int(keras.__version__.split(".")[1]) >= 8:
@@ -104,15 +106,14 @@ def _trace_call(
 
     try:
         with recorder.running(subject):
-            if getattr(layer, "stateful", False) and isinstance(layer, keras.layers.RNN):
-                raise Refusal("stateful=True is not supported")
             flags = {name: value for name, value in options.items() if name == "training"}
             if (outputs := call_on_host(layer, arguments, flags)) is not None:
                 return outputs
             if isinstance(layer, keras.Model):
                 return run_ops(is_checked=not is_built_in(getattr(call, "__func__", None)))
             if not is_keras_code or not is_native(layer, ("regularizer", "constraint")):
-                return run_ops(is_checked=True)
+                # Of an RNN, the cell is checked. Keras's loop would call it more often.
+                return run_ops(not (is_keras_code and isinstance(layer, keras.layers.RNN)))
             bound = inspect.signature(call).bind(*arguments, **options)
             bound.apply_defaults()
             try:
@@ -162,6 +163,7 @@ def intercept_layers(patches: Patches) -> None:
 
     patches.set(keras.layers.Layer, "__call__", call_layer)
     patches.set(keras.layers.Layer, "add_loss", while_recording(add_loss_if_taken, add_loss))
-    for name in ("_maybe_build", "_assert_input_compatibility"):
-        patches.set(keras.layers.Layer, name, checking_shapes(getattr(keras.layers.Layer, name)))
+    check_inputs = checking_shapes(keras.layers.Layer._assert_input_compatibility)
+    patches.set(keras.layers.Layer, "_assert_input_compatibility", check_inputs)
+    patches.set(keras.layers.Layer, "_maybe_build", run_eagerly(keras.layers.Layer._maybe_build))
     patches.set(keras.utils.FeatureSpace, "__call__", call_feature_space)

@@ -55,7 +55,11 @@ def check_ahead(x: Traced, low: int, high: int, what: str) -> bool:
     """Has the rows checked before the steps, if that can be done."""
     recorder = current()
     x = where_taken(x, 0)
-    if not x.batched or not recorder.plan.tape.follows_from_row(x.id):
+    if (
+        not x.batched
+        or not recorder.has_real_values
+        or not recorder.plan.tape.follows_from_row(x.id)
+    ):
         return False
     recorder.plan.limits.append(Limit(recorder.plan.tape, x.id, low, high, recorder.subject, what))
     return True

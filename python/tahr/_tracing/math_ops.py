@@ -1,6 +1,7 @@
 """Types, arithmetic, reductions and products. Their arguments are the back end's."""
 
 import math
+import numbers
 import string
 from functools import partial
 from typing import Any
@@ -20,6 +21,7 @@ from .emit import (
     is_whole,
     op,
     positive_axes,
+    snapshot,
     traced,
     view,
     within_rows,
@@ -27,9 +29,10 @@ from .emit import (
 from .limits import check_32_bits
 from .precision import widened
 from .recorder import Refusal, current
-from .tensor import OPS, Displaced, RowCount, Traced, displace, refuse_mixing
+from .tensor import OPS, Displaced, DType, RowCount, Traced, displace, refuse_mixing, type_name
 
 FLOAT = "float32"
+_IN_TWO_STAGES = ("max", "min", "amax", "amin", "any", "all", "prod", "logsumexp")
 _NARROW = ("int8", "uint8", "int16", "uint16")
 
 
@@ -44,14 +47,19 @@ def convert_to_tensor(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any
         lengths = Traced(lambda: traced(x).id, (len(x),), "int32")
         lengths.elements = tuple(x)
         x = lengths
-    return traced(x) if dtype is None else cast(x, dtype)
+    return snapshot(x) if dtype is None else cast(x, dtype)
 
 
 @op()
 def cast(x: Any, dtype: Any) -> Traced:
-    x = traced(x)
-    name = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or str(dtype)
-    name = widened(name.removeprefix("torch."))
+    x = snapshot(x)
+    result = _cast(x, widened(type_name(dtype)))
+    if x.as_number and result is not x:
+        result.as_number = lambda: np.array(x._number()).astype(result.dtype).item()
+    return result
+
+
+def _cast(x: Traced, name: str) -> Traced:
     name = {"float": FLOAT, "float64": FLOAT, "int": "int32"}.get(name, name)
     if name == x.dtype or (is_whole(name) and isinstance(x, RowCount | LargeConstant)):
         return x
@@ -94,8 +102,14 @@ def _unary(function: str, dtype: str | None, x: Any) -> Traced:
 def _binary(function: str, dtype: str | None, x1: Any, x2: Any) -> Traced:
     if function.startswith("logical") and "int" in traced(x1).dtype and "int" in traced(x2).dtype:
         raise Refusal("bitwise and logical ops between integers are not supported")
+    given = x1, x2
     x1, x2 = traced(x1), traced(x2)
     result = emit_elementwise(function, [("x1", x1), ("x2", x2)], dtype)
+    are_numbers = (isinstance(x, numbers.Real) or getattr(x, "as_number", None) for x in given)
+    if hasattr(np, function) and all(are_numbers):
+        result.as_number = lambda: (
+            getattr(np, function)(*map(float, given)).astype(result.dtype).item()
+        )
     if function in ("multiply", "power") and result.dtype in ("int64", "uint32", "uint64"):
         check_32_bits(function, x1, x2)
     return _wrapped(result, result.dtype)
@@ -147,7 +161,7 @@ def round_(x: Any, decimals: int = 0) -> Traced:
 def top_k(x: Any, k: int, sorted: bool = True, **options: Any) -> tuple[Traced, Traced]:
     inner_axis(x := traced(x), -1)
     values, indices = within_rows("top_k", [("x", x)], k=int(k))
-    indices.dtype, indices.bound = "int32", x.dims[-1]
+    indices.dtype, indices.bound = DType("int32"), x.dims[-1]
     return values, indices
 
 
@@ -174,6 +188,10 @@ def outer(x1: Any, x2: Any) -> Any:
 
 
 def _over_batch(function: str, x: Traced, axes: list[int], keepdims: bool) -> Traced:
+    current().allow_mixing(f"{function} over the batch axis")
+    if function in _IN_TWO_STAGES and len(axes) > 1:  # The replicas then gather less.
+        result = OPS[function](OPS[function](x, axes[1:], True), 0, True)
+        return result if keepdims else OPS["squeeze"](result, axes)
     if function not in ("sum", "mean"):
         refuse_mixing(f"{function} over the batch axis")
     on_tape = [*range(1 + x.folded), *(axis + x.folded for axis in axes[1:])]
@@ -185,7 +203,7 @@ def _over_batch(function: str, x: Traced, axes: list[int], keepdims: bool) -> Tr
     result = view(mean, kept)
     if function == "sum":
         result = OPS["multiply"](result, math.prod(x.lengths[axis] for axis in axes))
-    return result
+    return cast(round_(result), "int32") if function == "sum" and x.dtype != FLOAT else result
 
 
 def _reduce(

@@ -11,10 +11,11 @@ from . import dialects
 from .built_in import activation_name, is_plain, package_of
 from .built_in import has_own_method as has_own_method
 from .built_in import is_built_in as is_built_in
-from .emit import check_rows_stay_apart, common_dtype, emit, joined, read, traced, where_taken
+from .emit import before_change, common_dtype, emit, joined, note_mixing, read, traced, where_taken
 from .journal import Call
 from .limits import check_ahead
 from .recorder import DEFAULT_EPSILON, NO_VALUE, current
+from .rows import Stacked, as_batch, on_batches, whole
 from .tensor import Displaced, Traced
 
 MakeTensor = Callable[[Array, Any], Any]  # From its values, and its mask or None.
@@ -76,6 +77,20 @@ def call_native_layer(
     activation: Callable[[Any], Any] | None = None,
 ) -> Any:
     """`given` has the arguments of its call. None if the inputs are not what Tahr's layers take."""
+    is_recurrent = hasattr(layer, "cell") or hasattr(layer, "forward_layer")
+    if is_recurrent and current().uses_plain_cells:
+        return None
+    current().has_native_cells |= is_recurrent
+    pools_rows = type(layer).__name__.endswith("BatchNormalization") and bool(given.get("training"))
+    return on_batches(lambda part: _call(layer, config, part, activation), given, pools_rows)
+
+
+def _call(
+    layer: Any,
+    config: Callable[[Any], dict[str, Any]],
+    given: dict[str, Any],
+    activation: Callable[[Any], Any] | None,
+) -> Any:
     recorder = current()
     given = dict(given)
     names = ATTENDED if "query" in given else (next(iter(given)),)
@@ -91,16 +106,18 @@ def call_native_layer(
         for tensor in leaves(value)
         if not isinstance(tensor, bool)
     ]
-    check_rows_stay_apart(inputs + [tensor for _, tensor in tensors])
+    note_mixing(inputs + [tensor for _, tensor in tensors])
     spec = config(layer)
     # Its draws go by its name.
     spec["config"] = spec["config"] | {"name": recorder.name_for(layer, layer.name)}
     if type(layer).__name__ == "Embedding" and inputs[0].id not in recorder.input_ids:
         check_ahead(inputs[0], 0, layer.input_dim - 1, "token")
-    state = layer.non_trainable_weights if recorder.branch and training else []
-    before = [(variable, read(variable)) for variable in state]
-    for _, value in before:
-        value.resolve()
+    # In a StatelessScope of the step's own, the weights have the values that it gives them.
+    scoped = [traced(weight) for weight in layer.weights] if recorder.own_scope() else []
+    state = layer.non_trainable_weights if training and not scoped else []
+    before = [(variable, read(variable).id) for variable in state if recorder.branch]
+    for variable in state:
+        before_change(variable)
     ids = recorder.write(
         "call",
         to_json(spec),
@@ -111,9 +128,15 @@ def call_native_layer(
         [(name, tensor.id) for name, tensor in tensors],
         to_json(flags or None),
         training,
+        [x.id for x in scoped],
     )
     for variable, value in before:
-        recorder.write("assign", recorder.place(variable), where_taken(read(variable), value).id)
+        kept = where_taken(read(variable), Traced(value, variable.shape, "float32"))
+        recorder.write("assign", recorder.place(variable), kept.id)
+    ids, updates = ids[: len(ids) - len(scoped)], ids[len(ids) - len(scoped) :]
+    for weight, value in zip(layer.weights, updates, strict=False):
+        if value != NO_VALUE:
+            weight.assign(Traced(value, weight.shape, "float32"))
     outputs = []
     for value, mask in zip(ids, ids[len(ids) // 2 :], strict=False):
         dtype = "float32"
@@ -207,6 +230,7 @@ def expose_outputs(outputs: Any) -> None:
     recorder = current()
     if recorder.problems:
         return
+    outputs = map_leaves(as_batch, outputs)
     if not leaves(outputs) or not all(map(is_plain_batch, leaves(outputs))):
         recorder.problems.append("the model's outputs must each have a row for each sample")
         return
@@ -234,6 +258,7 @@ def update_in_keras(metric: Any, call: Call, make_tensor: MakeTensor) -> None:
 
 class _Exposed:
     def __init__(self, x: Traced) -> None:
+        x = whole(x) if isinstance(x, Stacked | Displaced) else x
         self._place = current().expose(joined(x).id, x.batched)
         self._dtype = x.dtype
         self._shape = (-1, *x.lengths[1:]) if x.batched else x.dims

@@ -23,6 +23,7 @@ from .emit import (
 from .limits import check_ahead
 from .math_ops import FLOAT, cast
 from .recorder import NO_VALUE, Refusal, current
+from .rows import over_rows
 from .seeds import draws
 from .shape_ops import moveaxis, repeat, reshape, stack, unstack
 from .tensor import OPS, Traced
@@ -169,7 +170,7 @@ def _on_images(function: Callable[[Traced], Traced], x: Any, data_format: str | 
 def _on_whole_rows(function: Callable[[Traced], Traced], x: Traced) -> Traced:
     """Where code has merged frames into the batch, they are taken one at a time."""
     if not x.batched:
-        raise Refusal(f"windows slide only over the rows of a batch, not over {x.lengths}")
+        return over_rows(partial(_on_whole_rows, function), x)
     if not x.folded:
         return function(x)
     frames = stack([function(frame) for frame in unstack(view(x, x.dims), axis=1)], 1)
@@ -186,6 +187,25 @@ def conv(
     dilation_rate: Any = 1,
 ) -> Traced:
     settings = {"strides": strides, "dilations": dilation_rate, "padding": padding.lower()}
+    return _on_images(
+        lambda x: emit_all("conv", [("x", x), ("filter", kernel)], FLOAT, **settings)[0],
+        inputs,
+        data_format,
+    )
+
+
+@op()
+def conv_transpose(
+    inputs: Any,
+    kernel: Any,
+    strides: Any = 1,
+    padding: str = "valid",
+    output_padding: Any = None,
+    data_format: str | None = None,
+    dilation_rate: Any = 1,
+) -> Traced:
+    settings = {"strides": strides, "dilations": dilation_rate, "padding": padding.lower()}
+    settings |= {"transposed": True, "output_padding": output_padding}
     return _on_images(
         lambda x: emit_all("conv", [("x", x), ("filter", kernel)], FLOAT, **settings)[0],
         inputs,
@@ -242,6 +262,8 @@ OPS["average_pool"] = partial(_pool, "Average")
 
 @op()
 def resize(images: Any, size: Any, data_format: str | None = None, **options: Any) -> Traced:
+    if traced(images).ndim == 3:
+        return resize(traced(images)[None], size, data_format, **options)[0]
     height, width = lengths_in(size)
     return _on_images(
         partial(_layer, "Resizing", height=height, width=width, **options), images, data_format

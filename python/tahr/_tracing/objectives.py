@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
-from keras.src.losses import loss as loss_module
 
 from .._arrays import Array
 from .._errors import InputError, ShapeError
@@ -33,7 +32,6 @@ def _config(measure: Any) -> Any:
 
 def intercept_losses(patches: Patches) -> None:
     call_loss = keras.losses.Loss.__call__
-    apply_mask = loss_module.apply_mask
 
     def trace_loss(loss: Any, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         recorder = active()
@@ -56,16 +54,7 @@ def intercept_losses(patches: Patches) -> None:
             recorder.add_problem(subject, refusal or error)
             return traced(0.0)
 
-    def share_among_steps(*arguments: Any, **options: Any) -> Any:
-        recorder = active()
-        if recorder is None:
-            return apply_mask(*arguments, **options)
-        # Keras's own weighting divides by the number of steps that count in the whole batch.
-        with patched(recorder, "may_mix_rows", True):
-            return apply_mask(*arguments, **options)
-
     patches.set(keras.losses.Loss, "__call__", trace_loss)
-    patches.set(loss_module, "apply_mask", share_among_steps)
 
 
 class Metrics:

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import textwrap
 import threading
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
@@ -14,9 +15,11 @@ from .._arrays import Array, Rows, to_array, to_json
 from .._errors import InputError
 from .._links import variable_name
 from .._weights import Weights
+from .built_in import LIBRARIES, package_of
 
 if TYPE_CHECKING:
     from .journal import Journal
+    from .own_step import StepLogs
     from .tensor import Traced
 
 Phase = Literal["train", "test", "predict"]  # As in the names of Keras's steps and hooks.
@@ -35,6 +38,10 @@ class Refusal(TypeError):
 
 class Abandoned(BaseException):
     """Nothing is known of a layer's outputs, so tracing cannot go on. Keras does not catch it."""
+
+
+class NeedsPlainCells(BaseException):
+    """Tahr's recurrent layers have no second gradient. Keras's cells, recorded op by op, do."""
 
 
 class HostTransform:
@@ -79,6 +86,11 @@ class Plan:
     output_types: Any = None  # Of a prediction: a nest with the dtype of each exposed value.
     row_shapes: Any = None  # Of the inputs, for the batch that was traced.
 
+    step_logs: "StepLogs | None" = None  # In the place of `logs`, for a model's own step.
+    optimizers: list[Any] = field(default_factory=list)  # Those that such a step applies.
+    mixes_rows: bool = False  # So a row's results depend on which others are in its batch.
+    rows: int = 0  # If it serves only batches of so many.
+
     expects_nan: bool = False
     pads_each_batch: bool = False  # Or has other inputs that must be made batch by batch.
     limits: list[Callable[[_native.Dataset, str], None]] = field(default_factory=list)
@@ -87,6 +99,11 @@ class Plan:
         """Raises InputError, naming the row, for a computed index that is out of range."""
         for limit in self.limits:
             limit(data, name)
+
+    @property
+    def needs_each_batch(self) -> bool:
+        """Whether Python must see all that the steps expose, and not only the last."""
+        return bool(self.exposed_batches) and self.step_logs is None
 
     @property
     def has_host_transform(self) -> bool:
@@ -123,9 +140,13 @@ class Recorder:
         self.reached: set[int] = set()  # The ids of the variables that were read.
         self.input_ids: set[int] = set()
         self.log_count = 1  # The loss is the first.
-        self.may_mix_rows = False
+        self.rows = 0  # Of the whole batch that the plan is wanted for, if that is known.
+        self.may_mix_rows = True
+        self.has_real_values = True  # Not in a loop's turn, whose inputs are placeholders.
         self.hides_row_count = False
         self.eagerly: Callable[[], AbstractContextManager[None]] = lambda: recording(None)
+        self.own_scope: Callable[[], Any] = lambda: None
+        self.added_losses: list[Any] = []
         self.subject = "the model"  # Whose code is running.
         self.branch: Branch | None = None
         self.outline = hashlib.sha256()  # Of the ops, without their shapes and numbers.
@@ -141,7 +162,17 @@ class Recorder:
         # By id: the variables that are no weights, each with its name in Tahr's optimizer, or None.
         self.reserved: dict[int, str | None] = {}
         self.reads = 0
-        self.pending_reads: list[tuple[Any, Traced]] = []  # Each with its variable.
+        self.reads_of: dict[int, list[Any]] = {}  # By id: those that a change would concern.
+        self.variables: dict[int, Any] = {}  # By id, as is the next.
+        self.assigned: dict[int, Any] = {}
+
+        self.is_own_step = False
+        self.objectives: list[Traced] = []  # What the step has taken gradients of.
+        self.last_checks: list[Callable[[], None]] = []
+        self.uses_plain_cells = False
+        self.has_native_cells = False
+        # What the framework's tensors have. Each is a function of the tensor.
+        self.attributes: dict[str, Callable[..., Any]] = {}
         self._names: dict[int, tuple[Any, str]] = {}
 
     @contextmanager
@@ -161,7 +192,7 @@ class Recorder:
                 "it uses a tensor that it kept from an earlier call; use a keras.Variable"
             )
         self.journal.note_use(x)
-        if x.is_pending and not x.is_read:
+        if x.is_pending and x.variable is None:
             with self.journal.opened(None):  # The tensors that it is made of are not the code's.
                 x.resolve()
         value, branch = x.resolve(), self.branch
@@ -173,6 +204,18 @@ class Recorder:
             choice = [("condition", branch.condition), ("x1", value), ("x2", still)]
             (branch.gates[value],) = self.apply("where", choice, {})
         return branch.gates[value]
+
+    def allow_mixing(self, how: str) -> None:
+        if not self.may_mix_rows:
+            raise Refusal(f"{how} would mix the rows of a batch")
+
+    def fix_rows(self) -> int:
+        """The size of the batch, which the plan is then limited to."""
+        self.allow_mixing("using its size")
+        if not self.rows:
+            raise Refusal("it needs batches of one size, which only fit, evaluate and predict have")
+        self.plan.rows, self.plan.mixes_rows = self.rows, True
+        return self.rows
 
     def is_owned(self, tensor: Any) -> bool:
         return id(tensor) in self.owners
@@ -189,7 +232,7 @@ class Recorder:
         result = getattr(self.plan.tape, method)(*arguments)
         self.outline.update((arguments[0] if method == "apply" else method).encode())
         if method == "apply" and arguments[0] in ("uniform", "normal"):
-            self.journal.note_draw()
+            self.journal.note_unrepeatable()
         if method == "constant":
             self.plan.digest.update(arguments[0].tobytes())
             arguments = arguments[0].shape
@@ -236,6 +279,7 @@ class Recorder:
                 "metric; only the optimizer's iterations and learning_rate can be read"
             )
         self.reached.add(id(variable))
+        self.variables[id(variable)] = variable
         with self.eagerly():
             place = self.weights.place(variable)
         self.journal.note_variable(variable, lambda: self.write("read", place))
@@ -262,9 +306,20 @@ class Recorder:
     def add_problem(self, subject: str, error: BaseException) -> None:
         self.first_error = self.first_error or error
         for line in describe(error):
-            problem = f"{subject}: " + line.removeprefix(f"{subject}: ")
+            problem = f"{subject}: " + line.removeprefix(f"{subject}: ") + _users_line(error)
             if problem not in self.problems:
                 self.problems.append(problem)
+
+
+def _users_line(error: BaseException | None) -> str:
+    """The last one of a user's code that it came through."""
+    found = ""
+    while error is not None:
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            if package_of(frame.f_globals.get("__name__")) not in LIBRARIES:
+                found = f" ({frame.f_code.co_filename}, line {line})"
+        error = error.__cause__ or (error.__context__ if error.__suppress_context__ else None)
+    return found
 
 
 def describe(error: BaseException) -> list[str]:
@@ -279,10 +334,7 @@ def describe(error: BaseException) -> list[str]:
         cause = cause.__cause__ or cause.__context__
     if cause is not None:
         return [str(cause)]
-    line = f"{type(error).__name__}: {textwrap.shorten(str(error), _LONGEST_CAUSE)}"
-    # These are what a function from outside keras.ops makes of a stand-in.
-    is_foreign = isinstance(error, TypeError | AttributeError)
-    return [f"{line} (only keras.ops can be traced)" if is_foreign else line]
+    return [f"{type(error).__name__}: {textwrap.shorten(str(error), _LONGEST_CAUSE)}"]
 
 
 class _Active(threading.local):

@@ -46,13 +46,14 @@ def _recorded_values(recorder: Recorder, rows: int) -> dict[Source, Array]:
     entries, batch, plan = recorder.journal.entries, recorder.sample, recorder.plan
     sources = [value.source for entry in entries for value in _values_in(entry)]
     sources += [source for entry in entries for _, source in entry.variables.values()]
+    chosen = np.arange(rows) % batch.rows.count
     found: dict[Source, Array] = {
-        source: to_array(batch[source])[:rows]
+        source: to_array(batch[source])[chosen]
         for source in sources
         if isinstance(source, HostTransform)
     }
     if ids := sorted({source for source in sources if isinstance(source, int)}):
-        arrays = [to_native(to_array(batch[source])[:rows]) for _, source in plan.inputs]
+        arrays = [to_native(to_array(batch[source])[chosen]) for _, source in plan.inputs]
         data = _native.Dataset("", [name for name, _ in plan.inputs], arrays, len(arrays))
         found.update(zip(ids, _native.Probe(plan.tape, ids, rows).run(data, 0, rows), strict=True))
     return found
@@ -165,7 +166,7 @@ class _Check:
         self._keras = keras
         self._entries = recorder.journal.entries
         self._is_eager = is_eager
-        self._rows = min(ROWS, recorder.sample.rows.count)
+        self._rows = recorder.plan.rows or min(ROWS, recorder.sample.rows.count)
         self._recorded = _recorded_values(recorder, self._rows)
         self._numbers = [s for s, array in self._recorded.items() if array.dtype.kind in "fiub"]
         self._expected: dict[int, list[Value]] = {}  # These two are by the entry's place.

@@ -7,6 +7,7 @@ which are then Keras's own.
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -14,10 +15,13 @@ import keras
 
 from .._arrays import dtype_name, to_array
 from .._nests import leaves
-from .emit import dims_for, emit_all, is_traced, lengths_in, traced, view
+from .emit import dims_for, emit_all, is_traced, lengths_in, ops, traced, view
 from .host_transform import input_from
 from .recorder import BATCH, HostTransform, Refusal, current
+from .rows import places, whole
 from .tensor import RowCount, Traced
+
+_MOST_DRAWS_FROM_ONE_ROW = 256
 
 
 class NextSeed(Traced):
@@ -47,11 +51,25 @@ def draws(distribution: str, shape: Any, seed: Any = None) -> Any:
             seed.draws[distribution, dims] = draws(distribution, shape, seed.generator)
         return seed.draws[distribution, dims]
     if dims[:1] != (BATCH,):
-        raise Refusal(f"rows cannot share a random draw, but one has the shape {dims}")
+        return _shared_draws(distribution, dims, seed)
     settings = {}
     if (number := getattr(seed, "_initial_seed", None)) is not None:
         settings = {"seed": int(number), "generator": current().name_for(seed, "generator")}
     return view(emit_all(distribution, [], "float32", shape=dims, **settings)[0], dims, folded)
+
+
+def _shared_draws(distribution: str, dims: tuple[int, ...], seed: Any) -> Any:
+    """Only rows draw, so these are the first row's, or parts from all rows."""
+    recorder, size = current(), math.prod(dims)
+    if dims[:1] == (recorder.rows,) and recorder.rows > 1:
+        recorder.fix_rows()
+        return draws(distribution, [RowCount(), *dims[1:]], seed)
+    if size <= _MOST_DRAWS_FROM_ONE_ROW:
+        shared = ops.segment_sum(draws(distribution, [RowCount(), size], seed), places(), 1)
+    else:
+        parts = draws(distribution, [RowCount(), -(-size // recorder.fix_rows())], seed)
+        shared = ops.ravel(whole(parts))[:size]
+    return ops.reshape(shared, dims)
 
 
 def _fixed_draws(draw: Callable[[tuple[int, ...]], Any], shape: Any) -> Any:

@@ -24,8 +24,10 @@ from .emit import (
     view,
     within_rows,
 )
+from .library.indexing import index_by_arrays, is_array_index, slice_at
 from .limits import checked_indices, or_nan
 from .recorder import Refusal
+from .rows import places as row_numbers
 from .tensor import OPS, Displaced, RowCount, Traced, displace, refuse_mixing
 
 
@@ -139,6 +141,17 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Traced:
 
 
 @op()
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Traced:
+    start, stop = (0, start) if stop is None else (start, stop)
+    is_plain = not is_traced((start, step)) and start == 0 and step in (None, 1)
+    if is_plain and type(stop) is RowCount and stop.times == 1:
+        return OPS["cast"](row_numbers(), dtype or "int32")
+    ends = [end._number() if isinstance(end, Traced) else end for end in (start, stop, step)]
+    is_float = any(traced(end).dtype == "float32" for end in leaves((start, stop, step)))
+    return OPS["cast"](np.arange(*ends), dtype or ("float32" if is_float else "int32"))
+
+
+@op()
 def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Traced:
     return full(shape(x), fill_value, dtype or traced(x).dtype)
 
@@ -187,6 +200,12 @@ def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Traced]:
     before = [slice(None)] * positive_axis(axis, x.ndim)
     parts = np.split(np.arange(int(x.lengths[axis])), to_array(indices_or_sections).tolist())
     return [get_item(x, (*before, slice(part[0], part[-1] + 1))) for part in parts]
+
+
+@op()
+def array_split(x: Any, indices_or_sections: int, axis: int = 0) -> list[Traced]:
+    parts = np.array_split(np.arange(int(shape(x)[axis])), indices_or_sections)
+    return split(x, [part[0] for part in parts[1:]], axis)
 
 
 @op()
@@ -265,9 +284,14 @@ def _key_item(item: Any) -> Any:
         ends = {"start": item.start, "stop": item.stop, "step": item.step}
         numbers = {name: int(end) for name, end in ends.items() if end is not None}
         return {"class_name": "__slice__", "config": numbers}
-    if is_traced(item) or (item is not None and to_array(item).dtype == bool):
-        raise Refusal("indexing by a tensor is supported only as table[indices]")
     return None if item is None else to_array(item).tolist()
+
+
+def _takes_all(item: Any, rows: RowCount) -> bool:
+    if not isinstance(item, slice) or is_traced((item.start, item.step)):
+        return False
+    has_end = item.stop is None or (isinstance(item.stop, RowCount) and item.stop == rows)
+    return has_end and not item.start and item.step in (None, 1)
 
 
 @op()
@@ -275,24 +299,35 @@ def get_item(x: Any, key: Any) -> Traced:
     x = traced(x)
     items = list(key) if isinstance(key, tuple) else [key]
     everything = slice(None)
-    if len(items) == 1 and is_traced(items[0]):
-        return take(x, items[0], 0)
+    arrays = [item for item in items if is_array_index(item)]
+    if len(arrays) > 1 or is_traced(arrays):
+        return index_by_arrays(x, items)
+    if arrays and to_array(arrays[0]).dtype == bool:
+        places = [np.nonzero(to_array(n)) if n is arrays[0] else [n] for n in items]
+        return get_item(x, tuple(n for several in places for n in several))
     if isinstance(x, Displaced) and not any(item is None or item is ... for item in items):
         items += [everything] * (x.ndim - len(items))
         place = sum(isinstance(item, slice) for item in items[: x.place])
         return displace(get_item(x.base, (items.pop(x.place), *items)), place)
-    if x.batched and isinstance(items[0], slice) and isinstance(items[0].stop, RowCount):
-        items[0] = slice(items[0].start, None, items[0].step)
     if x.batched and items[0] is None:
         return expand_dims(get_item(x, tuple(items[1:]) or everything), 0)
+    if x.batched and items[0] is ... and sum(n is not None for n in items) > x.ndim:
+        return get_item(x, tuple(items[1:]))
+    if x.batched and items[0] is not ...:
+        if not _takes_all(items[0], x.lengths[0]):
+            refuse_mixing("taking a part of the batch")
+        items[0] = everything
     added = [everything] * (x.folded or not x.batched)
     return within_rows("get_item", [("x", x)], key=list(map(_key_item, added + items)))[0]
 
 
 @op()
 def slice_(inputs: Any, start_indices: Any, shape: Any) -> Traced:
-    ends = zip(lengths_in(start_indices), lengths_in(shape), strict=True)
-    ranges = [slice(i, None if isinstance(n, RowCount) or n == -1 else i + n) for i, n in ends]
+    starts = getattr(start_indices, "elements", None) or start_indices
+    if any(is_traced(i) and not getattr(i, "as_number", None) for i in leaves(starts)):
+        return slice_at(inputs, starts, shape)
+    ends = zip(map(int, lengths_in(starts)), lengths_in(shape), strict=True)
+    ranges = [slice(i, None if n == -1 else i + int(n) if i else n) for i, n in ends]
     return get_item(inputs, tuple(ranges))
 
 
@@ -311,8 +346,15 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Traced:
 
 
 def _take_traced(x: Traced, indices: Traced, axis: int) -> Traced:
+    if x.batched and (indices.batched or axis == 0):
+        refuse_mixing("indexing a batch by a tensor")
     if indices.batched:
         return emit_all("take", [("x", x), ("indices", indices)], x.dtype, axis=axis)[0]
+    if axis == 0 and x.ndim > 1 and x.dtype == "float32":  # Whose gradient is a sum of rows.
+        ids = OPS["cast"](indices, "int32")
+        ids = OPS["clip"](OPS["where"](ids < 0, ids + x.dims[0], ids), 0, x.dims[0] - 1)
+        operands = [("table", reshape(x, [x.dims[0], -1])), ("indices", ids)]
+        return reshape(emit_all("gather", operands, x.dtype)[0], [*indices.dims, *x.dims[1:]])
     axis = inner_axis(x, axis)
     rows = x if x.batched else view(x, (1, *x.dims))
     taken = emit_all("take", [("x", rows), ("indices", indices)], x.dtype, axis=axis)[0]

@@ -7,7 +7,7 @@ import keras
 
 from .._errors import InputError
 from .._patching import Patches
-from .backend import VariableScope, eagerly, intercept_ops
+from .backend import VariableScope, eagerly, intercept_ops, own_scope
 from .built_in import has_own_method, is_built_in
 from .emit import traced
 from .escapes import intercept_escapes
@@ -16,6 +16,8 @@ from .journal import listen_to_calls
 from .layers import intercept_layers
 from .natives import expose_outputs
 from .objectives import Metrics, intercept_losses
+from .own_step import record_own_step
+from .raw import intercept_frameworks
 from .recorder import Phase, Recorder, recording
 from .tensor import Traced
 
@@ -23,14 +25,19 @@ from .tensor import Traced
 def trace_step(model: Any, recorder: Recorder, phase: Phase, takes_all_fields: bool) -> None:
     """What could not be traced is among the recorder's problems."""
     training = phase == "train"
-    recorder.eagerly = eagerly
+    recorder.eagerly, recorder.own_scope = eagerly, own_scope
     scope = VariableScope()
+    recorder.added_losses = scope.losses
     with scope, Patches() as patches, recording(recorder):
         intercept_ops(patches)
         intercept_layers(patches)
         intercept_losses(patches)
         intercept_escapes(recorder, patches)
+        intercept_frameworks(patches)
         listen_to_calls(keras, recorder.journal, patches)
+        if recorder.is_own_step:
+            record_own_step(model, recorder, phase, traced_sample(takes_all_fields), patches)
+            return
         metrics = Metrics(model, recorder, scope, patches)
         x, y, weight = traced_sample(takes_all_fields)
         y_pred = model(x, training=training) if model._call_has_training_arg else model(x)
@@ -38,12 +45,7 @@ def trace_step(model: Any, recorder: Recorder, phase: Phase, takes_all_fields: b
             expose_outputs(y_pred)
         elif model.compiled:
             _trace_objectives(model, recorder, metrics, (x, y, y_pred, weight), phase)
-    if (
-        training
-        and not recorder.problems
-        and model.compiled
-        and not has_own_method(model, "train_step")
-    ):
+    if training and not recorder.problems and model.compiled:
         recorder.require_reached(model.trainable_weights)
 
 
@@ -58,9 +60,7 @@ def _trace_objectives(
         subject = "the metrics"
         metrics.record(step, loss)
     except Exception as error:
-        # A model's own step, which is refused by itself, need not use these at all.
-        if not has_own_method(model, f"{phase}_step"):
-            recorder.add_problem(subject, error)
+        recorder.add_problem(subject, error)
 
 
 def _trace_loss(model: Any, recorder: Recorder, step: tuple[Any, ...], training: bool) -> Traced:

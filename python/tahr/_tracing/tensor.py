@@ -1,7 +1,8 @@
 """The stand-ins for tensors.
 
 On a tape the batch is always the first axis, and is never merged with another. Code that merges
-it (B * windows) or moves it (3, B, ...) is followed here, as long as the rows stay apart.
+it (B * windows) or moves it (3, B, ...) is followed here, as long as the rows stay apart. Where
+they do not, rows.py takes over.
 """
 
 import math
@@ -10,6 +11,9 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
+from .._nests import leaves
 from .._patching import Patches, patched
 from .built_in import LIBRARIES, package_of
 from .recorder import BATCH, Branch, HostTransform, Refusal, active, current, next_serial
@@ -19,7 +23,7 @@ OPS: dict[str, Callable[..., Any]] = {}
 
 
 def refuse_mixing(how: str) -> NoReturn:
-    raise Refusal(f"{how} would mix the rows of a batch, which is not supported")
+    raise Refusal(f"{how} would mix the rows of a batch")
 
 
 def unknown_rows(hidden: bool = True) -> Patches:
@@ -35,13 +39,73 @@ def _both_ways(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     return _method(name), lambda x, other: OPS[name](other, x)
 
 
+def type_name(dtype: Any) -> str:
+    """Of a type of Python, NumPy or any framework."""
+    name = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or str(dtype)
+    return name.removeprefix("torch.")
+
+
+class DType(str):
+    """A type's name, which also answers as the frameworks' types do."""
+
+    name = property(str.__str__)
+    base_dtype = property(lambda self: self)
+    is_floating = is_floating_point = property(lambda self: "float" in self)
+    is_integer = property(lambda self: "int" in self)
+    is_bool = property(lambda self: self == "bool")
+    is_complex = False
+
+    def __eq__(self, other: object) -> bool:
+        return str.__eq__(self, type_name(other))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+class _TensorShape(tuple[Any, ...]):
+    """With what TensorFlow's shapes have."""
+
+    rank = ndims = property(len)
+
+    def as_list(self) -> list[Any]:
+        return list(self)
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return _TensorShape(found) if isinstance(key, slice) else found
+
+    def __add__(self, other: Any) -> Any:
+        return _TensorShape((*self, *other))
+
+    def __radd__(self, other: Any) -> Any:
+        return _TensorShape((*other, *self))
+
+
+def _bound(name: str) -> Callable[..., Any]:
+    return lambda x: lambda *arguments, **options: OPS[name](x, *arguments, **options)
+
+
+# Unless the framework's table has them. Each is a function of the tensor.
+_ATTRIBUTES: dict[str, Callable[..., Any]] = {
+    **{name: _bound(name) for name in ("squeeze", "sum", "mean", "max", "min", "argmax")},
+    "swapaxes": _bound("swapaxes"),
+    "astype": _bound("cast"),
+    "reshape": lambda x: lambda *shape: OPS["reshape"](x, leaves(shape)),
+    "get_shape": lambda x: lambda: x.shape,
+    "set_shape": lambda x: lambda shape: None,
+}
+
+
 class Traced:
     """`dims` is the shape on the tape. If it is `folded`, its first two axes show as one."""
 
     __array_ufunc__ = None  # NumPy then leaves its operators to ours.
     __array_priority__ = 1000
 
-    is_read = False  # Of a variable.
+    variable: Any = None  # If it is the value of one.
+    as_number: Callable[[], Any] | None = None  # If it follows from the size of the batch alone.
     bound: float = math.inf  # Its elements are from 0 to below this, as those of an argmax are.
     logits: Callable[[], "Traced | None"] | None = None  # See dialects.py.
 
@@ -57,7 +121,7 @@ class Traced:
         self._is_source = callable(source)
         self.serial = next_serial()
         self.dims = tuple(dims)
-        self.dtype = dtype
+        self.dtype = DType(dtype)
         self.folded = folded
         self.host_transform = host_transform
         self.pooled = False  # It follows from a sum over the batch.
@@ -98,9 +162,9 @@ class Traced:
     @property
     def shape(self) -> tuple[Any, ...]:
         """As `lengths`, which users' code may compute with, as on JAX. See `unknown_rows`."""
-        if (recorder := active()) is not None and recorder.hides_row_count:
+        if (recorder := active()) is None or recorder.hides_row_count:
             return tuple(None if isinstance(n, RowCount) else n for n in self.lengths)
-        return self.lengths
+        return _TensorShape(self.lengths) if recorder.framework == "tensorflow" else self.lengths
 
     @property
     def ndim(self) -> int:
@@ -110,8 +174,12 @@ class Traced:
     def T(self) -> "Traced":
         return OPS["transpose"](self)
 
-    def reshape(self, *shape: Any) -> "Traced":
-        return OPS["reshape"](self, shape[0] if isinstance(shape[0], tuple | list) else shape)
+    def __getattr__(self, name: str) -> Any:
+        recorder = None if name.startswith("_") else active()
+        attribute = recorder and (recorder.attributes.get(name) or _ATTRIBUTES.get(name))
+        if attribute is None:
+            raise AttributeError(f"a recorded tensor has no '{name}'; use keras.ops")
+        return attribute(self)
 
     def __repr__(self) -> str:
         return f"<Traced {self.dtype} {self.lengths}>"
@@ -120,21 +188,39 @@ class Traced:
         return int(self.lengths[0])
 
     def __iter__(self) -> Iterator["Traced"]:
-        return iter(OPS["unstack"](self))
+        return iter(self.elements or OPS["unstack"](self))
 
     def __getitem__(self, key: Any) -> Any:
         return self.elements[key] if self.elements else OPS["get_item"](self, key)
 
-    def _refuse_value(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise Refusal("Python needs the value of a tensor, as in an `if`; use keras.ops.where")
+    def _number(self) -> Any:
+        if self.as_number is None:
+            raise Refusal(
+                "Python needs the value of a tensor, as in an `if`; use keras.ops.where or "
+                "keras.ops.cond"
+            )
+        return self.as_number()
+
+    def __bool__(self) -> bool:
+        return bool(self._number())
+
+    def __index__(self) -> int:
+        return int(self._number())
+
+    def __float__(self) -> float:
+        return float(self._number())
 
     def _refuse_conversion(self, *arguments: Any, **options: Any) -> NoReturn:
         raise Refusal(
-            "it uses raw TensorFlow, PyTorch, JAX or NumPy ops; only keras.ops can be traced"
+            "it needs a tensor's values, as NumPy does, but they are not known while a step is "
+            "recorded; use keras.ops"
         )
 
-    __bool__ = __int__ = __index__ = __float__ = _refuse_value
-    __array__ = __tf_tensor__ = numpy = _refuse_conversion
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(self.as_number() if self.as_number else self._refuse_conversion(), dtype)
+
+    __int__ = __index__
+    __tf_tensor__ = numpy = item = tolist = _refuse_conversion
 
     __add__, __radd__ = _both_ways("add")
     __sub__, __rsub__ = _both_ways("subtract")
@@ -151,8 +237,6 @@ class Traced:
     __le__, __ge__ = _both_ways("less_equal")
     __eq__, __ne__ = _method("equal"), _method("not_equal")
     __neg__, __abs__, __invert__ = _method("negative"), _method("abs"), _method("logical_not")
-    astype, squeeze, sum, mean = map(_method, ("cast", "squeeze", "sum", "mean"))
-    max, min, argmax, swapaxes = map(_method, ("max", "min", "argmax", "swapaxes"))
 
     def __hash__(self) -> int:
         return id(self)
@@ -164,6 +248,7 @@ class RowCount(Traced):
     def __init__(self, times: int = 1) -> None:
         super().__init__(self._record, (), "int32")
         self.times = times
+        self.as_number = lambda: current().fix_rows() * times
 
     def _record(self) -> int:
         return current().apply("rows", [], {"times": self.times})[0]
@@ -177,6 +262,11 @@ class RowCount(Traced):
         return OPS["multiply"](self, other)
 
     __rmul__ = __mul__
+
+    def __add__(self, other: Any) -> Traced:
+        if isinstance(other, RowCount):
+            return RowCount(self.times + other.times)
+        return OPS["add"](self, other)
 
     def __floordiv__(self, other: Any) -> Traced:
         if isinstance(other, int) and other > 0 and self.times % other == 0:
@@ -199,24 +289,23 @@ class RowCount(Traced):
     def __hash__(self) -> int:
         return self.times
 
-    def __index__(self) -> NoReturn:
-        refuse_mixing("using the size of the batch as a Python number")
-
-    __int__ = __float__ = __index__
-
 
 class _RowTest(Traced):
     """Whether the batch has a certain size, which only a step can tell."""
 
     def __init__(self, function: str, rows: RowCount, other: Any) -> None:
         super().__init__(lambda: OPS[function](rows, other).id, (), "bool")
-        self._function = function
+        self._function, self._rows, self._other = function, rows, other
 
     def __bool__(self) -> bool:
-        # Where Keras or Tahr compares shapes, the batch axis is not any fixed one.
-        if package_of(sys._getframe(1).f_globals.get("__name__")) in LIBRARIES:
+        # Keras and Tahr compare shapes everywhere, which need not limit the plan to one size.
+        caller = package_of(sys._getframe(1).f_globals.get("__name__"))
+        is_the_size = isinstance(self._other, numbers.Real) and (
+            self._other == current().rows * self._rows.times
+        )
+        if caller == "tahr" or (caller in LIBRARIES and not is_the_size):
             return self._function != "equal"
-        raise Refusal("an `if` tests the size of the batch, which varies; use keras.ops.where")
+        return (int(self._rows) == float(self._other)) == (self._function == "equal")
 
 
 class Displaced(Traced):

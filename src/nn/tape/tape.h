@@ -73,7 +73,6 @@ class Tape {
 
   struct Differentiation {
     Ids targets;
-    Ids seeds;  ///< The gradient of each target, in its shape.
     std::vector<int64_t> weights;
     Ids values;
     std::vector<Span> spans;  ///< What other entries give counts as a constant.

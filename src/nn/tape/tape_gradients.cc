@@ -82,12 +82,10 @@ void Tape::rewrite_values(Playback& stage, size_t position) const {
 Values Tape::differentiate(Playback& stage, const Differentiation& asked, const Ids& stops) const {
   graph::Graph& graph = stage.pass.graph();
   std::vector<graph::Seed> seeds;
-  for (size_t i = 0; i < asked.targets.size(); ++i) {
-    const Value target = stage.values[asked.targets[i]];
-    const Value seed =
-        broadcast(cast(stage.values[asked.seeds[i]], DType::Float32), target.shape());
-    if (target.type().dtype == DType::Float32)
-      seeds.push_back({target, as_part(seed, stage.replicas)});
+  for (const Id id : asked.targets) {
+    const Value target = stage.values[id];
+    if (target.type().dtype != DType::Float32) continue;
+    seeds.push_back({target, as_part(broadcast(graph.scalar(1), target.shape()), stage.replicas)});
   }
   graph::MarkRules rules = stage.custom_gradients;
   for (const Id id : stops) rules[id] = nullptr;
@@ -125,7 +123,6 @@ Values Tape::differentiate(Playback& stage, const Differentiation& asked, const 
 }
 
 Tape::Ids Tape::gradients(const Differentiation& asked) {
-  if (asked.seeds.size() != asked.targets.size()) fail("each target needs a seed");
   std::vector<bool> is_recorded(entries_.size());
   for (const auto& [begin, end] : asked.spans) {
     for (size_t i = begin; i < end; ++i) is_recorded.at(i) = true;
@@ -159,7 +156,7 @@ Tape::Ids Tape::gradients(const Differentiation& asked) {
     }
     return found;
   };
-  Ids results = record(one_after_another(asked.targets, asked.seeds), action);
+  Ids results = record(asked.targets, action);
   effects_end_ = position();
   return results;
 }

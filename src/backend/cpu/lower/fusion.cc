@@ -71,9 +71,16 @@ Fit fit_of(const Node& node, int position) {
 }
 
 Fusion::Fusion(Lowering& lowering, const graph::Graph& graph)
-    : lowering_(lowering), fuses_(enabled("fuse-elementwise")), depths_(graph.nodes().size()) {
+    : lowering_(lowering),
+      fuses_(enabled("fuse-elementwise")),
+      depths_(graph.nodes().size()),
+      are_own_(graph.nodes().size()) {
   for (const Node& node : graph.nodes()) {
+    are_own_[node.id] = node.op == Op::RowCount;
     for (const Value input : node.inputs) {
+      if (node.op != Op::AllReduce && (input.batched() || are_own_[input.node().id])) {
+        are_own_[node.id] = true;
+      }
       const int barrier = input.batched() && !node.output().batched() ? 1 : 0;
       depths_[node.id] = std::max(depths_[node.id], depths_[input.node().id] + barrier);
     }
@@ -84,7 +91,8 @@ int Fusion::new_group(Value like, int position) {
   groups_.push_back({.batched = like.batched(),
                      .size = like.type().size(),
                      .position = position,
-                     .depth = depths_[like.node().id]});
+                     .depth = depths_[like.node().id],
+                     .is_own = like.batched() || are_own_[like.node().id]});
   merged_into_.push_back(kNone);
   return static_cast<int>(groups_.size()) - 1;
 }
@@ -160,10 +168,12 @@ void Fusion::join(int group, const Node& node, bool stored) {
 
 // A group among the readers that can compute `value` in time for the rest; kNone if there is none.
 int Fusion::find_host(Value value, const std::set<int>& readers, int deadline) {
-  // A batch's value must not wait for a later stage, which would keep its operands alive.
+  // A batch's value must not wait for a later stage, which would keep its operands alive. One
+  // that the replicas share must not be stored by each, since a shared variable may take it.
   std::set<int> near;
   for (const int id : readers) {
-    if (!value.batched() || groups_[id].depth == depths_[value.node().id]) {
+    if (value.batched() ? groups_[id].depth == depths_[value.node().id]
+                        : groups_[id].is_own == are_own_[value.node().id]) {
       near.insert(id);
     } else {
       deadline = std::min(deadline, groups_[id].position);

@@ -38,6 +38,7 @@ struct Group {
   int position = 0;        ///< The id of its last node.
   int deadline = INT_MAX;  ///< The position of the first step that reads its results.
   int depth = 0;           ///< Of its nodes: how many sums over the batch come before them.
+  bool is_own = false;     ///< Whether each replica has its own values of it.
   std::set<Value> members;
   std::set<Value> stored;
   std::vector<const Node*> sums;  ///< Over the leading axes of a member or an input.
@@ -86,6 +87,7 @@ class Fusion {
   Lowering& lowering_;
   bool fuses_;
   std::vector<int> depths_;
+  std::vector<bool> are_own_;
   std::vector<Group> groups_;
   std::vector<int> merged_into_;
   std::map<Value, std::set<int>> readers_;

@@ -1,0 +1,8 @@
+"""The rarer functions of keras.ops, each put together from the ops that a tape has.
+
+Their arguments are the back end's. Importing this adds them to OPS.
+"""
+
+from . import draws, images, indexing, linalg, numbers, sequences, statistics
+
+__all__ = ["draws", "images", "indexing", "linalg", "numbers", "sequences", "statistics"]

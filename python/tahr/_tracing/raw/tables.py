@@ -1,0 +1,88 @@
+"""What the frameworks' tables are made of. A function's parameters have the framework's names."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ..._nests import leaves, map_leaves
+from ..built_in import is_variable
+from ..emit import is_traced, ops
+from ..recorder import active
+from ..tensor import OPS, Traced
+
+Table = dict[str, Callable[..., Any]]
+
+
+def by_position(names: str, *parameters: str) -> Table:
+    """Functions that take the same operands as ops do. A name is `theirs` or `theirs:ours`."""
+
+    def calling(name: str) -> Callable[..., Any]:
+        def call(*given: Any, **named: Any) -> Any:
+            rest = parameters[len(given) :]
+            if len(given) > len(parameters) or set(named) != set(rest):
+                raise TypeError(f"only the arguments ({', '.join(parameters)}) are supported")
+            return OPS[name](*given, *(named[key] for key in rest))
+
+        return call
+
+    return {theirs: calling(ours) for theirs, ours in pairs(names)}
+
+
+def pairs(names: str) -> list[tuple[str, str]]:
+    return [(name.partition(":")[0], name.rpartition(":")[2]) for name in names.split()]
+
+
+def each(names: str, make: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Table:
+    """`make` turns an op into the framework's function."""
+    return {
+        theirs: make(lambda *given, name=ours, **named: OPS[name](*given, **named))
+        for theirs, ours in pairs(names)
+    }
+
+
+def has_only_lengths(nest: Any) -> bool:
+    """Whether all that is traced in it is the number of rows."""
+    return all(
+        getattr(x, "as_number", None) or getattr(x, "elements", None)
+        for x in leaves(nest)
+        if isinstance(x, Traced) or is_variable(x)
+    )
+
+
+def standing_in(
+    original: Callable[..., Any], function: Callable[..., Any], always: bool = False
+) -> Callable[..., Any]:
+    """It is `function` while this thread records, if an argument is traced or `always`."""
+
+    @functools.wraps(original)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if active() and (always or is_traced((arguments, options))):
+            return function(*arguments, **options)
+        return original(*arguments, **options)
+
+    return call
+
+
+def with_fixed_rows(function: Callable[..., Any], arguments: Any, options: Any) -> Any:
+    """A real call, with numbers in the place of RowCounts."""
+
+    def number(x: Any) -> Any:
+        if not isinstance(x, Traced):
+            return x
+        return map_leaves(number, x.elements) if x.elements else x._number()
+
+    arguments, options = map_leaves(number, (arguments, options))
+    return function(*arguments, **options)
+
+
+def unit_length(x: Any, axis: Any, epsilon: float) -> Any:
+    return x * ops.rsqrt(ops.maximum(ops.sum(ops.square(x), axis, True), epsilon))
+
+
+def variance_of(x: Any, axis: Any, keepdims: bool, ddof: int) -> Any:
+    """With `ddof` fewer degrees of freedom."""
+    variance = ops.var(x, axis, keepdims)
+    if not ddof:
+        return variance
+    count = ops.cast(ops.size(x), "float32") / ops.cast(ops.size(variance), "float32")
+    return variance * (count / (count - ddof))

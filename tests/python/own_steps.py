@@ -1,0 +1,567 @@
+"""Models with steps of their own, and what each must do. They take their noise as data."""
+
+import sys
+import tempfile
+import threading
+
+import keras
+import numpy as np
+from keras import layers, ops
+from python.twins import ROWS, assert_same_history, assert_same_values, classes, numbers, twins
+
+import tahr
+
+BACKEND = keras.backend.backend()
+if BACKEND == "tensorflow":
+    import tensorflow as tf
+elif BACKEND == "torch":
+    import torch
+else:
+    import jax
+    import jax.numpy as jnp
+
+FIT = {"batch_size": 8, "epochs": 2, "shuffle": False, "verbose": 0}
+CASES = {"tensorflow": [], "jax": [], "torch": []}
+
+
+def case(*backends):
+    def register(function):
+        for backend in backends:
+            CASES[backend].append(function)
+        return function
+
+    return register
+
+
+def stack(shape, *parts):
+    return keras.Sequential([keras.Input(shape), *parts])
+
+
+def mlp(inputs, outputs, *middle):
+    return stack((inputs,), layers.Dense(5, "tanh"), *middle, layers.Dense(outputs))
+
+
+def state_of(model):
+    optimizers = [x for x in vars(model).values() if isinstance(x, keras.Optimizer) and x.built]
+    return [*model.weights, *(v for optimizer in optimizers for v in optimizer.variables)]
+
+
+def assert_follows_keras(make, *data, replicas=(1, 3), **options):
+    """The last batch is a short one. Returns Tahr's last model and Keras's."""
+    expected = None
+    for count in replicas:
+        ours, twin = twins(make)
+        history = tahr.fit(ours, *data, **FIT | options, replicas=count)
+        if expected is None:
+            theirs = twin
+            theirs.run_eagerly = BACKEND != "jax"  # Sooner done than a graph.
+            expected = theirs.fit(*data, **FIT | options)
+        assert_same_history(history.history, expected.history)
+        assert_same_values(state_of(ours), state_of(theirs))
+    return ours, theirs
+
+
+class Parts(keras.Model):
+    """It has no call(), and reports the means of what its step returns."""
+
+    def __init__(self, tracked=("loss",), optimizer=None, **parts):
+        super().__init__()
+        for name, part in parts.items():
+            setattr(self, name, part)
+        self.trackers = [keras.metrics.Mean(name) for name in tracked]
+        self.built = True
+        self.compile(optimizer or keras.optimizers.Adam(0.01, epsilon=1e-3))
+
+    @property
+    def metrics(self):
+        return self.trackers
+
+    def report(self, *values):
+        for tracker, value in zip(self.trackers, values, strict=True):
+            tracker.update_state(value)
+        return {tracker.name: tracker.result() for tracker in self.trackers}
+
+    def descend(self, tape, loss, part, optimizer=None):
+        weights = part.trainable_weights
+        (optimizer or self.optimizer).apply_gradients(zip(tape.gradient(loss, weights), weights))
+
+
+def adam():
+    return keras.optimizers.Adam(0.01, 0.5, epsilon=1e-3)
+
+
+class Vae(Parts):
+    def losses_for(self, x, noise):
+        mean, log_variance = tf.split(self.encoder(x), 2, axis=-1)
+        decoded = tf.sigmoid(self.decoder(mean + tf.exp(0.5 * log_variance) * noise))
+        error = tf.reduce_mean(keras.losses.binary_crossentropy(tf.sigmoid(x), decoded))
+        divergence = -0.5 * (1 + log_variance - tf.square(mean) - tf.exp(log_variance))
+        return error, tf.reduce_mean(tf.reduce_sum(divergence, axis=1))
+
+    def train_step(self, data):
+        with tf.GradientTape() as tape:
+            error, divergence = self.losses_for(*data)
+            loss = error + divergence
+        self.descend(tape, loss, self)
+        return self.report(loss, divergence)
+
+    def test_step(self, data):
+        error, divergence = self.losses_for(*data)
+        return self.report(error + divergence, divergence)
+
+    def predict_step(self, data):
+        return {"code": self.encoder(data)[:, :2]}
+
+
+@case("tensorflow")
+def vae():
+    def make():
+        optimizer = keras.optimizers.AdamW(0.01, use_ema=True, global_clipnorm=0.5)
+        return Vae(("loss", "kl"), optimizer, encoder=mlp(6, 4), decoder=mlp(2, 6))
+
+    data = numbers(6), numbers(2, seed=1)
+    ours, theirs = assert_follows_keras(make, *data, validation_data=data)
+    for method in (tahr.evaluate, lambda *given, **named: keras.Model.evaluate(*given, **named)):
+        scores = method(ours, *data, verbose=0, return_dict=True)
+        assert_same_history(scores, theirs.evaluate(*data, verbose=0, return_dict=True))
+    assert_same_history(tahr.predict(ours, data[0], verbose=0), theirs.predict(data[0], verbose=0))
+
+
+class Dcgan(Parts):
+    def draw(self, data):
+        return data
+
+    def train_step(self, data):
+        real, noise = self.draw(data)
+        rows, bce = tf.shape(real)[0], keras.losses.BinaryCrossentropy(from_logits=True)
+        both = tf.concat([self.generator(noise), real], axis=0)
+        labels = tf.concat([tf.ones((rows, 1)), tf.zeros((rows, 1))], axis=0)
+        with tf.GradientTape() as tape:
+            d_loss = bce(self.blur(labels), self.critic(both, training=True))
+        self.descend(tape, d_loss, self.critic, self.d_optimizer)
+        with tf.GradientTape() as tape:
+            g_loss = bce(tf.zeros((rows, 1)), self.critic(self.generator(noise)))
+        self.descend(tape, g_loss, self.generator)
+        return self.report(d_loss, g_loss)
+
+    def blur(self, labels):
+        return labels * 0.9
+
+
+class DrawingDcgan(Dcgan):
+    def draw(self, real):
+        return real, tf.random.normal((tf.shape(real)[0], 3))
+
+    def blur(self, labels):
+        return labels + 0.05 * tf.random.uniform(tf.shape(labels))
+
+
+def gan(kind, *middle):
+    growing = layers.Dense(8), layers.Reshape((2, 2, 2)), layers.Conv2DTranspose(1, 2, 2)
+    judging = layers.Conv2D(2, 2, use_bias=False), *middle, layers.LeakyReLU(0.2), layers.Flatten()
+    critic = stack((4, 4, 1), *judging, layers.Dense(1, use_bias=False))
+    return kind(("d", "g"), generator=stack((3,), *growing), critic=critic, d_optimizer=adam())
+
+
+@case("tensorflow")
+def dcgan_whose_critic_normalizes_both_halves_together():
+    assert_follows_keras(lambda: gan(Dcgan), numbers(4, 4, 1), numbers(3))
+    assert_follows_keras(
+        lambda: gan(Dcgan, layers.BatchNormalization()), numbers(4, 4, 1), numbers(3)
+    )
+
+
+class Wgan(Parts):
+    def train_step(self, data):
+        real, noise = data
+        for turn in range(2):
+            with tf.GradientTape() as tape:
+                fake = self.generator(noise, training=True)
+                between = real + tf.sigmoid(noise[:, turn, None, None, None]) * (fake - real)
+                with tf.GradientTape() as inner:
+                    inner.watch(between)
+                    judged = self.critic(between, training=True)
+                slopes = inner.gradient(judged, [between])[0]
+                norms = tf.sqrt(tf.reduce_sum(tf.square(slopes), axis=[1, 2, 3]))
+                gap = tf.reduce_mean(self.critic(fake)) - tf.reduce_mean(self.critic(real))
+                d_loss = gap + 10 * tf.reduce_mean((norms - 1) ** 2)
+            self.descend(tape, d_loss, self.critic, self.d_optimizer)
+        with tf.GradientTape() as tape:
+            g_loss = -tf.reduce_mean(self.critic(self.generator(noise)))
+        self.descend(tape, g_loss, self.generator)
+        return {"d_loss": d_loss, "g_loss": g_loss}
+
+
+@case("tensorflow")
+def wgan_with_a_gradient_penalty():
+    def plain():
+        return gan(Wgan, layers.LayerNormalization(axis=[1, 2, 3]), layers.MaxPooling2D())
+
+    assert_follows_keras(plain, numbers(4, 4, 1), numbers(3))
+    recurrent = lambda: gan(Wgan, layers.Reshape((3, 6)), layers.GRU(2))  # noqa: E731
+    assert_follows_keras(recurrent, numbers(4, 4, 1), numbers(3), replicas=[3], epochs=1)
+
+
+class Distiller(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.teacher, self.student = mlp(4, 3), mlp(4, 3)
+        self.teacher.trainable = False
+        self.built = True
+        metrics = ["sparse_categorical_accuracy"]
+        self.compile("sgd", keras.losses.SparseCategoricalCrossentropy(True), metrics=metrics)
+
+    def call(self, x):
+        return self.student(x)
+
+    def train_step(self, data):
+        x, y, weight = data
+        soft = tf.nn.softmax(self.teacher(x, training=False) / 3, axis=1)
+        with tf.GradientTape() as tape:
+            logits = self(x, training=True)
+            loss = self.compute_loss(x, y, logits, weight)
+            loss += 9 * keras.losses.KLDivergence()(soft, tf.nn.softmax(logits / 3, axis=1))
+        self.optimizer.apply(tape.gradient(loss, self.trainable_weights), self.trainable_weights)
+        for metric in self.metrics:
+            metric.update_state(*[loss] if metric.name == "loss" else [y, logits])
+        return {metric.name: metric.result() for metric in self.metrics}
+
+
+@case("tensorflow")
+def distiller_with_compiled_metrics_and_callbacks():
+    def make():
+        model = Distiller()
+        model.teacher.set_weights(
+            [np.cos(np.cumsum(w * 0 + 1, 0)) for w in model.teacher.get_weights()]
+        )
+        return model
+
+    halving = keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2)
+    data = numbers(4), classes(3)
+    options = {"sample_weight": abs(numbers()), "validation_data": data, "callbacks": [halving]}
+    assert_follows_keras(make, *data, **options)
+
+
+class SimClr(Parts):
+    def train_step(self, data):
+        with tf.GradientTape() as tape:
+            a, b = (tf.math.l2_normalize(self.encoder(view), axis=1) for view in data)
+            alike = tf.matmul(a, b, transpose_b=True) / 0.5
+            labels = tf.range(tf.shape(a)[0])
+            crossentropy = keras.losses.sparse_categorical_crossentropy
+            losses = [crossentropy(labels, x, True) for x in (alike, tf.transpose(alike))]
+            loss = (losses[0] + losses[1]) / 2
+        self.descend(tape, loss, self.encoder)
+        return self.report(loss, tf.argmax(alike, 1, tf.int32) == labels)
+
+    def test_step(self, data):
+        a, b = map(self.encoder, data)
+        return self.report(tf.reduce_max(a @ tf.transpose(b)), tf.math.reduce_std(a))
+
+
+@case("tensorflow")
+def simclr():
+    def make():
+        return SimClr(("loss", "hits"), encoder=mlp(4, 3))
+
+    views = numbers(4), numbers(4) + numbers(4, seed=1)
+    assert_follows_keras(make, *views, validation_data=views)
+    batches = tf.data.Dataset.from_tensor_slices(views).batch(8)
+    assert_follows_keras(make, batches, replicas=[3], batch_size=None)
+
+
+class Diffusion(Parts):
+    def train_step(self, data):
+        x, noise = data
+        angles = ops.arccos(0.95) + ops.sigmoid(noise[:, :1] * 3)
+        noisy = ops.cos(angles) * x + ops.sin(angles) * noise
+        with tf.GradientTape() as tape:
+            guess = self.network(ops.concatenate([noisy, angles], -1), training=True)
+            loss = keras.losses.mean_absolute_error(noise, guess)
+        self.descend(tape, loss, self.network)
+        for weight, average in zip(self.network.weights, self.average.weights, strict=True):
+            average.assign(0.9 * average + 0.1 * weight)
+        return self.report(loss)
+
+
+@case("tensorflow")
+def diffusion_with_an_averaged_network():
+    def make():
+        rate = keras.optimizers.schedules.CosineDecay(0.01, 5)
+        optimizer = keras.optimizers.SGD(rate, 0.9, gradient_accumulation_steps=2)
+        network, average = (mlp(4, 3, layers.BatchNormalization(synchronized=True)) for _ in "ab")
+        return Diffusion(optimizer=optimizer, network=network, average=average)
+
+    assert_follows_keras(make, numbers(3), numbers(3, seed=1))
+
+
+class Ctc(layers.Layer):
+    def call(self, labels, logits):
+        rows, steps = ops.shape(logits)[:2]
+        lengths = ops.sum(ops.cast(labels > 0, "int32"), 1)
+        self.add_loss(
+            ops.mean(ops.ctc_loss(labels, logits, lengths, ops.full([rows], steps, "int32")))
+        )
+        return logits
+
+
+@case("tensorflow")
+def ctc_recognizer():
+    def make():
+        sounds, labels = keras.Input((7, 2)), keras.Input((3,), dtype="int32")
+        logits = layers.Dense(4)(layers.Conv1D(3, 2, activation="tanh")(sounds))
+        model = keras.Model([sounds, labels], Ctc()(labels, logits))
+        model.compile("sgd", keras.losses.CTC())
+        return model
+
+    labels = (1 + classes(3, 3)) * (np.arange(3) <= classes(3, 1))
+    assert_follows_keras(make, [numbers(7, 2), labels], labels, epochs=1)
+
+
+class GraphNet(keras.Model):
+    """Its batches are of nodes' numbers, and each step runs over the whole graph."""
+
+    def __init__(self):
+        super().__init__()
+        self.features, self.edges = numbers(3), classes(ROWS, 2).T.astype("int32")
+        self.prepare, self.update = mlp(3, 3, layers.BatchNormalization()), mlp(9, 2)
+        self.built = True
+        self.compile("sgd", keras.losses.SparseCategoricalCrossentropy(True))
+
+    def call(self, nodes, training=False):
+        sources, targets = self.edges
+        messages = self.prepare(tf.gather(self.features, sources), training=training)
+        mean = tf.math.unsorted_segment_mean(messages, targets, ROWS)
+        most = tf.maximum(tf.math.unsorted_segment_max(messages, targets, ROWS), -1.0)
+        return tf.gather(self.update(tf.concat([self.features, mean, most], 1)), nodes)
+
+
+@case("tensorflow")
+def graph_net():
+    assert_follows_keras(GraphNet, np.arange(ROWS), classes(2))
+
+
+class JaxGan(Parts):
+    def train_step(self, state, data):
+        weights, others, slots, sums = state
+        (real, noise), split = data, len(self.generator.trainable_variables)
+
+        def judge(own, x):
+            return self.critic.stateless_call(own, others, x, training=True)
+
+        def loss_of(weights):
+            fake, _ = self.generator.stateless_call(weights[:split], [], noise)
+            fixed = jax.lax.stop_gradient(weights[split:])
+            judged, moved = judge(
+                weights[split:], jnp.concatenate([jax.lax.stop_gradient(fake), real])
+            )
+            of_fake, of_real = jnp.split(judged, 2)
+            slopes = jax.grad(lambda x: judge(weights[split:], x)[0].sum())(real)
+            d_loss = jnp.mean(jax.nn.softplus(of_fake) + jax.nn.softplus(-of_real))
+            d_loss += jnp.square(slopes).sum(axis=(1, 2, 3)).mean()
+            g_loss = jax.nn.softplus(-judge(fixed, fake)[0]).mean()
+            return d_loss + g_loss, (d_loss, g_loss, moved)
+
+        (_, (*losses, others)), gradients = jax.value_and_grad(loss_of, has_aux=True)(weights)
+        weights, slots = self.optimizer.stateless_apply(slots, gradients, weights)
+        logs, new_sums = {}, []
+        for place, (tracker, loss) in enumerate(zip(self.trackers, losses, strict=True)):
+            own = tracker.stateless_update_state(sums[2 * place : 2 * place + 2], loss)
+            logs[tracker.name] = tracker.stateless_result(own)
+            new_sums += own
+        return logs, (weights, others, slots, new_sums)
+
+    def call(self, x):
+        return self.critic(x)
+
+
+@case("jax")
+def gan_in_the_form_of_jax():
+    def make():
+        return gan(JaxGan, layers.LayerNormalization())
+
+    assert_follows_keras(make, numbers(4, 4, 1), numbers(3))
+
+
+class TorchGan(Parts):
+    def train_step(self, data):
+        real, noise = data
+        fake = self.generator(noise)
+        between = ((real + fake.detach()) / 2).requires_grad_(True)
+        (slopes,) = torch.autograd.grad(self.critic(between).sum(), between, create_graph=True)
+        judged = self.critic(torch.cat([fake.detach(), real]))
+        labels = torch.cat([torch.ones((real.shape[0], 1)), torch.zeros(real.size(0), 1)])
+        d_loss = torch.nn.functional.binary_cross_entropy_with_logits(judged, labels)
+        d_loss = d_loss + ((slopes.flatten(1).norm(dim=1) - 1) ** 2).mean()
+        self.descend(d_loss, self.critic, self.d_optimizer)
+        g_loss = self.critic(fake).mean()
+        self.descend(g_loss, self.generator, self.optimizer)
+        return self.report(d_loss, g_loss)
+
+    def descend(self, loss, part, optimizer):
+        self.zero_grad()
+        loss.backward()
+        with torch.no_grad():
+            optimizer.apply([w.value.grad for w in part.trainable_weights], part.trainable_weights)
+
+
+@case("torch")
+def gan_in_the_form_of_torch():
+    def make():
+        model = gan(TorchGan)
+        model.optimizer.build(model.generator.trainable_weights)
+        return model
+
+    assert_follows_keras(make, numbers(4, 4, 1), numbers(3))
+
+
+class SignDescent(keras.Optimizer):
+    def build(self, variables):
+        super().build(variables)
+        self.means = [self.add_variable_from_reference(v, "mean") for v in variables]
+
+    def update_step(self, gradient, variable, learning_rate):
+        mean = self.means[self._get_variable_index(variable)]
+        self.assign(mean, 0.5 * mean + gradient)
+        self.assign_sub(variable, learning_rate * ops.tanh(mean))
+
+
+class LeakyCell(layers.Layer):
+    state_size = 3
+
+    def build(self, shape):
+        self.kernel = self.add_weight(
+            (shape[-1] + 3, 3), constraint=lambda w: ops.clip(w, -0.4, 0.4)
+        )
+
+    def call(self, x, states):
+        state = 0.5 * states[0] + ops.tanh(ops.concatenate([x, states[0]], -1) @ self.kernel)
+        return state, [state]
+
+
+@case("tensorflow")
+def draws_are_the_same_on_any_replicas_and_after_resuming():
+    def run(**options):
+        model = twins(lambda: gan(DrawingDcgan, layers.Dropout(0.3)))[0]
+        history = tahr.fit(model, numbers(4, 4, 1), **FIT | {"shuffle": True} | options)
+        return history.history, state_of(model)
+
+    class Interruption(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            if self.model.optimizer.iterations.numpy() == 5:
+                raise ZeroDivisionError
+
+    history, state = run(replicas=3)
+    alone = run(replicas=1)
+    assert_same_history(alone[0], history)
+    assert_same_values(alone[1], state)
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"replicas": 3, "run_dir": folder, "resume": True, "checkpoint_every": 1}
+        with np.testing.assert_raises(ZeroDivisionError):
+            run(callbacks=[Interruption()], **options)
+        resumed = run(**options)
+    assert resumed[0] == history
+    assert all(np.array_equal(a.numpy(), b.numpy()) for a, b in zip(resumed[1], state, strict=True))
+
+
+@case("tensorflow")
+def what_cannot_be_recorded_is_refused_with_its_line():
+    faults = {
+        "keras.ops.where": lambda x: x if tf.reduce_sum(x) > 0 else -x,
+        "values": lambda x: x.numpy(),
+        "tf.py_function": lambda x: tf.py_function(abs, [x], "float32"),
+        "tf.boolean_mask": lambda x: tf.boolean_mask(x, x[:, 0] > 0),
+        "zeta is not supported": lambda x: tf.math.zeta(x, x),
+    }
+
+    class Faulty(Parts):
+        def train_step(self, x):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(self.network(x))
+            self.descend(tape, loss, self.network)
+            return {"loss": self.fault(x)}
+
+    real = tf.GradientTape.gradient, tf.matmul
+    for advice, fault in faults.items():
+        model = Faulty(network=mlp(2, 1), fault=fault)
+        before = model.get_weights()
+        with np.testing.assert_raises(tahr.UnsupportedError) as raised:
+            tahr.fit(model, numbers(2), verbose=0)
+        (problem,) = raised.exception.problems
+        assert advice in problem, problem
+        assert problem.endswith(f"({__file__}, line {fault.__code__.co_firstlineno})"), problem
+        assert all(map(np.array_equal, before, model.get_weights()))
+    assert real == (tf.GradientTape.gradient, tf.matmul)
+
+
+@case("tensorflow")
+def another_thread_has_the_real_tensorflow_meanwhile():
+    slopes = []
+
+    def differentiate():
+        x = tf.random.uniform((), 2, 2.001)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.square(x)
+        slopes.append(round(float(tape.gradient(y, x))))
+
+    class Waiting(Vae):
+        def losses_for(self, *data):
+            (thread := threading.Thread(target=differentiate)).start()
+            thread.join()
+            return super().losses_for(*data)
+
+    model = Waiting(("loss", "kl"), encoder=mlp(6, 4), decoder=mlp(2, 6))
+    tahr.fit(model, numbers(6), numbers(2), verbose=0)
+    assert slopes == [4]
+
+
+@case("tensorflow", "jax", "torch")
+def a_cell_an_optimizer_and_a_constraint_of_the_users():
+    def make():
+        model = stack((70, 2), layers.RNN(LeakyCell()), layers.Dense(1, "sigmoid"))
+        model.compile(SignDescent(0.05), "binary_crossentropy", metrics=["accuracy", "auc"])
+        return model
+
+    data = numbers(70, 2)[:8], classes(2)[:8]
+    assert_follows_keras(make, *data, replicas=[3], validation_data=data)
+
+
+@case("tensorflow")
+def stateful_recurrent_layers():
+    def make():
+        recurrent = layers.LSTM(3, stateful=True)
+        model = keras.Sequential([keras.Input((3, 2), 4), recurrent, layers.Dense(1)])
+        model.compile("sgd", "mse")
+        return model
+
+    x, y = numbers(3, 2)[:12], numbers()[:12]
+    ours, theirs = assert_follows_keras(make, x, y, batch_size=4)
+    for _ in range(2):
+        predictions = tahr.predict(ours, x, 4, verbose=0), theirs.predict(x, 4, verbose=0)
+        np.testing.assert_allclose(*predictions, atol=1e-5)
+
+
+class JaxContrastive(keras.Sequential):
+    def compute_loss_and_updates(self, weights, others, sums, x, y, *_, **__):
+        a, b = (self.stateless_call(weights, others, view)[0] for view in (x, y))
+        loss = -jnp.diagonal(jax.nn.log_softmax(a @ b.T)).mean()
+        return loss, (loss, a, others, sums)
+
+
+def contrastive_run(rows=slice(None), **options):
+    """Its logs and its state, as one array."""
+    model = JaxContrastive([keras.Input((3,)), layers.Dense(3, use_bias=False)])
+    model.set_weights([numbers(3)[:3]])
+    model.compile(adam(), "mse")
+    x, y = numbers(3)[rows], numbers(3, seed=1)[rows]
+    history = tahr.fit(model, x, y, **FIT | options).history
+    return np.concatenate([history["loss"], *(np.ravel(v.numpy()) for v in state_of(model))])
+
+
+if __name__ == "__main__" and tahr.size() == 1:
+    for function in CASES[BACKEND]:
+        function()
+elif __name__ == "__main__":
+    shard = contrastive_run(slice(tahr.rank(), None, 2), batch_size=4, sharded=True)
+    np.save(f"{sys.argv[1]}/{tahr.rank()}.npy", [contrastive_run(), shard])
