@@ -19,7 +19,8 @@ constexpr size_t kLargestProfileFile = size_t{4} << 20;
 constexpr int kMostAttempts = 100;
 
 // One section of an INI file. The options under `s3 =` count as the section's own. inih cannot
-// read these files, as it cuts lines at 200 characters and session tokens are longer.
+// read these files: it cuts a section's title at 49 characters, with no switch for that, so
+// profiles with long names would be lost or merged.
 using Profile = std::map<std::string, std::string>;
 
 Profile read_profile(const std::optional<fs::path>& file, const std::string& name) {
