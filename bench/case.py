@@ -32,7 +32,7 @@ def write_case(workload: Workload, folder: Path, on_jax: bool = False) -> Case:
     import keras_peer
 
     samples = workload.load(workload.rows)
-    model = keras_peer.build(workload.model, samples.x)
+    model = keras_peer.build(workload.name, samples.x)
     case = Case(
         workload,
         model=folder / f"{workload.name}.keras",

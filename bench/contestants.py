@@ -204,5 +204,6 @@ class Contestants:
     def run_peer(self, peer: str, task: str, case: Case) -> AbstractContextManager[Contestant]:
         python = sys.executable if peer == "keras" else self.torch_python
         script = str(Path(__file__).with_name("peer_process.py"))
-        command = [python, script, peer, task, case.workload.name, str(case.data), self.device]
+        files = str(case.model), str(case.data)
+        command = [python, script, peer, task, case.workload.name, *files, self.device]
         return self._start(peer, case, command, self._keras_settings() | KEEP_FREED_MEMORY)

@@ -37,7 +37,6 @@ def _ready(*starts: AbstractContextManager[Contestant]) -> Iterator[list[Contest
 def _with_larger_batches(workload: Workload) -> Workload:
     return replace(
         workload,
-        name=f"{workload.name}-batch",
         batch_size=workload.batch_size * GROWTH,
         steps=max(2, workload.steps // GROWTH),
     )
@@ -50,7 +49,7 @@ def _with_longer_sequences(workload: Workload) -> Workload:
         return replace(samples, x=samples.x.repeat(GROWTH, axis=1))
 
     steps = max(2, workload.steps // GROWTH)
-    return replace(workload, name=f"{workload.name}-length", load=load, steps=steps)
+    return replace(workload, load=load, steps=steps)
 
 
 @dataclass(frozen=True)
@@ -97,9 +96,10 @@ class Experiments:
 
     def growth(self, case: Case) -> Row:
         folder = case.model.parent
-        cases = {"base": case, "batch": write_case(_with_larger_batches(case.workload), folder)}
+        cases = {"base": case}
+        cases["batch"] = write_case(_with_larger_batches(case.workload), folder / "batch")
         if case.is_sequence:
-            cases["length"] = write_case(_with_longer_sequences(case.workload), folder)
+            cases["length"] = write_case(_with_longer_sequences(case.workload), folder / "length")
         with _ready(*map(self.contestants.train_tahr, cases.values())) as sides:
             turns = self._take_turns(*(side.take_turn for side in sides))
             peaks = {name: [side.peak_mb()] for name, side in zip(cases, sides, strict=True)}

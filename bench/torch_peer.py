@@ -1,19 +1,23 @@
-"""A described model in PyTorch, written as someone who wants it fast would write it.
+"""A saved Keras model's twin in PyTorch, written as someone who wants it fast would write it.
 
 Images stay channels-last in memory and sequences time-major, the layouts that oneDNN is fastest
 on, and a sequence that is convolved is an image of one row. Activations work in place; the last one
 is folded into the loss. On a GPU the data stays in its memory, products are in TF32, cuDNN picks
 its fastest kernels, and a GraphRunner replays the whole step as one CUDA graph.
+
+Only the layers and options that models.py uses are read.
 """
 
-from dataclasses import replace
-from typing import Any, assert_never
+import json
+import zipfile
+from typing import Any
 
 import torch
 from torch import nn
 
-import description
 from samples import Array
+
+Config = dict[str, Any]  # As in a .keras file's config.json.
 
 _LOSSES = {
     "sparse_categorical_crossentropy": nn.CrossEntropyLoss,
@@ -23,10 +27,10 @@ _LOSSES = {
 
 
 class _Recurrent(nn.Module):
-    def __init__(self, features: int, layer: description.LSTM) -> None:
+    def __init__(self, features: int, config: Config, bidirectional: bool = False) -> None:
         super().__init__()
-        self.lstm = nn.LSTM(features, layer.units, bidirectional=layer.bidirectional)
-        self.return_sequences = layer.return_sequences
+        self.lstm = nn.LSTM(features, config["units"], bidirectional=bidirectional)
+        self.return_sequences = config["return_sequences"]
 
     def forward(self, x: Any) -> Any:
         sequence, (last, _) = self.lstm(x)
@@ -34,10 +38,10 @@ class _Recurrent(nn.Module):
 
 
 class _Gru(nn.Module):
-    def __init__(self, features: int, layer: description.GRU) -> None:
+    def __init__(self, features: int, config: Config) -> None:
         super().__init__()
-        self.gru = nn.GRU(features, layer.units)
-        self.return_sequences = layer.return_sequences
+        self.gru = nn.GRU(features, config["units"])
+        self.return_sequences = config["return_sequences"]
 
     def forward(self, x: Any) -> Any:
         sequence, last = self.gru(x)
@@ -47,9 +51,11 @@ class _Gru(nn.Module):
 class _SelfAttention(nn.Module):
     """Without the scores among its results, PyTorch uses its fused kernel."""
 
-    def __init__(self, layer: description.MultiHeadAttention) -> None:
+    def __init__(self, config: Config) -> None:
         super().__init__()
-        self.heads = nn.MultiheadAttention(layer.num_heads * layer.key_dim, layer.num_heads)
+        self.heads = nn.MultiheadAttention(
+            config["num_heads"] * config["key_dim"], config["num_heads"]
+        )
 
     def forward(self, x: Any) -> Any:
         return self.heads(x, x, x, need_weights=False)[0]
@@ -79,115 +85,130 @@ class _Flatten(nn.Module):
 class _RowEmbedding(nn.Module):
     """Turns tokens [batch, 1, steps] into an image of one row."""
 
-    def __init__(self, layer: description.Embedding) -> None:
+    def __init__(self, config: Config) -> None:
         super().__init__()
-        self.table = nn.Embedding(layer.input_dim, layer.output_dim)
+        self.table = nn.Embedding(config["input_dim"], config["output_dim"])
 
     def forward(self, x: Any) -> Any:
         return self.table(x).movedim(3, 1)
 
 
-def _activation(name: description.Activation) -> Any:
-    match name:
-        case "relu":
-            return nn.ReLU(inplace=True)
-        case "softmax":
-            return nn.Softmax(dim=1)
-        case "sigmoid":
-            return nn.Sigmoid()
-        case None:
-            return nn.Identity()
+def _activation(name: str) -> Any:
+    return {
+        "relu": nn.ReLU(inplace=True),
+        "softmax": nn.Softmax(dim=1),
+        "sigmoid": nn.Sigmoid(),
+        "linear": nn.Identity(),
+    }[name]
 
 
-def _convolution(layer: description.Conv2D, channels: int, groups: int = 1) -> Any:
-    size = layer.kernel_size
-    window = (size, size) if isinstance(size, int) else size
+def _convolution(config: Config, channels: int, filters: int, groups: int = 1) -> Any:
+    window, strides, dilations = (
+        (1, *config[key])[-2:] for key in ("kernel_size", "strides", "dilation_rate")
+    )
     # With a stride, Keras may pad one side more. That would cost PyTorch a copy, and even padding
     # gives an odd kernel the same output size and arithmetic.
-    padding = [layer.dilation_rate * (n // 2) if layer.padding == "same" else 0 for n in window]
+    padding = [
+        dilation * (size // 2) if config["padding"] == "same" else 0
+        for size, dilation in zip(window, dilations, strict=True)
+    ]
     return nn.Conv2d(
-        channels,
-        layer.filters,
-        window,
-        stride=layer.strides,
-        padding=padding,
-        dilation=layer.dilation_rate,
-        groups=groups,
-        bias=layer.use_bias,
+        channels, filters, window, strides, padding, dilations, groups, config["use_bias"]
     )
 
 
-def _module(layer: description.Layer, x: Any) -> Any:
-    match layer:
-        case description.Conv2D():
-            return _convolution(layer, x.shape[1])
-        case description.Conv1D(filters, size, padding, strides):
-            in_a_row = description.Conv2D(filters, (1, size), padding, strides)
-            return _convolution(in_a_row, x.shape[1])
-        case description.DepthwiseConv2D(size, strides, _, use_bias):
-            whole = description.Conv2D(x.shape[1], size, "same", strides, use_bias=use_bias)
-            return _convolution(whole, x.shape[1], groups=x.shape[1])
-        case description.Dense():
-            return nn.Linear(x.shape[-1], layer.units)
-        case description.MaxPooling2D():
-            return nn.MaxPool2d(layer.pool_size, layer.strides, int(layer.padding == "same"))
-        case description.Dropout():
-            return nn.Dropout(layer.rate)
-        case description.Embedding() if x.ndim == 3:
-            return _RowEmbedding(layer)
-        case description.Embedding():
-            return nn.Embedding(layer.input_dim, layer.output_dim)
-        case description.LSTM():
-            return _Recurrent(x.shape[-1], layer)
-        case description.GRU():
-            return _Gru(x.shape[-1], layer)
-        case description.MultiHeadAttention():
-            return _SelfAttention(layer)
-        case description.LayerNormalization():
-            return nn.LayerNorm(x.shape[-1], eps=1e-3)
-        case description.GlobalAveragePooling1D() if x.ndim == 3:
+def _module(kind: str, config: Config, x: Any) -> Any:
+    match kind:
+        case "Conv1D" | "Conv2D":
+            return _convolution(config, x.shape[1], config["filters"])
+        case "DepthwiseConv2D":
+            return _convolution(config, x.shape[1], x.shape[1], groups=x.shape[1])
+        case "Dense":
+            return nn.Linear(x.shape[-1], config["units"])
+        case "MaxPooling2D":
+            padding = int(config["padding"] == "same")
+            return nn.MaxPool2d(tuple(config["pool_size"]), tuple(config["strides"]), padding)
+        case "Dropout":
+            return nn.Dropout(config["rate"])
+        case "Embedding" if x.ndim == 3:
+            return _RowEmbedding(config)
+        case "Embedding":
+            return nn.Embedding(config["input_dim"], config["output_dim"])
+        case "LSTM":
+            return _Recurrent(x.shape[-1], config)
+        case "Bidirectional" if config["layer"]["class_name"] == "LSTM":
+            return _Recurrent(x.shape[-1], config["layer"]["config"], bidirectional=True)
+        case "GRU":
+            return _Gru(x.shape[-1], config)
+        case "MultiHeadAttention":
+            return _SelfAttention(config)
+        case "LayerNormalization":
+            return nn.LayerNorm(x.shape[-1], config["epsilon"])
+        case "GlobalAveragePooling1D" if x.ndim == 3:
             return _MeanOfSteps()
-        case description.BatchNormalization():
-            return nn.BatchNorm2d(x.shape[1], eps=1e-3, momentum=0.01)
-        case description.Flatten():
+        case "BatchNormalization":
+            return nn.BatchNorm2d(x.shape[1], config["epsilon"], 1 - config["momentum"])
+        case "Flatten":
             return _Flatten()
-        case description.GlobalAveragePooling1D() | description.GlobalAveragePooling2D():
+        case "GlobalAveragePooling1D" | "GlobalAveragePooling2D":
             return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
-        case description.GlobalMaxPooling1D():
+        case "GlobalMaxPooling1D":
             return nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.Flatten())
-        case description.ReLU():
-            return nn.ReLU6(inplace=True) if layer.max_value else _activation("relu")
-        case description.Residual():
-            return _Residual(_chain(layer.branch, x), _chain(layer.shortcut, x))
-    assert_never(layer)
+        case "ReLU" if config["max_value"] in (None, 6):
+            return nn.ReLU6(inplace=True) if config["max_value"] else _activation("relu")
+        case "Add":
+            return _Residual(*(_chain(branch, x) for branch in config["branches"]))
+    raise ValueError(f"the {kind} layer '{config['name']}' has no twin in PyTorch")
 
 
-def _chain(layers: description.Chain, x: Any) -> Any:
+def _chain(layers: list[Config], x: Any) -> Any:
     """Runs `x` through the layers as they are made, to learn each one's input size."""
     chain = nn.Sequential()
     for layer in layers:
-        module = _module(layer, x)
-        module.max_norm_of_weight = getattr(layer, "max_norm", None)
+        config = layer["config"]
+        module = _module(layer["class_name"], config, x)
+        if constraint := config.get("kernel_constraint"):
+            module.max_norm_of_weight = constraint["config"]["max_value"]
         chain.append(module)
-        if name := getattr(layer, "activation", None):
-            chain.append(_activation(name))
+        # A recurrent layer's tanh is inside its module.
+        if config.get("activation", "linear") not in ("linear", "tanh"):
+            chain.append(_activation(config["activation"]))
         x = module(x)
     return chain
 
 
-def _optimizer(settings: description.Optimizer, weights: Any, capturable: bool) -> Any:
+def _layers_in_line(model: Config) -> list[Config]:
+    """A functional model's layers, with the two branches of each Add moved into its config."""
+    source, *layers = model["layers"]
+    paths: dict[str, list[Config]] = {source["name"]: []}  # From the input to each layer.
+    for layer in layers:
+        argument = layer["inbound_nodes"][0]["args"][0]
+        if layer["class_name"] == "Add":
+            left, right = (paths[x["config"]["keras_history"][0]] for x in argument)
+            fork = sum(a is b for a, b in zip(left, right, strict=False))
+            layer["config"]["branches"] = left[fork:], right[fork:]
+            before = left[:fork]
+        else:
+            before = paths[argument["config"]["keras_history"][0]]
+        paths[layer["name"]] = [*before, layer]
+    return paths[layers[-1]["name"]]
+
+
+def _optimizer(optimizer: Config, weights: Any, capturable: bool) -> Any:
     """Fused, wherever PyTorch has a fused version."""
-    rate = settings.learning_rate
-    options = {"eps": getattr(settings, "epsilon", None), "capturable": capturable}
-    match settings:
-        case description.Adadelta():
-            return torch.optim.Adadelta(weights, rate, rho=settings.rho, **options)
-        case description.Adam():
+    config = optimizer["config"]
+    rate = config["learning_rate"]
+    options = {"eps": config.get("epsilon"), "capturable": capturable}
+    match optimizer["class_name"]:
+        case "Adadelta":
+            return torch.optim.Adadelta(weights, rate, rho=config["rho"], **options)
+        case "Adam":
             return torch.optim.Adam(weights, rate, fused=True, **options)
-        case description.RMSprop():
-            return torch.optim.RMSprop(weights, rate, alpha=settings.rho, **options)
-        case description.SGD():
-            return torch.optim.SGD(weights, rate, momentum=settings.momentum, fused=True)
+        case "RMSprop":
+            return torch.optim.RMSprop(weights, rate, alpha=config["rho"], **options)
+        case "SGD":
+            return torch.optim.SGD(weights, rate, momentum=config["momentum"], fused=True)
+    raise ValueError(f"the optimizer {optimizer['class_name']} has no twin in PyTorch")
 
 
 def _arrange(batch: Any) -> Any:
@@ -199,26 +220,25 @@ def _arrange(batch: Any) -> Any:
 class Runner:
     capturable = False
 
-    def __init__(
-        self, model: description.Model, x: Array, y: Array, batch_size: int, device: str
-    ) -> None:
+    def __init__(self, model_file: str, x: Array, y: Array, batch_size: int, device: str) -> None:
         torch.manual_seed(0)
         torch.set_flush_denormal(True)
         torch.backends.cudnn.benchmark = True
         torch.backends.cuda.matmul.allow_tf32 = True
-        if any(isinstance(layer, description.Conv1D) for layer in model.layers):
+        with zipfile.ZipFile(model_file) as archive:
+            model = json.loads(archive.read("config.json"))
+        layers, compiled = _layers_in_line(model["config"]), model["compile_config"]
+        if any(layer["class_name"] == "Conv1D" for layer in layers):
             x = x[:, None]
-        *body, head = model.layers
-        assert isinstance(head, description.Dense)
+        self._last_activation = _activation(layers[-1]["config"].pop("activation"))
         with torch.no_grad():
             first_rows = _arrange(torch.from_numpy(x[:2]))
-            self._net = _chain((*body, replace(head, activation=None)), first_rows)
+            self._net = _chain(layers, first_rows)
         self._net.to(device, memory_format=torch.channels_last)
         self._x, self._y = (torch.from_numpy(array).to(device) for array in (x, y))
         self._batch_size = batch_size
-        self._last_activation = _activation(head.activation)
-        self._loss = _LOSSES[model.loss]()
-        self._optimizer = _optimizer(model.optimizer, self._net.parameters(), self.capturable)
+        self._loss = _LOSSES[compiled["loss"]]()
+        self._optimizer = _optimizer(compiled["optimizer"], self._net.parameters(), self.capturable)
         self._limited = [m for m in self._net.modules() if getattr(m, "max_norm_of_weight", None)]
         # PyTorch's LSTM splits its bias into two that are added; Keras's count has one.
         self.parameters = sum(
