@@ -44,7 +44,8 @@ def columns_learned(
     labels = [name for name in names if _native.column_key(name) in _LABEL_NAMES]
     if y is None and labels and model.input != [len(names)]:
         return {"label": labels[0]}
-    if model.takes_integers or _holds_numbers(x):
+    # Among numbers alone a NaN stays, as in Keras: the model may mask or replace it itself.
+    if model.takes_integers or _as_numbers(x) is not None:
         return {"features": names}
     with _as_file(x, settings) as path:
         learned: Settings = json.loads(_native.learn_columns(path, split, model))
@@ -104,19 +105,19 @@ def _is_plain(settings: Settings) -> bool:
     return all(c["kind"] == "number" and not c.keys() & {"flag", "log_scale"} for c in inputs)
 
 
-def _holds_numbers(frame: Any) -> bool:
+def _as_numbers(frame: Any) -> Array | None:
     try:
-        return all(t.kind not in "Mm" for t in frame.dtypes) and not (
-            np.isnan(frame.to_numpy(np.float32)).any()
-        )
+        has_times = any(dtype.kind in "Mm" for dtype in frame.dtypes)
+        return None if has_times else frame.to_numpy(np.float32)
     except (TypeError, ValueError):
-        return False
+        return None
 
 
 def _is_ready(frame: Any, settings: Settings) -> bool:
     if not _is_plain(settings) or frame.index.name in settings["features"]:
         return False
-    return _holds_numbers(_columns(frame, settings["features"]))
+    numbers = _as_numbers(_columns(frame, settings["features"]))
+    return numbers is not None and not np.isnan(numbers).any()
 
 
 def _is_an_array(frame: Any, settings: Settings) -> bool:

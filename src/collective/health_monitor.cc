@@ -4,6 +4,7 @@
 #include <cstring>
 #include <memory>
 
+#include "core/advice.h"
 #include "core/fail.h"
 
 namespace tahr::collective {
@@ -134,18 +135,18 @@ void HealthMonitor::judge_answers(double& since, double timeout) {
     least_idle = std::min(least_idle, peer.answer->idle_seconds);
     if (peer.answer->operations < operations) behind.push_back(rank);
   }
-  const char* advice = "--timeout sets how long to wait";
+  const std::string remedy = advice("--timeout", "The argument timeout") + " sets how long to wait";
   if (!silent.empty()) {
     fail("no answer from {} for {:g} s: stopped, dead or cut off. {}", name_ranks(silent), timeout,
-         advice);
+         remedy);
   }
   // One that has finished waits for the rest, whatever the application has them do.
   if (least_idle < timeout || has_left_) {
     since = has_left_ ? now() : asked_at_ - least_idle;
     return;
   }
-  if (behind.empty()) fail("a transfer has not ended in {:g} s. {}", timeout, advice);
-  fail("no progress by {} for {:g} s: alive, but stuck. {}", name_ranks(behind), timeout, advice);
+  if (behind.empty()) fail("a transfer has not ended in {:g} s. {}", timeout, remedy);
+  fail("no progress by {} for {:g} s: alive, but stuck. {}", name_ranks(behind), timeout, remedy);
 }
 
 void HealthMonitor::close() { transport_.cancel(listening_); }

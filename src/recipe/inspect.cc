@@ -137,9 +137,9 @@ Predictions predict_text(const Recipe& recipe, const std::vector<std::string>& t
   return predict_recipe(recipe, &texts, output, options);
 }
 
-std::string summarize(const Recipe& as_given, bool with_plan, const RunOptions& options) {
-  const Recipe recipe = recipe::with_chosen_model(as_given);
-  Model model = recipe::build_model(recipe.settings());
+std::string summarize(const Recipe& recipe, bool with_plan, const RunOptions& options) {
+  const Config settings = recipe::with_chosen_model(recipe).settings();
+  Model model = recipe::build_model(settings);
   std::string text = model.summary();
   if (!text.ends_with('\n')) text += '\n';
   Config event = Config::Map{{"event", "summary"}};
@@ -162,7 +162,7 @@ std::string summarize(const Recipe& as_given, bool with_plan, const RunOptions& 
   }
 
   std::vector<std::string> problems = nn::compile_problems(model);
-  for (const recipe::ExportTarget& target : recipe::export_targets(recipe.settings(), {})) {
+  for (const recipe::ExportTarget& target : recipe::export_targets(settings, {})) {
     try {
       recipe::check_exportable(model, target);
     } catch (const InputError& error) {
@@ -173,7 +173,7 @@ std::string summarize(const Recipe& as_given, bool with_plan, const RunOptions& 
   for (const std::string& problem : problems) text += fmt::format("unsupported: {}\n", problem);
 
   if (with_plan) {
-    event["plan"] = describe_plan(recipe.settings(), model, options);
+    event["plan"] = describe_plan(settings, model, options);
     text += "\n" + event["plan"].as_string();
     if (!text.ends_with('\n')) text += '\n';
   }

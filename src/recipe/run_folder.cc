@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <ctime>
 
+#include "core/advice.h"
 #include "core/fail.h"
 #include "storage/files/file.h"
 
@@ -64,8 +65,9 @@ bool RunFolder::create(const fs::path& folder) {
   create(folder.parent_path());
   const bool is_new = fs::create_directory(folder, error);
   if (error) {
-    reject("{}: cannot make the run folder: {}; --run-dir names another", path_.string(),
-           error == std::errc::file_exists ? folder.string() + " is a file" : error.message());
+    reject("{}: cannot make the run folder: {}; {} names another", path_.string(),
+           error == std::errc::file_exists ? folder.string() + " is a file" : error.message(),
+           advice("--run-dir", "run_dir"));
   }
   if (is_new) created_.push_back(folder);
   return is_new;
@@ -81,10 +83,8 @@ void RunFolder::claim(bool resume) {
   for (const char* file : {kResolvedRecipeFile, kHistoryFile}) {
     std::error_code ignored;
     if (!resume && fs::exists(path_ / file, ignored)) {
-      reject(
-          "{}: the folder already holds a run ({}); choose another, remove it, or go on with "
-          "--resume",
-          path_.string(), file);
+      reject("{}: the folder already holds a run ({}); choose another, remove it, or go on with {}",
+             path_.string(), file, advice("--resume", "resume=True"));
     }
   }
   storage::check_writable(path_ / kResolvedRecipeFile);

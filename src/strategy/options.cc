@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/advice.h"
 #include "core/config_check.h"
 #include "core/fail.h"
 
@@ -69,7 +70,8 @@ DistributeOptions checked(DistributeOptions options) {
     reject("distribute.monitor cannot be used with distribute.accumulate");
   }
   if (!options.monitor.empty() && options.replicas == 1) {
-    reject("distribute.monitor compares replicas' gradients, so it needs --replicas 2 or more");
+    reject("distribute.monitor compares replicas' gradients, so it needs {} or more",
+           advice("--replicas 2", "replicas=2"));
   }
   return options;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/advice.h"
 #include "core/fail.h"
 #include "data/layout.h"
 #include "data/sources/source.h"
@@ -41,11 +42,11 @@ std::optional<std::string> check_split(const Dataset& rows, double fraction) {
   const bool is_sorted = data::is_sorted_by_class(rows);
   if (!is_sorted && !data::split_loses_a_class(rows, fraction)) return std::nullopt;
   return fmt::format(
-      "validation_split holds out the last rows of {}, and {}; shuffle the rows first, or split "
-      "them by class (data.stratify=true, Dataset::stratified())",
+      "validation_split holds out the last rows of {}, and {}; shuffle the rows first{}",
       rows.name(),
       is_sorted ? "as they are sorted by class, training and validation see different classes"
-                : "with them every row of some class");
+                : "with them every row of some class",
+      advice(", or split them by class (data.stratify=true, Dataset::stratified())", ""));
 }
 
 }  // namespace tahr::train

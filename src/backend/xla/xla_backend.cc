@@ -4,6 +4,7 @@
 #include "backend/device.h"
 #include "backend/xla/program.h"
 #include "backend/xla/setup/platform.h"
+#include "core/advice.h"
 #include "core/fail.h"
 #include "storage/environment.h"
 
@@ -65,7 +66,8 @@ class XlaBackend final : public Backend {
     std::string floats = "float32 (no TF32)";
     if (products_.arithmetic != hlo::Arithmetic::Float32) {
       floats = products_.arithmetic == hlo::Arithmetic::Fastest ? "TF32" : "three bfloat16 passes";
-      floats += " (--precision float32 switches that off)";
+      floats += fmt::format(" ({} switches that off)",
+                            advice("--precision float32", "precision='float32'"));
     }
     if (!products_.is_mixed) return floats;
     return products_.unmixed.empty() ? "bfloat16"

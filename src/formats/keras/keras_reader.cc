@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/advice.h"
 #include "core/fail.h"
 #include "formats/config_edits.h"
 #include "formats/keras/keras_compile.h"
@@ -114,8 +115,9 @@ Model read_model(const ModelTexts& texts) {
 Model load_model(const std::string& path) {
   formats::ModelFile file(path);
   if (file.texts().model.is_null()) {
-    reject("{}: it holds only weights; load them into a model or a recipe, as with --weights",
-           path);
+    reject(
+        "{}: it holds only weights; load them into {}", path,
+        advice("a model or a recipe, as with --weights", "a Keras model, with its load_weights"));
   }
   std::optional<Model> model;
   formats::in_file(path, [&] { model = formats::read_model(file.texts()); });

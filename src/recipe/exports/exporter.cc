@@ -6,6 +6,7 @@
 #include <array>
 #include <filesystem>
 
+#include "core/advice.h"
 #include "core/config_check.h"
 #include "core/fail.h"
 #include "formats/serving/preprocessing.h"
@@ -34,8 +35,8 @@ std::string format_by_ending(const std::string& to) {
   if (train::is_legacy_name(to)) return "h5";
   if (to.ends_with(".onnx")) return "onnx";
   if (to.ends_with(".keras")) return "keras";
-  reject("{}: its ending does not tell the format; give --format, or an export's 'format'",
-         storage::without_secrets(to));
+  reject("{}: its ending does not tell the format; give {}", storage::without_secrets(to),
+         advice("--format, or an export's 'format'", "format="));
 }
 
 bool is_for_servers(const ExportTarget& target) {

@@ -81,7 +81,8 @@ void Plugin::raise(abi::Error* error) const {
   if (text.size() > kLongestMessage) text = text.substr(0, kLongestMessage) + "...";
   if (is_memory) {
     reject(
-        "the device is out of memory. Lower --batch-size (distribute.accumulate keeps the size of "
+        "the device is out of memory. Lower the batch size (distribute.accumulate keeps the size "
+        "of "
         "a step), or end the other programs on the device. The plug-in says: {}",
         text);
   }
