@@ -86,7 +86,7 @@ def _find_problems(
         for sample in guesses:
             with live.on_trial():
                 found.append(live.trace(engine.weights, sample, phase).problems)
-        problems += min(found, key=len, default=[])
+        problems += min(found, key=len) if found else []
 
 
 def _guess_samples(live: LiveModel) -> list[Rows]:

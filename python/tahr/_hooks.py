@@ -6,7 +6,7 @@ from . import _native
 from ._links import Mirror
 from ._live import LiveModel
 from ._nests import leaves
-from ._tracing.natives import is_built_in
+from ._tracing.built_in import is_built_in
 from ._tracing.recorder import Phase
 
 # These run on the first process alone, which then shares what BackupAndRestore has restored.

@@ -7,7 +7,7 @@ from . import _native
 from ._arrays import Array
 from ._feeds import Batches
 from ._live import LiveModel
-from ._tracing.natives import has_own_method
+from ._tracing.built_in import has_own_method
 
 Logs = dict[str, Any]
 

@@ -67,8 +67,8 @@ def _contents(cell: Any) -> Any:
         return None
 
 
-_CODE = FunctionType | MethodType | functools.partial
-_METHODS = _CODE | staticmethod | classmethod | property | functools.cached_property
+_CODE = (FunctionType, MethodType, functools.partial)
+_METHODS = (*_CODE, staticmethod, classmethod, property, functools.cached_property)
 
 
 def is_library_code(code: Any, outer: tuple[int, ...] = ()) -> bool:

@@ -26,8 +26,9 @@ from .rows import whole
 from .tensor import Traced
 
 _USE_KERAS_RANDOM = "which would stay the same in every step; use keras.random with a SeedGenerator"
+_ONLY_ONCE = "which would happen only once; give the value to a metric, or use a callback"
 _NO_DRAWS = ("seed", "getstate", "setstate", "get_state", "set_state", "default_rng")
-_HARMLESS_OPS = ("Assert", "PrintV2", "VarHandleOp", "DestroyResourceOp", "AssignVariableOp")
+_HARMLESS_OPS = ("Assert", "VarHandleOp", "DestroyResourceOp")
 _OPERATORS = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"),
     *("neg", "abs", "invert", "lt", "le", "gt", "ge", "getitem"),
@@ -72,6 +73,7 @@ def intercept_escapes(recorder: Recorder, patches: Patches) -> None:
         _record_tensorflow_variables(patches)
         _refuse_stateful_ops(patches)
         _inline_tensorflow_functions(patches)
+        _refuse_summaries(patches)
     if jax := sys.modules.get("jax"):
         patches.enter(jax.disable_jit())
     if torch := sys.modules.get("torch"):
@@ -118,7 +120,7 @@ def _watch_generators(generators: list[tuple[str, Any]]) -> Callable[[], None]:
 
 
 def _record_tensorflow_variables(patches: Patches) -> None:
-    kind = sys.modules["tensorflow.python.ops.resource_variable_ops"].BaseResourceVariable
+    module = sys.modules["tensorflow.python.ops.resource_variable_ops"]
 
     def on_its_value(name: str) -> Callable[..., Any]:
         return lambda variable, *others: getattr(traced(variable), name)(*others)
@@ -136,9 +138,10 @@ def _record_tensorflow_variables(patches: Patches) -> None:
     }
     operators = [f"__{side}{name}__" for name in _OPERATORS for side in ("", "r")]
     methods |= {name: on_its_value(name) for name in operators if hasattr(Traced, name)}
-    for name, method in methods.items():
-        if hasattr(kind, name):
-            patches.set(kind, name, while_recording(method, getattr(kind, name)))
+    for kind in (module.ResourceVariable, module.BaseResourceVariable):
+        for name, method in methods.items():
+            if hasattr(kind, name):
+                patches.set(kind, name, while_recording(method, getattr(kind, name)))
 
 
 def _refuse_stateful_ops(patches: Patches) -> None:
@@ -169,11 +172,25 @@ def _refuse_stateful_ops(patches: Patches) -> None:
         if getattr(op_def_registry.get(name), "is_stateful", False):
             if "Random" in name or name in ("Multinomial", "TruncatedNormal", "RngReadAndSkip"):
                 _escape(f"it draws from TensorFlow's {name}, {_USE_KERAS_RANDOM}")
+            if name.startswith("Print"):
+                _escape(f"it calls tf.print, {_ONLY_ONCE}")
             _escape(f"a variable or other state is used by raw TensorFlow ops ({name})")
 
     patches.set(kind, "_handle", property(get_handle, lambda v, h: vars(v).update(_handle=h)))
     op_callbacks.add_op_callback(inspect_op)  # For this thread alone.
     patches.defer(functools.partial(op_callbacks.remove_op_callback, inspect_op))
+
+
+class _NoWriter:
+    def __getattr__(self, name: str) -> Any:
+        raise Refusal(f"it writes a tf.summary, {_ONLY_ONCE}")
+
+
+def _refuse_summaries(patches: Patches) -> None:
+    """Without a writer they would do nothing, and TensorBoard's callback sets its own later."""
+    state = sys.modules["tensorflow.python.ops.summary_ops_v2"]._summary_state  # This thread's.
+    for name, value in (("writer", _NoWriter()), ("step", 0), ("is_recording", True)):
+        patches.set(state, name, value)
 
 
 def _inline_tensorflow_functions(patches: Patches) -> None:
@@ -187,7 +204,7 @@ def _inline_tensorflow_functions(patches: Patches) -> None:
 
 @functools.cache
 def _torch_parameters_mode(torch: Any) -> Any:
-    class ParametersFromTape(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    class ParametersFromTape(torch.overrides.TorchFunctionMode):
         """As `model.parameters()` gives them, the model's weights are no Keras variables."""
 
         def __torch_function__(

@@ -262,4 +262,4 @@ def trace_step(
         elif model.compiled_loss is not None:
             step.objectives(model, y, y_pred, weight)
     if training and not recorder.problems and not has_own_method(model, "train_step"):
-        recorder.require_reached(model.trainable_weights)
+        recorder.require_reached(model.trainable_weights, model.optimizer)

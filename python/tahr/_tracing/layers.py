@@ -142,7 +142,11 @@ def intercept_layers(patches: Patches) -> None:
             unknown_rows(False),
             current().in_layer(getattr(layer, "path", None) or layer.name),
         ):
-            return original(layer, *arguments, **options)
+            try:
+                return original(layer, *arguments, **options)
+            except (Refusal, TypeError) as error:  # Of its mask, or of its activity regularizer.
+                current().add_problem(describe_layer(layer), error)
+        return _stand_ins(current(), layer, arguments, options)
 
     def checking_shapes(method: Callable[..., Any]) -> Callable[..., Any]:
         def check(*arguments: Any, **options: Any) -> Any:

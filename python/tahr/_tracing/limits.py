@@ -38,7 +38,8 @@ class Limit:
             values = np.trunc(self._probe[0].run(data, begin, end)[0][: end - begin])
             if (outside := (values < self.low) | (values > self.high)).any():
                 place = tuple(np.argwhere(outside)[0])
-                self._refuse(f"row {begin + place[0]} of {name}", int(values[place]))
+                row = begin + int(place[0])
+                self._refuse(data.row_name(row) or f"row {row} of {name}", int(values[place]))
 
     def _refuse(self, row: str, value: int) -> None:
         if self.high == _INT32.max:

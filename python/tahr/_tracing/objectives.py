@@ -67,6 +67,7 @@ class Metrics:
         self._patches = patches
         self._calls: dict[int, list[Call]] = {}
         self._leaves: list[Any] = []
+        self.build_error: Exception | None = None
         self._own_methods: dict[int, set[str]] = {}  # As they were before these patches.
         for container in (model._compile_loss, model._compile_metrics):
             if container is not None:
@@ -74,8 +75,12 @@ class Metrics:
         self._watch()
 
     def _build(self, build: Callable[..., None], *arguments: Any) -> None:
-        with eagerly():
-            build(*arguments)
+        try:
+            with eagerly():
+                build(*arguments)
+        except Exception as error:
+            self.build_error = error
+            raise
         self._watch()
 
     def _watch(self) -> None:
@@ -85,12 +90,13 @@ class Metrics:
                 if id(leaf) not in self._calls:
                     calls = self._calls[id(leaf)] = []
                     self._leaves.append(leaf)
+                    self._recorder.reserved |= dict.fromkeys(map(id, leaf.variables))
                     self._own_methods[id(leaf)] = set(replaced_methods(leaf))
                     self._patches.set(leaf, "update_state", functools.partial(_note, calls))
                     self._patches.set(leaf, "result", lambda leaf=leaf: leaf)
 
     def _by_name(self) -> dict[str, Any]:
-        named = {}
+        named: dict[str, Any] = {}
         for metric in self._model.metrics:
             is_container = metric is self._model._compile_metrics
             named |= metric.result() if is_container else {metric.name: metric}
@@ -99,6 +105,8 @@ class Metrics:
     def record(self, step: tuple[Any, ...], loss: Traced) -> None:
         """Fills in the plan's logs. `step` has the arguments of compute_metrics."""
         earlier = {key: calls[:] for key, calls in self._calls.items()}
+        if loss.ndim:  # Then its log is not the tape's loss.
+            self._calls[id(self._model._loss_tracker)].append(((loss, RowCount()), {}))
         if self._are_the_logs(step):
             for name, metric in self._by_name().items():
                 self._recorder.plan.logs[name] = self._keeper(metric)
@@ -133,9 +141,9 @@ class Metrics:
             del recorder.problems[known_problems:]
 
     def _keeper(self, metric: Any) -> Any:
-        if metric is self._model._loss_tracker:
-            return 0
         calls = self._calls[id(metric)]
+        if metric is self._model._loss_tracker and not calls:
+            return 0
         is_own = self._own_methods[id(metric)] & _METRIC_METHODS
         for attempt in (self._log_natively, self._log_mean) if calls and not is_own else ():
             try:

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 import textwrap
 import threading
 import traceback
@@ -27,6 +28,7 @@ Phase = Literal["train", "test", "predict"]  # As in the names of Keras's steps 
 BATCH = -2  # The length of the batch axis on a tape.
 NO_VALUE = -1
 DEFAULT_EPSILON = 1e-7  # Of Keras, which Tahr's own layers, losses and metrics have built in.
+_SHRINKING = ("Ftrl", "Muon")  # These optimizers move a weight whose gradient is zero.
 _LONGEST_CAUSE = 400  # In characters.
 
 next_serial = itertools.count().__next__  # Orders tensors, branches and recordings by their age.
@@ -254,6 +256,10 @@ class Recorder:
     def add_input(
         self, name: str, host_transform: HostTransform, dims: Sequence[int], dtype: str
     ) -> int:
+        if dtype in ("int64", "uint32", "uint64"):
+            sample = to_array(self.sample[host_transform])
+            if (sample != sample.astype("int32")).any():
+                raise Refusal(f"{name} holds integers beyond 32 bits; number or hash them first")
         self.plan.inputs.append((name, host_transform))
         # The loader makes floats of pixels faster than the graph would.
         value = self.write("input", dims, dtype.startswith(("int", "uint")) and dtype != "uint8")
@@ -296,11 +302,15 @@ class Recorder:
             del self.reserved[id(variable)]  # No step of this engine changes it.
         return self.write("read", self.place(variable))
 
-    def require_reached(self, trainable: Sequence[Any]) -> None:
+    def require_reached(self, trainable: Sequence[Any], optimizer: Any) -> None:
+        """An unused weight has a gradient of zeros, as on JAX. The other back ends skip it."""
+        optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+        decays = getattr(optimizer, "weight_decay", None) or type(optimizer).__name__ in _SHRINKING
         self.problems += [
-            f"the trainable weight '{variable_name(weight)}' is never used; remove it, or freeze it"
-            for weight in trainable
-            if id(weight) not in self.reached
+            f"the trainable weight '{variable_name(weight)}' is never used, and the optimizer "
+            "would still change it; remove it, or freeze it"
+            for weight in (trainable if self.framework != "jax" else ())
+            if id(weight) not in self.reached and (decays or weight.constraint)
         ]
 
     def add_problem(self, subject: str, error: BaseException) -> None:
@@ -328,7 +338,7 @@ def describe(error: BaseException) -> list[str]:
     while error.__suppress_context__ and type(error.__context__) is type(error):
         error = error.__context__ or error
     if isinstance(error, InputError):
-        return list(error.causes or [str(error)])
+        return [re.sub(r"\bnull\b", "None", cause) for cause in error.causes or [str(error)]]
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, Refusal):
         cause = cause.__cause__ or cause.__context__

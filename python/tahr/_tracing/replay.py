@@ -176,8 +176,7 @@ class _Check:
             import jax
 
             # As model.fit runs it. One small program also compiles sooner than one for each op.
-            lowered = jax.jit(self._replay_all).lower(self._inputs())
-            self._run = lowered.compile({"xla_backend_optimization_level": 0})
+            self._run = jax.jit(self._run, compiler_options={"xla_backend_optimization_level": 0})
 
     def _inputs(self, nudge: Callable[[Array], Any] = lambda array: 0) -> list[Array]:
         arrays = (self._recorded[source] for source in self._numbers)
@@ -200,6 +199,7 @@ class _Check:
             except Exception:
                 continue  # Keras has no result to differ from.
             else:
+                pairs = pairs if entry.is_comparable else []  # Those of a branch cannot leave it.
                 self._expected[place] = [value for value, _ in pairs]
                 outputs[place] = [tensor for _, tensor in pairs]
         return outputs
@@ -258,5 +258,5 @@ def first_difference(keras: Any, recorder: Recorder, is_eager: bool) -> str | No
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(np.errstate(all="ignore"))
         if hasattr(keras, "device") and recorder.framework != "numpy":
-            stack.enter_context(keras.device("cpu"))  # A GPU's products have fewer bits.
+            stack.enter_context(keras.device("cpu:0"))  # A GPU's products have fewer bits.
         return _Check(keras, recorder, is_eager).first_difference()

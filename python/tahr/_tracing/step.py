@@ -12,7 +12,7 @@ from .built_in import has_own_method, is_built_in
 from .emit import traced
 from .escapes import intercept_escapes
 from .host_transform import traced_sample
-from .journal import listen_to_calls
+from .journal import Call, listen_to_calls
 from .layers import intercept_layers
 from .natives import expose_outputs
 from .objectives import Metrics, intercept_losses
@@ -46,7 +46,7 @@ def trace_step(model: Any, recorder: Recorder, phase: Phase, takes_all_fields: b
         elif model.compiled:
             _trace_objectives(model, recorder, metrics, (x, y, y_pred, weight), phase)
     if training and not recorder.problems and model.compiled:
-        recorder.require_reached(model.trainable_weights)
+        recorder.require_reached(model.trainable_weights, model.optimizer)
 
 
 def _trace_objectives(
@@ -54,13 +54,34 @@ def _trace_objectives(
 ) -> None:
     subject = "the loss"
     try:
+        if not _trace_regularizers(model, recorder):
+            return
         with recorder.running(subject):
             loss = _trace_loss(model, recorder, step, phase == "train")
-        recorder.write("set_loss", loss.id)
+        # On TensorFlow, the gradient of a loss that is not reduced is that of its sum.
+        recorder.write("set_loss", keras.ops.sum(loss).id if loss.ndim else loss.id)
         subject = "the metrics"
         metrics.record(step, loss)
     except Exception as error:
-        recorder.add_problem(subject, error)
+        if error is not metrics.build_error:
+            recorder.add_problem(subject, error)
+        elif not recorder.problems:
+            raise  # The arguments of compile() are wrong, as Keras's fit would say too.
+
+
+def _trace_regularizers(model: Any, recorder: Recorder) -> bool:
+    """Those of users, each by itself, so that a fault has a name. Returns whether all went well."""
+    known_problems = len(recorder.problems)
+    for variable in model.trainable_weights:
+        if (regularizer := variable.regularizer) is not None and not is_built_in(regularizer):
+            subject = f"the regularizer of '{variable.path}'"
+            try:
+                with recorder.running(subject):
+                    given: Call = (traced(variable),), {}
+                    recorder.journal.run(subject, regularizer, regularizer, given)
+            except Exception as error:
+                recorder.add_problem(subject, error)
+    return len(recorder.problems) == known_problems
 
 
 def _trace_loss(model: Any, recorder: Recorder, step: tuple[Any, ...], training: bool) -> Traced:
@@ -69,10 +90,9 @@ def _trace_loss(model: Any, recorder: Recorder, step: tuple[Any, ...], training:
         loss = traced(recorder.journal.run("compute_loss", compute, compute, (step, {})))
     else:
         loss = traced(compute(*step))
-    if not loss.pooled and not recorder.problems and not model.losses:
+    if loss.ndim and training and recorder.framework != "tensorflow":
+        raise InputError(f"it must be one number, but has the shape {loss.lengths}; reduce it")
+    is_set = model._compile_loss is not None or has_own_method(model, "compute_loss")
+    if not is_set and not recorder.problems and not model.losses:
         raise InputError("the model has no loss; give compile() one")
-    for variable in model.trainable_weights if not recorder.problems else ():
-        if (regularizer := variable.regularizer) is not None and not is_built_in(regularizer):
-            subject = f"the regularizer of '{variable.path}'"
-            recorder.journal.run(subject, regularizer, regularizer, ((traced(variable),), {}))
     return loss

@@ -61,6 +61,8 @@ def arccosh(x: Any) -> Any:
 @op()
 def arctan2(x1: Any, x2: Any) -> Any:
     y, x = _floats(x1), _floats(x2)
+    are_infinite = ops.minimum(abs(y), abs(x)) == math.inf
+    y, x = (ops.where(are_infinite, ops.sign(part), part) for part in (y, x))
     is_steep = abs(y) > abs(x)
     run = ops.where(is_steep, y, x)
     angle = ops.arctan(ops.where(is_steep, x, y) / ops.where(run == 0, 1.0, run))
