@@ -236,7 +236,7 @@ def _kind_of_link(variable: Any) -> type[Link]:
     if kind._attribute not in vars(type(inner)):
         setattr(type(inner), kind._attribute, _Hidden(kind._attribute))
         if inner is variable and kind is not _TensorFlowLink:
-            type(variable).__getstate__ = _state_to_copy
+            setattr(type(variable), "__getstate__", _state_to_copy)  # noqa: B010
     return kind
 
 

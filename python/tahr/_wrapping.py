@@ -8,7 +8,8 @@ from ._live import LiveModel
 
 
 def wrap(model: Any) -> LiveModel:
-    return _wrapper_of(type(model))(model)
+    kind: type = type(model)
+    return _wrapper_of(kind)(model)
 
 
 @functools.lru_cache(64)
