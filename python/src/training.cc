@@ -234,6 +234,7 @@ void bind_training(nb::module_& module) {
       .def("finish", of_stepper(&Stepper::finish), WithoutGil())
       .def(
           "agree", [](Run& run) { run.stepper.agree(); }, WithoutGil())
+      .def("average_weights", of_stepper(&Stepper::average_weights), WithoutGil())
       .def("stop", of_stepper(&Stepper::stop))
       .def("pause", of_stepper(&Stepper::pause))
       .def("strategy_logs", of_stepper(&Stepper::strategy_logs))

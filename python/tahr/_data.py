@@ -70,37 +70,37 @@ class ArrayFeed(DatasetFeed):
         if reading.is_sharded or rows is None:
             lent = borrowed(rows and rows[: self.batch_size].dense())
             rows = rows or lent
-        self._rows = reading.weigh(rows)
+        self.rows = reading.weigh(rows)
 
     def check_learnable(self, judge: Judge) -> None:
-        judge.check(self._rows)
+        judge.check(self.rows)
 
     def sample(self) -> Rows:
         size = self.batch_size
-        return (self._rows[:size] if size < self._rows.count else self._rows).dense()
+        return (self.rows[:size] if size < self.rows.count else self.rows).dense()
 
     def trace(self, tracer: Tracer) -> None:
         super().trace(tracer)
         self._plan, self._sampled = tracer.plan(self.sample())
 
     def prepared(self) -> Feed:
-        if not self._rows.is_sparse and not self._plan.has_host_transform:
+        if not self.rows.is_sparse and not self._plan.has_host_transform:
             return self
         size = sum(array[:1].nbytes for array in self._sampled) * self._most_rows
         is_batchwise = (
-            self._rows.is_sparse or self._plan.pads_each_batch or size > MOST_PREPARED_BYTES
+            self.rows.is_sparse or self._plan.pads_each_batch or size > MOST_PREPARED_BYTES
         )
         if not any(gathered(is_batchwise) if self.reading.is_sharded else [is_batchwise]):
             return self
         seed = self.reading.seed if self.reading.shuffle else None
-        stream = _Slices(self._rows, self._count, self.batch_size, seed)
+        stream = _Slices(self.rows, self._count, self.batch_size, seed)
         stream.origin = 0 if seed is None else self._tracer.engine.holder.iterations
         feed = StreamFeed(replace(self.reading, weigh=lambda rows: rows), stream)
         feed.trace(self._tracer)
         return feed
 
     def _read(self) -> _native.Dataset:
-        plan, rows = self._plan, self._rows
+        plan, rows = self._plan, self.rows
         if rows.count <= self.batch_size:
             arrays = self._sampled
         elif plan.has_host_transform:

@@ -14,6 +14,7 @@ from ._links import Link, Number, link_to, variable_name
 from ._live import LiveModel
 from ._nests import map_leaves
 from ._patching import patched
+from ._processes import gathered
 from ._tracing.natives import is_built_in
 from ._tracing.recorder import Phase, Plan, describe
 from ._weights import Weights
@@ -58,6 +59,7 @@ class Engine:
         self.backend: _native.Backend
         self.threads = 0
         self.passes = 0
+        self.optimizer = live.optimizer  # While it lives, no other has its id.
         self.parts: Any = None
         self.settings: Any = None
         # For scoring and for training. Processes compile the latter together, and the former not.
@@ -209,7 +211,9 @@ def renewed_engine(
     """With no recording, but with the last call's programs if they still serve."""
     parts = None if problems else _parts(live, placement, trains)
     engine = kept_by(live.model).engines.pop(trains, None)
-    if engine is None or is_new or parts is None or engine.parts != parts:
+    is_new = is_new or engine is None or parts is None or engine.parts != parts
+    # Processes open a back end for training together, though only one may have a new model.
+    if (any(gathered(is_new)) if trains else is_new) or engine is None:
         engine = Engine(live, problems, trains)
         engine.parts = parts
         engine.threads = _native.count_threads(placement.threads)

@@ -42,6 +42,16 @@ class UnsupportedError(InputError, NotImplementedError):
 
 
 @contextmanager
+def having_begun() -> Iterator[None]:
+    """Keras cannot take over from a refusal in it: batches are used up, or weights changed."""
+    try:
+        yield
+    except UnsupportedError as error:
+        error.has_begun = True
+        raise
+
+
+@contextmanager
 def refusing_to(action: str, problems: Sequence[str]) -> Iterator[None]:
     """Raises the problems that are known beforehand, or the body's, as those of that action."""
     try:

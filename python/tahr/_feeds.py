@@ -114,9 +114,12 @@ class Feed(ABC):
         pass
 
     def _warn_of_end(self) -> None:
+        name, steps = self.reading.name, self.reading.steps
         warnings.warn(
-            f"{self.reading.name} ran out before the {self.reading.steps} steps that were asked "
-            "for; a tf.data.Dataset may need .repeat()",
+            f"{name} ran out before the {steps} steps that were asked for; a tf.data.Dataset may "
+            "need .repeat()"
+            if steps
+            else f"{name} is used up, so its scores are 0; a generator can be read only once",
             stacklevel=2,
         )
 
@@ -223,6 +226,7 @@ class DatasetFeed(Feed):
         if (self.reading.steps or 0) > left:
             self._warn_of_end()
         end = min(left, self.reading.steps or left)
+        self._steps = None  # A callback may have changed the rows that it has read ahead.
         while stepper.batch < end:
             batches, stop = self.first(), end
             if batches.plan.rows and self._rows_in(self.length - 1) != batches.plan.rows:

@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 from . import _native
 from ._carriers import recall, remember
-from ._data import make_feeds, rereadable, scoring_feed
+from ._data import ArrayFeed, make_feeds, rereadable, scoring_feed
 from ._engine import Engine, keep
-from ._errors import InputError, UnsupportedError
+from ._errors import InputError, UnsupportedError, having_begun
 from ._feeds import WHOLE, DatasetFeed
 from ._fit_arguments import Setting, settled
 from ._hooks import Hooks
@@ -100,7 +100,7 @@ def fit(
     if not live.is_compiled():
         raise InputError("call compile() on the model before tahr.fit")
     setting = settled(live, given)
-    with stopping_the_others(), ExitStack() as stack:
+    with stopping_the_others(), live.as_compiled(), ExitStack() as stack:
         folder = None if given["run_dir"] is None else stack.enter_context(claimed(model, given))
         preprocessing = recall(live)
         try:
@@ -124,11 +124,8 @@ def fit(
         stack.callback(_put_away, loop, given["distribute"], folder is not None)
 
         def train() -> _native.Outcome:
-            try:
+            with having_begun():
                 return loop.run(ends_when_interrupted=not given["is_backed_up"])
-            except UnsupportedError as error:
-                error.has_begun = True
-                raise
 
         with loop.mirror.opened():
             loop.prepare(keeps_state=folder is not None)
@@ -160,7 +157,7 @@ def train_on_batch(
     setting = settled(live, given)
     setting.recipe["distribute"].pop("warmup_epochs", None)
     setting.readings[0].batch_size = WHOLE
-    with stopping_the_others():
+    with stopping_the_others(), live.as_compiled():
         feeds = scoring_feed(live, (x, y, sample_weight), setting.readings[0], recall(live)), None
         engine = engine_for(live, feeds, setting, is_new=False)
         stepper = start(engine, feeds, setting)
@@ -205,6 +202,8 @@ def _loop(
 
     loop = Loop(live, engine, stepper, hooks, feeds, given["validation_freq"], trace_again)
     parts = for_keras(given["validation_data"])
+    if parts is None and isinstance(traced[1], ArrayFeed):  # Of validation_split.
+        parts = traced[1].rows.nest
     loop.given_validation = tuple(parts) if isinstance(parts, tuple | list) else (parts,)
     return loop
 

@@ -23,7 +23,7 @@ from ._engine import (
     renewed_engine,
     unchanged_engine,
 )
-from ._errors import Error, InputError, refusing_to
+from ._errors import Error, InputError, having_begun, refusing_to
 from ._feeds import Feed, Reading, as_dataset
 from ._hooks import Hooks
 from ._links import Mirror
@@ -114,7 +114,7 @@ def predict(
         return outputs
     feed = _feed(live, (x, None, None), batch_size, steps, "predict")
     batches = _run(live, "predict", feed, placement, (callbacks, verbose, others), _prediction)
-    if is_plain and not recall(live):
+    if is_plain and x.dtype != object and not recall(live):
         _note_shape(live, feed, x, batch_size)
     if len(batches) == 1:
         return batches[0]
@@ -193,7 +193,8 @@ def _run(
             keep(live, engine, placement)
             feed = feed.prepared()
             hooks = Hooks(live, Mirror(engine.weights.links), callbacks, verbose, feed.steps)
-            return score(live, engine, hooks, feed)
+            with having_begun():
+                return score(live, engine, hooks, feed)
 
 
 def _joined(batches: Sequence[Array]) -> Array:

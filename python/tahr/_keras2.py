@@ -10,6 +10,7 @@ import tensorflow as tf
 from ._arrays import Rows
 from ._live import LiveModel
 from ._nests import map_leaves
+from ._overrides import defining_class
 from ._patching import Patches
 from ._streams import Stream
 from ._tracing.built_in import has_own_method
@@ -107,6 +108,14 @@ class Keras2Model(LiveModel):
         if metrics is not None and not metrics.built:
             patches.set(self.model, "compiled_metrics", type(metrics)())
         return patches
+
+    def as_compiled(self) -> Any:
+        """A GAN's critic is compiled and then frozen, and still trains when it is called."""
+        base = defining_class(type(self.model), "fit")
+        return sys.modules[base.__module__].training_utils.RespectCompiledTrainableState(self.model)
+
+    def backed_up_epoch(self, steps: int | None) -> int:
+        return int(self.model._maybe_load_initial_counters_from_ckpt(steps, 0)[0])
 
     def steps_per_execution(self) -> int:
         steps = self.model._steps_per_execution

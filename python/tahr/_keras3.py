@@ -219,5 +219,6 @@ class _PyDatasetStream(Stream):
         self._adapter.on_epoch_end()
 
     def close(self) -> None:
-        if self._adapter.enqueuer:
-            self._adapter.enqueuer.stop()
+        if enqueuer := self._adapter.enqueuer:
+            enqueuer.stop()
+            enqueuer.ready_queue.queue.clear()

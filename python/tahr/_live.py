@@ -4,7 +4,7 @@ import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from ._arrays import Rows
@@ -189,8 +189,20 @@ class LiveModel(ABC):
         names = ("_compile_config", "compiled_loss", "optimizer")
         return [_Same(vars(self.model).get(name)) for name in names]
 
+    def as_compiled(self) -> AbstractContextManager[Any]:
+        """In it, those layers are trainable that Keras's own fit would train."""
+        return nullcontext()
+
+    def backed_up_epoch(self, steps: int | None) -> int:
+        """Where BackupAndRestore has the run go on, or 0. `steps` are an epoch's."""
+        return getattr(self.model, "_initial_epoch", None) or 0
+
     def steps_per_execution(self) -> int:
         return 1
+
+    def new_variable(self, value: Any) -> Any:
+        kind = getattr(self.keras, "Variable", None) or sys.modules["tensorflow"].Variable
+        return kind(value, dtype=value.dtype.name, trainable=False)
 
     @abstractmethod
     def as_tensor(self, value: float) -> Any: ...

@@ -48,6 +48,7 @@ class Loop:
         self._scores = Scores(live)
         self._logs: Logs = {}
         self._is_watched = hooks.watch_batches("train")
+        self._is_watched_anywhere = any(gathered(self._is_watched))
         self._stride = live.steps_per_execution()
         self._states: States | None = None
         self._saved: Any = None
@@ -100,19 +101,20 @@ class Loop:
         self._scores.follow(first)
         if keeps_state:
             callbacks = [c for c in self._hooks.callbacks if c is not self._hooks.bar]
-            self._states = States(callbacks + self._scores.with_state())
+            self._states = States(callbacks + self._scores.with_state(), self._live)
         if saved := stepper.saved_state():
             self._saved, self._saved_arrays = json.loads(saved[0]), saved[1]
 
     def run(self, ends_when_interrupted: bool) -> _native.Outcome:
         stepper = self._stepper
         vars(self._model)["stop_training"] = False
+        first_epoch = stepper.epoch
         self._with_steps(stepper.begin, self, self._first.program)
         if self._saved is None:
-            stepper.skip_to_epoch(getattr(self._model, "_initial_epoch", None) or 0)
+            stepper.skip_to_epoch(self._live.backed_up_epoch(self._train.steps))
         is_begun = stepper.batch > 0
-        if self._saved is not None:
-            self._wind_data()
+        if self._saved is not None and stepper.has_epoch_left:
+            self._wind_data(first_epoch)
         while stepper.has_epoch_left:
             if not is_begun:
                 self._with_steps(stepper.begin_epoch)
@@ -170,6 +172,7 @@ class Loop:
                 return
         if self._is_watched and stepper.batch % self._stride:
             self._end_execution(stepper.batch)
+        if self._stride > 1:  # Also where no callback watches, since one may elsewhere.
             self._with_steps(stepper.agree)
 
     def _watch(self, batches: Batches) -> None:
@@ -177,7 +180,7 @@ class Loop:
         needs_each_step = self._computes_rate or batches.plan.needs_each_batch
         # Keras heeds an early stop_training after one step.
         is_ending = bool(self._model.stop_training)
-        self._stepper.watch_steps(self._is_watched or needs_each_step or is_ending)
+        self._stepper.watch_steps(self._is_watched_anywhere or needs_each_step or is_ending)
 
     def _follow_changes(self) -> None:
         """Records the model again, if a callback on any process has compiled, frozen or thawed."""
@@ -206,15 +209,18 @@ class Loop:
         if bar := self._hooks.bar:
             bar.seen = stepper.batch
         self._logs = self._step_logs(ends_epoch=True)
-        frequency, count = self._validation_freq, stepper.epoch + 1
-        is_due = count in frequency if isinstance(frequency, Container) else count % frequency == 0
-        if self._validation and is_due:
+        if self._is_validated(stepper.epoch):
             self._logs |= {f"val_{name}": value for name, value in self._validate().items()}
         if stepper.is_stopped:
             self._model.stop_training = True
         self._with_steps(stepper.end_epoch, numbers_in(self._logs))
         if stepper.is_stopped:
             self._model.stop_training = True
+
+    def _is_validated(self, epoch: int) -> bool:
+        frequency, count = self._validation_freq, epoch + 1
+        is_due = count in frequency if isinstance(frequency, Container) else count % frequency == 0
+        return is_due and self._validation is not None
 
     def _validate(self) -> Logs:
         def evaluate(*_: Any, **__: Any) -> Logs:
@@ -279,6 +285,8 @@ class Loop:
 
     def on_step_end(self) -> None:
         taken = self._stepper.batch + 1
+        if self._is_watched_anywhere:
+            self._stepper.average_weights()
         self.mirror.offer()
         self._take_exposed()
         if not self._is_watched:
@@ -290,11 +298,12 @@ class Loop:
 
     def on_epoch_end(self) -> list[tuple[str, float]]:
         # Keras's callbacks add to a copy of the logs, which its History then records.
+        history = getattr(getattr(self._model, "history", None), "history", {})
+        before = {name: len(values) for name, values in history.items()}
         self._call("on_epoch_end", self._stepper.epoch, self._logs)
         self._heed_stop()
-        history = getattr(self._model, "history", None)
-        recorded = {name: values[-1] for name, values in getattr(history, "history", {}).items()}
-        return numbers_in(recorded | self._logs)
+        added = {name: v[-1] for name, v in history.items() if len(v) > before.get(name, 0)}
+        return numbers_in(added | self._logs)
 
     def on_train_end(self) -> None:
         if self._ends_with_callbacks:
@@ -333,18 +342,20 @@ class Loop:
         assert self._states is not None
         self._states.restore(self._saved["callbacks"], self._saved_arrays)
 
-    def _wind_data(self) -> None:
-        stepper = self._stepper
-        if not stepper.has_epoch_left:
-            return
-        for feed, position in zip(
-            (self._train, self._validation), self._saved["data"], strict=True
-        ):
-            if not isinstance(feed, StreamFeed):
-                continue
-            with _native.Busy():
-                is_wound = feed.wind_to(position)
-            if all(gathered(is_wound)):
+    def _wind_data(self, first_epoch: int) -> None:
+        stepper, feeds = self._stepper, (self._train, self._validation)
+        windings = [
+            feed.wind(position) if isinstance(feed, StreamFeed) else iter(())
+            for feed, position in zip(feeds, self._saved["data"], strict=True)
+        ]
+        are_wound = [True, True]
+        # By turns, as they were read, since both may draw from one random generator.
+        with _native.Busy():
+            for epoch in range(first_epoch, stepper.epoch + 1):
+                for i in (0, 1) if self._is_validated(epoch) else (0,):
+                    are_wound[i] = next(windings[i], are_wound[i])
+        for feed, is_wound in zip(feeds, are_wound, strict=True):
+            if not isinstance(feed, StreamFeed) or all(gathered(is_wound)):
                 continue
             feed.restart_epoch()
             if feed is self._train:

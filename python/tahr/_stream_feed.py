@@ -4,7 +4,8 @@ import time
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -30,16 +31,19 @@ class _Position:
     is_in_epoch: bool = False
     iterators: int = 0
     taken: int = 0  # From the last iterator, or from all if the stream is one-shot.
+    ends: list[int] = field(default_factory=list)  # How many of them, at each epoch's end.
     first_checksum: int | None = None  # Of those batches.
     last_checksum: int | None = None
+    # For each kind of batch. Its program is compiled for so many, and rounding depends on that.
+    most_rows: dict[str, int] = field(default_factory=dict)
 
 
 def _checksum(rows: Rows | None, before: int = 0) -> int:
-    for field in rows.fields if rows else ():
-        if field.dtype.kind in "OT":
-            before = zlib.crc32(repr(field.tolist()).encode(), before)
+    for array in rows.fields if rows else ():
+        if array.dtype.kind in "OT":
+            before = zlib.crc32(repr(array.tolist()).encode(), before)
         else:
-            before = zlib.crc32(np.ascontiguousarray(field).view("u1").data, before)
+            before = zlib.crc32(np.ascontiguousarray(array).view("u1").data, before)
     return before
 
 
@@ -114,7 +118,9 @@ class StreamFeed(Feed):
         self._tracer.rows = joint_rows or rows.count
         plan, arrays = self._tracer.plan(rows)
         dataset = as_dataset(f"{name} of {self.reading.name}", plan, arrays)
-        return bound(self.reading, self._tracer, plan, dataset, batch_size or rows.count)
+        size, kind = batch_size or rows.count, f"{plan.rows} {dataset.fields()}"
+        most = self._at.most_rows[kind] = max(size, self._at.most_rows.get(kind, 0))
+        return bound(self.reading, self._tracer, plan, dataset, most)._replace(size=size)
 
     def _joint(
         self, rows: Rows | None, name: str, size: int = 0, compares_values: bool = True
@@ -144,7 +150,8 @@ class StreamFeed(Feed):
         if self._batches is None:
             self._batches = iter(self.stream)
             at.iterators += 1
-            at.taken = at.taken if self.stream.is_one_shot else 0
+            if not self.stream.is_one_shot:
+                at.taken, at.ends = 0, []
         if self.stream.is_one_shot or at.taken != self.stream.length:
             for batch in self._batches:
                 at.taken += 1
@@ -170,6 +177,7 @@ class StreamFeed(Feed):
 
     def _end_epoch(self) -> None:
         self._at.is_in_epoch = False
+        self._at.ends.append(self._at.taken)
         self.stream.on_epoch_end()
 
     def _epoch(self, taken: int = 0) -> Iterator[Rows]:
@@ -185,8 +193,10 @@ class StreamFeed(Feed):
     def training_steps(self, stepper: _native.Stepper) -> Iterator[Steps]:
         self._begin_epoch()
         own = self._epoch(stepper.batch * self.reading.accumulate)
+        if self.reading.accumulate > 1:  # A generator may fill the same arrays again.
+            own = (Rows(*map_leaves(np.copy, rows.nest)) for rows in own)
         while True:
-            parts = [rows for _, rows in zip(range(self.reading.accumulate), own, strict=False)]
+            parts = list(islice(own, self.reading.accumulate))
             rows, size = (_joined(parts), parts[0].count) if parts else (None, 0)
             joint = self._joint(rows, f"batch {stepper.batch + 1}", size)
             if joint is None:
@@ -215,39 +225,48 @@ class StreamFeed(Feed):
             self._at.is_in_epoch = False
         if self.reading.is_shared:
             check_same_data(self.reading.name, gathered({"batches": number, "checksum": checksum}))
-        if number < (self.reading.steps or 0) and not self.reading.is_sharded:
+        if number < (self.reading.steps or 1) and not self.reading.is_sharded:
             self._warn_of_end()
         self._end_epoch()
 
     def position(self) -> Any:
-        self._at.last_checksum = _checksum(self._last)
-        return asdict(self._at) | {
-            "is_open": self._batches is not None,
-            "origin": self.stream.origin,
-        }
+        at = self._at
+        at.last_checksum = _checksum(self._last)
+        has_more = self._batches is not None and at.taken != self.stream.length
+        # The first process's position is saved, and says nothing of another's shard.
+        is_open = has_more or at.is_in_epoch or (self.reading.is_sharded and self.reading.steps)
+        goes_on = self.stream.is_one_shot or bool(is_open and self.reading.use == "train")
+        return asdict(at) | {"goes_on": goes_on, "origin": self.stream.origin}
 
-    def wind_to(self, position: Any) -> bool:
-        """Asks again for all that was asked. Returns whether the stream has given the same."""
-        self.stream.origin = position.pop("origin")
-        is_open, wanted = position.pop("is_open"), _Position(**position)
-        for epoch in range(wanted.epochs):
+    def wind(self, position: Any) -> Iterator[bool]:
+        """Asks again for all that was asked. Yields after each epoch: was it given the same?"""
+        at, self.stream.origin = self._at, position.pop("origin")
+        goes_on, wanted = position.pop("goes_on"), _Position(**position)
+        stops = wanted.ends + [wanted.taken] * wanted.is_in_epoch if goes_on else []
+        at.most_rows = wanted.most_rows
+        is_compared = self.reading.use == "train" and not self.reading.is_sharded
+        for _ in range(wanted.epochs - len(stops)):
             self._begin_epoch()
-            if epoch + 1 < wanted.epochs or not wanted.is_in_epoch:
+            # A data set may shuffle anew for each iterator.
+            if not self.stream.is_one_shot and at.iterators < wanted.iterators - goes_on:
+                self._next()
+            self.restart_epoch()
+            self._end_epoch()
+            yield not is_compared or at.first_checksum == wanted.first_checksum
+        is_same = bool(stops) and self._may_read_again(wanted)
+        deadline = time.monotonic() + MOST_SECONDS_OF_WINDING
+        for number, stop in enumerate(stops, 1):
+            self._begin_epoch()
+            while is_same and at.taken < stop:
+                is_same = bool(self._next()) and time.monotonic() < deadline
+                is_same &= at.first_checksum == wanted.first_checksum
+            if number <= len(wanted.ends):
                 self._end_epoch()
-        goes_on = self.stream.is_one_shot or (is_open and self.reading.use == "train")
-        # A data set may shuffle anew for each iterator.
-        for _ in range(0 if self.stream.is_one_shot else wanted.iterators - goes_on):
-            self._next()
-            self._batches = None
-        if not goes_on or wanted.taken == 0:
-            return True
-        # The position is the first process's, and says nothing of another's shard.
-        if not self.reading.is_sharded and self._read_again(wanted):
-            return True
-        self._batches = self._batches if self.stream.is_one_shot else None
-        return False
+            yield is_same and _checksum(self._last) == wanted.last_checksum
 
-    def _read_again(self, wanted: _Position) -> bool:
+    def _may_read_again(self, wanted: _Position) -> bool:
+        if self.reading.is_sharded:
+            return False
         if self.stream.is_one_shot and _checksum(self.sample()) != wanted.first_checksum:
             return False
         if _native.rank() == 0:
@@ -256,15 +275,12 @@ class StreamFeed(Feed):
                 f"{self.reading.name} has given are read again",
                 stacklevel=2,
             )
-        deadline = time.monotonic() + MOST_SECONDS_OF_WINDING
-        while self._next() and self._at.first_checksum == wanted.first_checksum:
-            if self._at.taken >= wanted.taken or time.monotonic() > deadline:
-                break
-        return self._at.taken == wanted.taken and _checksum(self._last) == wanted.last_checksum
+        return True
 
     def restart_epoch(self) -> None:
         if not self.stream.is_one_shot:
-            self._batches = None
+            self._batches, self._at.taken = None, 0
+            self.stream.close()
 
     def close(self) -> None:
         self.stream.close()

@@ -46,7 +46,7 @@ class Stream:
         pass
 
     def close(self) -> None:
-        pass
+        """Drops what was read ahead. A new iterator may still be started."""
 
 
 def stream_of(source: Any) -> Stream:

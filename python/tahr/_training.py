@@ -9,6 +9,7 @@ from ._errors import UnsupportedError
 from ._feeds import Feed
 from ._fit_arguments import Setting
 from ._live import LiveModel
+from ._processes import gathered
 from ._tracing.recorder import Phase
 
 Feeds = tuple[Feed, Feed | None]
@@ -24,7 +25,8 @@ def engine_for(
     live: LiveModel, feeds: Feeds, setting: Setting, is_new: bool, backend: Any = None
 ) -> Engine:
     """Builds the model, and adds to the setting's problems those that show without tracing."""
-    if not is_new and (engine := unchanged_engine(live, setting.placement, trains=True)):
+    engine = None if is_new else unchanged_engine(live, setting.placement, trains=True)
+    if all(gathered(engine is not None)) and engine:
         if feeds[1] is not None and "test" not in engine.phases:
             setting.problems += live.static_problems("test")
         return engine

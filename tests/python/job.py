@@ -70,6 +70,22 @@ def moved_by(shard, as_stream=False, **options):
     return {"history": history, "weights": model.get_weights()[0].ravel().tolist()}
 
 
+def uneven_scripts():
+    """Only the first process watches the batches, and then compiles again."""
+    model = keras.Sequential([keras.Input((5,)), layers.Dense(1, kernel_initializer="zeros")])
+    seen = []
+    watching = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: seen.append(model.get_weights()[1].item())
+    )
+    for call in range(2):
+        if call == 0 or tahr.rank() == 0:
+            model.compile("sgd", "mse", steps_per_execution=2)
+        listed = [watching] * (tahr.rank() == 0)
+        tahr.fit(model, X, Y, 8, 1, 0, listed, replicas=2, strategy="sma", threads=1)
+    assert tahr.rank() > 0 or (len(set(seen)) == 4 and seen[-1] == model.get_weights()[1].item())
+    return model.get_weights()[0].tolist()
+
+
 def with_shards():
     uneven, empty = ([[0, 1, 2, 3, 4], [5, 6, 7]], [[], [0, 1, 2]])
     return {
@@ -89,6 +105,7 @@ def main():
         "sma": train(X, Y, strategy="sma", verbose=0),
         "adaptive": train(X, Y, strategy="adaptive", verbose=0),
     }
+    results["uneven scripts"] = uneven_scripts()
     best = keras.callbacks.EarlyStopping("loss", 99, patience=1, restore_best_weights=True)
     results["best"] = train(X, Y, callbacks=[best] * (tahr.rank() == 0), verbose=0)
     # One process starts this run, and two end it.

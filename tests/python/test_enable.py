@@ -73,8 +73,8 @@ class Scaling(keras.Sequential):
     def fit(self, inputs, targets, validation_data=None, **options):
         return super().fit(inputs / 9, targets, validation_data=validation_data, **options)
 
-    def evaluate(self, *data, **options):
-        return super().evaluate(*data, **options) | {"extra": 7.0}
+    def evaluate(self, x, y, **options):
+        return super().evaluate(x, y, **options) | {"extra": float(len(x))}
 
     def predict(self, x, **options):
         return tahr.predict(self, x / 9, **options)
@@ -82,7 +82,7 @@ class Scaling(keras.Sequential):
 
 def test_a_models_own_methods_run_once():
     ours, theirs = twins(lambda: make(Scaling))
-    options = {"validation_data": (X, Y), "shuffle": False, "verbose": 0}
+    options = {"validation_split": 0.25, "shuffle": False, "verbose": 0}
     history = tahr.fit(ours, X, Y, 8, **options, threads=1).history
     assert history["val_extra"] == theirs.fit(X, Y, batch_size=8, **options).history["val_extra"]
     assert_same_values(ours.weights, theirs.weights)

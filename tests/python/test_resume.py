@@ -42,6 +42,32 @@ class Largest(keras.metrics.Metric):
         return self.value
 
 
+class Nested(keras.metrics.Metric):
+    """The metric that it holds makes its variables at the first batch."""
+
+    def __init__(self):
+        super().__init__(name="nested")
+        self.inner = keras.metrics.R2Score()
+
+    def update_state(self, y_true, y_pred, sample_weight=None):
+        self.inner.update_state(np.asarray(y_true), np.asarray(y_pred))
+
+    def reset_state(self):
+        self.inner.reset_state()
+
+    def result(self):
+        return self.inner.result()
+
+
+class Jitter(callbacks.Callback):
+    def __init__(self):
+        super().__init__()
+        self.random = np.random.default_rng(0)
+
+    def on_epoch_end(self, epoch, logs=None):
+        self.model.optimizer.learning_rate = self.random.uniform(0, 0.1)
+
+
 def net(learning_rate=0.05, metrics=(), **options):
     model = Net(**options)
     model(X)
@@ -139,6 +165,62 @@ def test_a_stream_is_wound_forward_or_says_that_it_is_not(tmp_path):
         assert bits(start("same", 0)) == bits(start("unbroken", 0))
     with pytest.warns(UserWarning, match="cannot be wound forward.*start of epoch 2"):
         assert int(start("other", 1).optimizer.iterations) == 5 + 3
+
+
+class Shuffling(keras.utils.PyDataset):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.order = np.arange(12)
+
+    def __len__(self):
+        return 3
+
+    def __getitem__(self, index):
+        rows = self.order[4 * index : 4 * index + 4]
+        return X[rows], Y[rows]
+
+    def on_epoch_end(self):
+        np.random.shuffle(self.order)
+
+
+def growing_batches():
+    return ((X[:count], Y[:count]) for count in (3, 22, 5))
+
+
+@pytest.mark.filterwarnings("ignore:to resume", "ignore:.* ran out", "error:.* cannot be wound")
+@pytest.mark.parametrize(
+    "given",
+    [
+        lambda: {"x": Shuffling(workers=2), "epochs": 2},
+        lambda: {
+            "x": Shuffling(),
+            "validation_data": Shuffling(),
+            "epochs": 3,
+            "steps_per_epoch": 2,
+        },
+        lambda: {"x": Shuffling(), "epochs": 2, "distribute": {"accumulate": 2}},
+        lambda: {"x": growing_batches()},
+        lambda: {"x": X[:16], "y": Y[:16], "batch_size": 8, "epochs": 2, "callbacks": [Jitter()]},
+    ],
+    ids=["workers", "one generator for both", "accumulation", "growing batches", "own state"],
+)
+def test_data_callbacks_and_metrics_go_on_from_every_step(given, tmp_path):
+    def start(**options):
+        np.random.seed(0)
+        options |= given()
+        model = net(metrics=[Nested()] if "callbacks" in options else [])
+        history = tahr.fit(model, verbose=0, **options)
+        return history.interrupted or (history.history, bits(model))
+
+    while (ended := start(run_dir=tmp_path, resume=True, time_limit=0)) is True:
+        pass
+    assert ended == start()
+
+
+def test_the_folders_history_has_only_the_validations_that_ran(tmp_path):
+    tahr.fit(net(), X, Y, 32, 3, 0, validation_split=0.2, validation_freq=2, run_dir=tmp_path)
+    saved = json.loads((tmp_path / "history.json").read_text())
+    assert ["val_loss" in epoch for epoch in saved["epochs"]] == [False, True, False]
 
 
 def test_backup_and_restore_goes_on_in_its_run_folder(tmp_path):

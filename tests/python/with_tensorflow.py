@@ -4,6 +4,7 @@ It is one process because importing TensorFlow takes longer than all else. Each 
 of JSON, which test_tensorflow.py judges.
 """
 
+import contextlib
 import itertools
 import json
 import subprocess
@@ -16,7 +17,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 import tf_keras
-from python import own_steps
 from python.twins import (
     ROWS,
     TOLERANCE,
@@ -28,6 +28,7 @@ from python.twins import (
 )
 
 import tahr
+from python import own_steps
 
 PROGRAM = Path(tahr._native.__file__).parents[2] / "bin/tahr"
 WORDS = np.array(["good", "bad", "film", "plot", "dull"])
@@ -82,6 +83,34 @@ def keras_2_writes_a_saved_model_during_fit():
     tahr.fit(model, numbers(3), numbers(), steps_per_epoch=ROWS / 8, verbose=0, callbacks=[saving])
     assert model.optimizer.iterations.numpy() == 3
     assert_same_values(tf.saved_model.load("saved").variables, model.weights)
+
+
+def keras_2_trains_a_critic_as_it_was_compiled():
+    def play(train):
+        stack = [tf_keras.layers.Dense(n, kernel_initializer="ones") for n in (3, 1)]
+        critic = tf_keras.Sequential([tf_keras.Input((3,)), stack[1]])
+        critic.compile(tf_keras.optimizers.legacy.SGD(0.01, 0.5), "mse")
+        critic.trainable = False
+        both = tf_keras.Sequential([tf_keras.Input((3,)), stack[0], critic])
+        both.compile(critic.optimizer, "mse")
+        for model in (critic, both, critic):
+            train(model, numbers(3), numbers(), verbose=0)
+        assert not critic.trainable
+        return [*both.weights, both.optimizer.iterations]
+
+    assert_same_values(play(tahr.fit), play(tf_keras.Model.fit))
+
+
+def keras_2_goes_on_from_its_backup():
+    def start(*more):
+        model = tf_keras.Sequential([tf_keras.Input((3,)), tf_keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        listed = [tf_keras.callbacks.BackupAndRestore("backup"), *more]
+        return tahr.fit(model, numbers(3), numbers(), epochs=3, verbose=0, callbacks=listed)
+
+    with contextlib.suppress(ZeroDivisionError):
+        start(tf_keras.callbacks.LambdaCallback(lambda epoch, _: 1 / (epoch - 2)))
+    assert start().epoch == [2]
 
 
 def strings_in(package, optimizer):
@@ -276,6 +305,8 @@ def preprocessing_survives_each_keras():
 CASES = [
     preprocessing_survives_each_keras,
     regression_on_tf_data,
+    keras_2_trains_a_critic_as_it_was_compiled,
+    keras_2_goes_on_from_its_backup,
     tf_data_sees_what_a_callback_assigns,
     keras_2_writes_a_saved_model_during_fit,
     strings_in_keras_3,
