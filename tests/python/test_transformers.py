@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pytest
 from keras import layers, ops
 from python.twins import assert_same_history, assert_trains_alike, classes, numbers, tokens
 
@@ -59,3 +60,19 @@ def test_a_head_on_a_frozen_trunk_follows_keras():
     }
     history = tahr.fit(ours, *data, replicas=2, **options).history
     assert_same_history(history, theirs.fit(*data, **options).history)
+
+
+class Positions(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.table = self.add_weight((6,))
+
+    def call(self, x):
+        return x + ops.slice(ops.convert_to_tensor(self.table), (0,), (ops.shape(x)[1],))
+
+
+def test_a_sequence_longer_than_the_table_of_positions_is_told_both_lengths():
+    model = Positions()
+    model(numbers(5))
+    with pytest.raises(Exception, match="needs 9 positions along axis 0, and there are only 6"):
+        tahr.predict(model, numbers(9), verbose=0)

@@ -4,6 +4,7 @@ Each piece of code is noted by itself: the layers, losses and draws that it call
 outputs, and their results as further inputs.
 """
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ from .recorder import Refusal, active, next_serial
 from .tensor import Displaced, RowCount, Traced
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+_LARGE_ARRAY = 2**19
 
 
 class Value:
@@ -47,6 +50,13 @@ class Entry:
     tensors: set[int] = field(default_factory=set)  # The ids of the older ones that it may use.
     is_comparable: bool = True
     loops: int = 0  # The branches and loops that it is in now.
+
+    def largest_array(self) -> int:
+        """The elements of a variable, or of a row."""
+        values = leaves([self.given, self.results, self.inner])
+        shapes = [value.shape for value in values if isinstance(value, Value)]
+        shapes += [variable.shape for variable, _ in self.variables.values()]
+        return max((abs(math.prod(shape)) for shape in shapes), default=0)
 
 
 class Listener(Protocol):
@@ -89,7 +99,7 @@ def listen_to_calls(keras: Any, listener: Listener, patches: Patches) -> None:
 class Journal:
     def __init__(self) -> None:
         self.entries: list[Entry] = []  # In the order in which they ended.
-        self._owners: dict[int, Any] = {}
+        self._owners: dict[int | str, Any] = {}
         self._open: Entry | None = None  # While its own code runs.
 
     @contextmanager
@@ -101,10 +111,16 @@ class Journal:
             self._open = outer
 
     def run(self, subject: str, owner: Any, function: Callable[..., Any], given: Call) -> Any:
-        """Calls a user's code. Only each owner's first call is noted."""
-        if id(owner) in self._owners:
+        """Calls a user's code. Only each owner's first call is noted.
+
+        KerasHub's models are large and repeat a few layers, so each of its functions is noted once,
+        and only if its arrays are small.
+        """
+        is_hubs = str(getattr(function, "__module__", "")).startswith("keras_hub.")
+        key = f"{function.__module__}.{function.__qualname__}" if is_hubs else id(owner)
+        if key in self._owners:
             return function(*given[0], **given[1])
-        self._owners[id(owner)] = owner
+        self._owners[key] = owner
         entry = Entry(subject, function, None)
         entry.given = self._kept(entry, given)
         with self.opened(entry):
@@ -113,7 +129,8 @@ class Journal:
             if isinstance(x, Traced) and x.serial < entry.serial and id(x) not in entry.tensors:
                 entry.is_comparable = False
         entry.results = self._kept(entry, results)
-        self.entries.append(entry)
+        if not is_hubs or entry.largest_array() < _LARGE_ARRAY:
+            self.entries.append(entry)
         return results
 
     def call(self, callee: Any, function: Callable[..., Any], given: Call) -> Any:

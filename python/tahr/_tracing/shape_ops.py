@@ -328,6 +328,11 @@ def slice_(inputs: Any, start_indices: Any, shape: Any) -> Traced:
         return slice_at(inputs, starts, shape)
     ends = zip(map(int, lengths_in(starts)), lengths_in(shape), strict=True)
     ranges = [slice(i, None if n == -1 else i + int(n) if i else n) for i, n in ends]
+    for axis, (wanted, length) in enumerate(zip(ranges, traced(inputs).lengths, strict=False)):
+        if type(wanted.stop) is int and type(length) is int and wanted.stop > length:
+            raise Refusal(
+                f"it needs {wanted.stop} positions along axis {axis}, and there are only {length}"
+            )
     return get_item(inputs, tuple(ranges))
 
 
