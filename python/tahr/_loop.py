@@ -334,7 +334,9 @@ class Loop:
         self.mirror.offer()
         self._restore_callbacks()
         self._logs = dict(self._saved["logs"])
-        self._scores.last_exposed = list(map(np.float32, self._saved["exposed"]))
+        self._scores.last_exposed = [
+            np.array(values, np.float32) for values in self._saved["exposed"]
+        ]
         self._scores.resets = {place: tuple(at) for place, at in self._saved["resets"]}
         self.mirror.take()
 
