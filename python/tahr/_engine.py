@@ -16,6 +16,7 @@ from ._nests import map_leaves
 from ._patching import patched
 from ._processes import gathered
 from ._tracing.natives import is_built_in
+from ._tracing.precision import is_mixed_where_large
 from ._tracing.recorder import Phase, Plan, describe
 from ._weights import Weights
 
@@ -209,6 +210,9 @@ def renewed_engine(
     is_new: bool = False,
 ) -> Engine:
     """With no recording, but with the last call's programs if they still serve."""
+    follows_model = placement.device == "cpu" and not placement.precision
+    if follows_model and not problems and is_mixed_where_large(live.model):
+        placement = placement._replace(precision="mixed_bfloat16")
     parts = None if problems else _parts(live, placement, trains)
     engine = kept_by(live.model).engines.pop(trains, None)
     is_new = is_new or engine is None or parts is None or engine.parts != parts

@@ -76,3 +76,17 @@ def test_a_sequence_longer_than_the_table_of_positions_is_told_both_lengths():
     model(numbers(5))
     with pytest.raises(Exception, match="needs 9 positions along axis 0, and there are only 6"):
         tahr.predict(model, numbers(9), verbose=0)
+
+
+@pytest.mark.parametrize(
+    ("second", "precision"), [("mixed_bfloat16", "mixed_bfloat16"), ("float32", "float32")]
+)
+def test_a_live_model_is_rounded_if_all_its_large_layers_are_mixed(second, precision):
+    large = [layers.Dense(160, dtype=dtype) for dtype in ("mixed_bfloat16", second)]
+    model = keras.Sequential([keras.Input((160,)), *large, layers.Dense(3)])
+    model.compile("sgd", LOSS)
+    x = numbers(160)
+    tahr.fit(model, x, classes(3), verbose=0)
+    assert tahr.check(model, x, classes(3)) == []
+    expected = tahr.predict(model, x, verbose=0, precision=precision)
+    assert np.array_equal(tahr.predict(model, x, verbose=0), expected)

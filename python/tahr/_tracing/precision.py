@@ -1,11 +1,14 @@
 """Traces a model of a mixed policy as its float32 twin."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from .._patching import Patches
+
+_FEW_WEIGHTS = 16384  # The CPU rounds no product with so few.
 
 _is_mixed = ContextVar("is_mixed", default=False)
 
@@ -27,3 +30,17 @@ def in_float32(model: Any) -> Iterator[None]:
 def widened(dtype: str) -> str:
     """A mixed model's casts to 16 bits, such as that of its input, become casts to float32."""
     return "float32" if _is_mixed.get() and dtype in ("float16", "bfloat16") else dtype
+
+
+def is_mixed_where_large(model: Any) -> bool:
+    """Whether the model has large weights, and all are in layers of the policy mixed_bfloat16."""
+    layers = list(model._flatten_layers())  # A layer comes before those in it.
+    if not any(layer.dtype_policy.name == "mixed_bfloat16" for layer in layers):
+        return False
+    policies = {
+        id(weight): layer.dtype_policy.name
+        for layer in layers
+        for weight in layer.weights
+        if math.prod(weight.shape) > _FEW_WEIGHTS
+    }
+    return set(policies.values()) == {"mixed_bfloat16"}
