@@ -43,9 +43,10 @@ def remember(live: LiveModel, settings: Settings) -> None:
 def _carried_by(model: Any) -> Settings:
     if saver := vars(model).get(_ATTRIBUTE):
         return saver.settings()
-    text, outputs = _native.read_carriers([layer.name for layer in model.layers])
+    layers = getattr(model, "layers", ())  # Keras can also train a layer that is no Model.
+    text, outputs = _native.read_carriers([layer.name for layer in layers])
     settings: Settings = json.loads(text) or {}
-    bases = [layer for layer in model.layers if hasattr(layer, "layers")]
+    bases = [layer for layer in layers if hasattr(layer, "layers")]
     found = [] if settings else [carried for base in bases if (carried := _carried_by(base))]
     if len(found) == 1:
         # The base's arithmetic is no layer of this model.
