@@ -83,7 +83,9 @@ class Parts(keras.Model):
 
     def descend(self, tape, loss, part, optimizer=None):
         weights = part.trainable_weights
-        (optimizer or self.optimizer).apply_gradients(zip(tape.gradient(loss, weights), weights))
+        (optimizer or self.optimizer).apply_gradients(
+            zip(tape.gradient(loss, weights), weights, strict=True)
+        )
 
 
 def adam():

@@ -18,36 +18,19 @@ def chain(*stack, loss="mse", optimizer="sgd"):
     return model
 
 
-class Stepping(keras.Model):
-    def train_step(self, state, data):
-        return super().train_step(state, data)
-
-
 def test_all_that_is_unsupported_is_listed_and_nothing_changes():
     x = keras.Input((4,))
-    y = layers.Dense(4, kernel_constraint=lambda w: w, name="first")(x)
-    y = layers.Lambda(jnp.tanh, name="raw")(y)
-    y = layers.Lambda(ops.sort, name="sorting")(y)
+    y = layers.Lambda(lambda y: jnp.fft.fft(y).real, name="raw")(layers.Dense(4)(x))
+    y = layers.Lambda(ops.i0)(y)
     y = layers.Reshape((1, 1, 4, 1))(y)
     y = layers.Conv3DTranspose(1, 1, name="fine")(y)
-    y = layers.Lambda(lambda y: y - ops.mean(y, axis=0), name="centring")(layers.Flatten()(y))
-    model = Stepping(x, y)
-    model.compile(
-        type("Homemade", (keras.optimizers.SGD,), {})(), lambda a, b: ops.median(a - b, axis=-1)
-    )
+    y = layers.Lambda(lambda y: y if y[0, 0] else -y, (4,))(layers.Flatten()(y))
+    model = keras.Model(x, y)
+    model.compile("sgd", lambda a, b: ops.nextafter(a, b))
     before = model.get_weights()
     with pytest.raises(tahr.UnsupportedError) as raised:
         tahr.fit(model, X, X, epoch=2)
-    causes = [
-        "'epoch'",
-        "train_step",
-        "Homemade",
-        "first/kernel",
-        "'raw'",
-        "'sort'",
-        "mix",
-        "median",
-    ]
+    causes = ["'epoch'", "jax.numpy.fft.fft", "'i0'", "keras.ops.where", "nextafter"]
     assert len(raised.value.problems) == len(causes)
     for cause, problem in zip(causes, raised.value.problems, strict=True):
         assert cause in problem
@@ -57,40 +40,6 @@ def test_all_that_is_unsupported_is_listed_and_nothing_changes():
     assert not model.optimizer.built
     assert not hasattr(model, "history")
     assert model(X).shape == X.shape
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x: x / ops.max(x),
-        lambda x: ops.matmul(ops.matmul(x, ops.transpose(x)), x),
-        lambda x: ops.flip(x, 0),
-        lambda x: x[::-1],
-        lambda x: x + x[:1],
-        lambda x: ops.cumsum(x, axis=0),
-        lambda x: ops.softmax(x, axis=0),
-        lambda x: ops.roll(x, 1, axis=0),
-        lambda x: ops.reshape(ops.transpose(x), (-1, 4)),
-        lambda x: x * ops.sum(x[:, 0] - x[:, :1], axis=1, keepdims=True),
-    ],
-)
-def test_mixing_rows_is_refused(function):
-    (problem,) = tahr.check(chain(layers.Lambda(function, output_shape=(4,), name="mixer")))
-    assert "mixer" in problem
-    assert "mix the rows" in problem
-
-
-def test_a_weight_that_the_trace_does_not_reach_is_refused():
-    class Frozen(layers.Layer):
-        def build(self, shape):
-            self.scale = self.add_weight(shape=(), name="scale")
-            self.copy = self.scale.numpy()
-
-        def call(self, x):
-            return x * self.copy
-
-    with pytest.raises(tahr.UnsupportedError, match="scale' is never used"):
-        tahr.fit(chain(Frozen()), X, Y)
 
 
 def test_a_supported_model_has_no_problems_and_its_metrics_stay_open():

@@ -9,11 +9,11 @@ import keras
 import numpy as np
 import pytest
 from keras import layers, ops
-from python import own_steps
 from python.twins import TOLERANCE, assert_trains_alike, numbers
+from xla.conftest import cpu_plugin  # noqa: F401
 
 from hosts import MPIRUN
-from xla.conftest import cpu_plugin  # noqa: F401
+from python import own_steps
 
 
 @pytest.mark.parametrize("case", own_steps.CASES["jax"], ids=lambda case: case.__name__)

@@ -134,7 +134,7 @@ def with_gradient(output: Any, inputs: Sequence[Any], backward: Callable[[Traced
     found = keras.tree.flatten(found) if isinstance(found, tuple | list) else [found]
     if len(found) != len(values):
         raise Refusal(f"a custom gradient gives {len(found)} values for {len(values)} inputs")
-    pairs = []
+    pairs: list[tuple[Traced, Traced]] = []
     for x, gradient in zip(values, found, strict=True):
         if gradient is not None and x.dtype == "float32":
             pairs += zip(_pieces(x), _pieces(_in_form_of(x, traced(gradient))), strict=True)
@@ -171,6 +171,21 @@ def custom_gradient(function: Callable[..., Any], arguments: Any, options: Any) 
 def grad(f: Callable[..., Any], argnums: Any = 0) -> Callable[..., Any]:
     both = value_and_grad(f, argnums, is_scalar=False)
     return lambda *arguments, **options: both(*arguments, **options)[1]
+
+
+@op()
+def jvp(fun: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = False) -> Any:
+    """The gradient is linear in its seed, so a second one turns it round."""
+    inputs = keras.tree.map_structure(told_apart, tuple(primals))
+    output, *aux = fun(*inputs) if has_aux else [fun(*inputs)]
+    outputs = keras.tree.flatten(output)
+    seeds = [told_apart(ops.zeros_like(y)) for y in outputs]
+    products = [y * seed for y, seed in zip(outputs, seeds, strict=True)]
+    found = gradients(products, keras.tree.flatten(inputs))
+    pairs = zip(found, keras.tree.flatten(tangents), strict=True)
+    moves = gradients([slope * step for slope, step in pairs if slope is not None], seeds)
+    moves = [seed if move is None else move for seed, move in zip(seeds, moves, strict=True)]
+    return output, keras.tree.pack_sequence_as(output, moves), *aux
 
 
 @op()

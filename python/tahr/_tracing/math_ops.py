@@ -1,7 +1,6 @@
 """Types, arithmetic, reductions and products. Their arguments are the back end's."""
 
 import math
-import numbers
 import string
 from functools import partial
 from typing import Any
@@ -18,6 +17,7 @@ from .emit import (
     emit_all,
     emit_elementwise,
     inner_axis,
+    is_traced,
     is_whole,
     op,
     positive_axes,
@@ -105,8 +105,8 @@ def _binary(function: str, dtype: str | None, x1: Any, x2: Any) -> Traced:
     given = x1, x2
     x1, x2 = traced(x1), traced(x2)
     result = emit_elementwise(function, [("x1", x1), ("x2", x2)], dtype)
-    are_numbers = (isinstance(x, numbers.Real) or getattr(x, "as_number", None) for x in given)
-    if hasattr(np, function) and all(are_numbers):
+    are_numbers = (getattr(x, "as_number", None) or not is_traced(x) for x in given)
+    if not result.ndim and hasattr(np, function) and all(are_numbers):
         result.as_number = lambda: (
             getattr(np, function)(*map(float, given)).astype(result.dtype).item()
         )

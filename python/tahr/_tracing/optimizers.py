@@ -27,7 +27,7 @@ def _back_end_classes(kind: type = BaseOptimizer) -> set[type]:
 
 
 def _portable(kind: type, name: str) -> Callable[..., Any]:
-    return lambda optimizer, *given, **named: getattr(super(kind, optimizer), name)(*given, **named)  # type: ignore[arg-type]
+    return lambda optimizer, *given, **named: getattr(super(kind, optimizer), name)(*given, **named)
 
 
 def _build(optimizer: Any, variables: Any) -> None:

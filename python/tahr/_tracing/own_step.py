@@ -6,15 +6,12 @@ Keras's objects always hold what they would after Keras's own steps.
 
 from typing import Any
 
-import keras
-
 from .._arrays import Array
 from .._nests import leaves, map_leaves
 from .._patching import Patches
 from .built_in import package_of
 from .emit import assign, joined, ops, read, traced
 from .natives import expose_outputs
-from .optimizers import intercept_optimizers
 from .recorder import Phase, Recorder, Refusal
 from .rows import whole
 from .tensor import Traced
@@ -77,12 +74,11 @@ def _use_own_methods(metrics: list[Any], patches: Patches) -> None:
 def record_own_step(
     model: Any, recorder: Recorder, phase: Phase, batch: tuple[Any, Any, Any], patches: Patches
 ) -> None:
-    intercept_optimizers(patches)
     _use_own_methods(model.metrics, patches)
     subject = f"{phase}_step"
     try:
         with recorder.running(subject):
-            if keras.backend.backend() == "jax":
+            if recorder.framework == "jax":
                 result = _call_statelessly(model, phase, _packed(*batch))
             else:
                 result = getattr(model, subject)(_packed(*batch))
@@ -102,7 +98,8 @@ def _conclude(model: Any, recorder: Recorder, phase: Phase, logs: Any) -> None:
         raise Refusal(f"it must return a dict of logs, not {type(logs).__name__}")
     recorder.plan.step_logs = StepLogs(recorder, logs, model.get_metrics_result())
     # The engine watches this for NaN.
-    watched = recorder.objectives or [logs.get("loss", 0.0) if isinstance(logs, dict) else 0.0]
+    logged: Any = logs.get("loss", 0.0) if isinstance(logs, dict) else 0.0
+    watched = recorder.objectives or [logged]
     total: Traced = sum((ops.mean(value) for value in watched), traced(0.0))
     recorder.write("set_loss", total.id)
     for variable in recorder.assigned.values() if phase == "train" else ():

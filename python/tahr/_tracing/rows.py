@@ -186,11 +186,10 @@ def _get_item(x: Any, key: Any) -> Any:
     if not isinstance(x, Stacked) or not isinstance(first, slice) or first.step is not None:
         return NotImplemented
     each = x.parts[0].lengths[0].times
-    ends = (
-        [first.start or None, first.stop]
-        if isinstance(first.start, int)
-        else [first.start, first.stop]
-    )
+    ends: list[Any] = [
+        None if type(first.start) is int and not first.start else first.start,
+        first.stop,
+    ]
     if all(end is None for end in ends):
         return NotImplemented
     if not all(

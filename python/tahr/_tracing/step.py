@@ -16,6 +16,7 @@ from .journal import Call, listen_to_calls
 from .layers import intercept_layers
 from .natives import expose_outputs
 from .objectives import Metrics, intercept_losses
+from .optimizers import intercept_optimizers
 from .own_step import record_own_step
 from .raw import intercept_frameworks
 from .recorder import Phase, Recorder, recording
@@ -36,6 +37,7 @@ def trace_step(model: Any, recorder: Recorder, phase: Phase, takes_all_fields: b
         intercept_frameworks(patches)
         listen_to_calls(keras, recorder.journal, patches)
         if recorder.is_own_step:
+            intercept_optimizers(patches)
             record_own_step(model, recorder, phase, traced_sample(takes_all_fields), patches)
             return
         metrics = Metrics(model, recorder, scope, patches)

@@ -3,6 +3,6 @@
 Their arguments are the back end's. Importing this adds them to OPS.
 """
 
-from . import draws, images, indexing, linalg, numbers, sequences, statistics
+from . import bits, draws, images, indexing, linalg, numbers, sequences, statistics
 
-__all__ = ["draws", "images", "indexing", "linalg", "numbers", "sequences", "statistics"]
+__all__ = ["bits", "draws", "images", "indexing", "linalg", "numbers", "sequences", "statistics"]

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from ..emit import lengths_in, op, ops, traced
-from ..recorder import Refusal
+from ..recorder import Refusal, current
 from ..tensor import OPS
 from .indexing import add_along
 
@@ -89,7 +89,10 @@ def gaussian_blur(x: Any, kernel_size: Any = (3, 3), sigma: Any = (1.0, 1.0)) ->
 @_on_images
 def sobel_edges(x: Any) -> Any:
     down = np.outer([-1.0, 0.0, 1.0], [1.0, 2.0, 1.0])
-    return ops.stack([_filtered(x, down), _filtered(x, down.T)], -1)
+    if current().framework != "tensorflow":
+        return ops.stack([_filtered(x, down), _filtered(x, down.T)], -1)
+    x = ops.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]], "reflect")
+    return ops.stack([_filtered(x, down), _filtered(x, down.T)], -1)[:, 1:-1, 1:-1]
 
 
 def _inside(index: Any, length: int, fill_mode: str) -> Any:

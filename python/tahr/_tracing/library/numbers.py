@@ -120,7 +120,7 @@ def portable_form(name: str) -> Callable[..., Any] | None:
         return None
 
     def call(*arguments: Any, **options: Any) -> Any:
-        usual = getattr(config, switch)
+        usual, is_first = getattr(config, switch), True
 
         def is_wanted() -> bool:
             # Only the outermost call asks: the functions inside it may have ops of their own.
@@ -130,7 +130,6 @@ def portable_form(name: str) -> Callable[..., Any] | None:
                 return True
             return bool(usual())
 
-        is_first = True
         with patched(config, switch, is_wanted):
             return function(*arguments, **options)
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..emit import op, ops, traced
-from ..recorder import Refusal
+from ..recorder import Refusal, current
 from .indexing import add_along
 
 _IMPOSSIBLE = -1e5  # The logarithm that stands for a chance of 0, as in Keras.
@@ -15,6 +15,17 @@ _IMPOSSIBLE = -1e5  # The logarithm that stands for a chance of 0, as in Keras.
 def extract_sequences(x: Any, sequence_length: int, sequence_stride: int) -> Any:
     starts = np.arange(0, int(ops.shape(x)[-1]) - sequence_length + 1, sequence_stride)
     return ops.take(x, starts[:, None] + np.arange(sequence_length), -1)
+
+
+@op()
+def correlate(x1: Any, x2: Any, mode: str = "valid") -> Any:
+    first, second = int(ops.size(x1)), int(ops.size(x2))
+    padded = ops.pad(ops.reshape(x1, [first]), [[second - 1] * 2])
+    full = _times(extract_sequences(padded, second, 1), ops.reshape(x2, [second]))
+    shorter, longer = sorted((first, second))
+    if mode == "same":
+        return full[(shorter - (first >= second)) // 2 :][:longer]
+    return full if mode == "full" else full[shorter - 1 : longer]
 
 
 def _times(x: Any, matrix: Any) -> Any:
@@ -85,6 +96,9 @@ def istft(
     flat = ops.reshape(frames, [*others, places.size])
     signal = add_along(flat, ops.broadcast_to(places, flat.lengths), total)
     overlap = ops.segment_sum(ops.tile(weights * weights, [count]), places, total)
+    if current().framework == "tensorflow":  # It treats the ends as the middle.
+        phases = np.arange(total) % sequence_stride
+        overlap = ops.segment_sum(weights * weights, phases[:fft_length], sequence_stride)[phases]
     signal = signal / ops.where(overlap > 1e-10, overlap, 1.0)
     start = fft_length // 2 if center else 0
     return signal[..., start : total - start if length is None else start + length]

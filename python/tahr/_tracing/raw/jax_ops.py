@@ -340,9 +340,10 @@ def _draw(original: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..
 
 @functools.cache
 def _replacements() -> list[tuple[Any, str, Any]]:
-    tables = (
+    tables: tuple[tuple[Any, Table], ...] = (
         (jax.numpy, _NUMPY),
         (jax.numpy.linalg, _LINALG),
+        (jax.numpy.fft, {}),
         (jax.nn, _NN),
         (jax.scipy.special, {"logsumexp": _NN["logsumexp"], "erf": _LAX["erf"]}),
         (jax.ops, _SEGMENTS),

@@ -136,7 +136,7 @@ def _diagonal_matrices(diagonal: Any) -> Any:
 
 
 def _set_diag(input: Any, diagonal: Any) -> Any:
-    is_on = np.eye(*map(int, ops.shape(input)[-2:]), dtype=bool)
+    is_on = np.eye(int(ops.shape(input)[-2]), int(ops.shape(input)[-1]), dtype=bool)
     return ops.where(is_on, traced(diagonal)[..., None], input)
 
 
@@ -547,9 +547,13 @@ def _without_name(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+class _Unknown(Refusal):
+    """Of a type of its own, or the failure to convert a tensor would be taken for the cause."""
+
+
 def _refusal(name: str) -> Refusal:
     advice = _ADVICE.get(name, "write it with the functions of keras.ops")
-    return Refusal(f"tf.{name} is not supported: {advice}")
+    return _Unknown(f"tf.{name} is not supported: {advice}")
 
 
 @functools.cache
@@ -565,8 +569,13 @@ def _stand_ins() -> dict[int, tuple[Callable[..., Any], bool]]:
     tables = {"math.": _MATH, "": _ARRAYS, "linalg.": _LINALG, "nn.": _NN, "image.": _IMAGE}
     paths = {prefix + name: f for prefix, table in tables.items() for name, f in table.items()}
     paths |= _ALWAYS | {name: refusing(name) for name in _ADVICE}
-    known = {path: function for path, function in paths.items() if _find(path)}
-    return {id(_find(path)): (_without_name(f), path in _ALWAYS) for path, f in known.items()}
+    found = {}
+    for path, function in paths.items():
+        theirs = _find(path)
+        while theirs is not None:  # The dispatcher is given one from inside its decorators.
+            found[id(theirs)] = _without_name(function), path in _ALWAYS
+            theirs = getattr(theirs, "__wrapped__", None)
+    return found
 
 
 def call_by_symbol(symbol: str, arguments: Any, options: dict[str, Any]) -> Any:
@@ -593,7 +602,7 @@ def _replacements() -> list[tuple[Any, str, Any]]:
     return found
 
 
-class _Dispatcher(tf.__internal__.dispatch.GlobalOpDispatcher):  # type: ignore[misc]
+class _Dispatcher(tf.__internal__.dispatch.GlobalOpDispatcher):
     """TensorFlow asks it when a function cannot take its arguments, whatever name that goes by."""
 
     def handle(self, op: Any, args: Any, kwargs: Any) -> Any:

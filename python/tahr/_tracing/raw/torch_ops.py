@@ -293,7 +293,7 @@ _MAKERS: Table = {
 _DRAWS: Table = {
     **each("rand:uniform randn:normal", _sized),
     "randint": _randint,
-    "randperm": lambda n: draws.permuted(ops.arange(n)),
+    **each("randperm:arange", lambda op: lambda n: draws.permuted(op(n))),
     "rand_like": _FUNCTIONS["rand_like"],
     "randn_like": _FUNCTIONS["randn_like"],
 }
