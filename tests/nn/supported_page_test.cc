@@ -25,10 +25,10 @@ This page is made from the code, by `TAHR_WRITE_DOCS=1 build/release/bin/nn_test
 ## From Python
 
 `tahr.fit` [records](own-steps.md) more than a file can hold. Of Keras 3.16, it trains 307 of the 323 functions of `keras.ops` that take real
-numbers and give a real, whole or boolean tensor, and all 131 classes of `keras.layers` that compute such tensors. `tests/python/survey.py` compares
+numbers and give a real, whole or boolean tensor, and 130 of the 131 classes of `keras.layers` that compute such tensors. `tests/python/survey.py` compares
 each with Keras. These are left out:
 
-`ctc_decode`, `eig`, `eigh`, `gammainc`, `i0`, `lstsq`, `lu_factor`, `matrix_rank`, `nextafter`, `nonzero`, `pinv`, `qr`,
+`AugMix`, `ctc_decode`, `eig`, `eigh`, `gammainc`, `i0`, `lstsq`, `lu_factor`, `matrix_rank`, `nextafter`, `nonzero`, `pinv`, `qr`,
 `scale_and_translate`, `svd`, `unique`, `vectorize`
 
 The rest of this page is what a file or a recipe may hold.

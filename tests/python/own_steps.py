@@ -338,6 +338,18 @@ class GraphNet(keras.Model):
         return tf.gather(self.update(tf.concat([self.features, mean, most], 1)), nodes)
 
 
+@case("jax")
+def a_crop_is_drawn_for_the_whole_batch():
+    image = np.arange(25, dtype="float32").reshape(5, 5, 1)
+    cropping = layers.RandomCrop(2, 3)
+    model = stack((5, 5, 1), layers.Lambda(lambda x: cropping(x, training=True), (2, 3, 1)))
+    crops = tahr.predict(model, np.stack([image] * 64), 2, verbose=0)
+    corners = crops[:, 0, 0, 0]
+    np.testing.assert_array_equal(crops, corners[:, None, None, None] + image[:2, :3])
+    np.testing.assert_array_equal(corners[::2], corners[1::2])
+    assert len(set(corners)) > 6
+
+
 @case("tensorflow")
 def graph_net():
     assert_follows_keras(GraphNet, np.arange(ROWS), classes(2))

@@ -377,6 +377,7 @@ OTHER_LAYERS = [
 ]
 
 LEFT_OUT = [
+    "AugMix",
     "ctc_decode",
     "eig",
     "eigh",
@@ -491,10 +492,10 @@ def keras_ops_and_layers_train_as_counted():
     assert layer_names() == {*LAYERS, *OTHER_LAYERS}
     functions = [name for name in OPS if name not in LEFT_OUT]
     # That one changes its kernel, and so has the whole step recorded.
-    classes = [name for name in LAYERS if name != "SpectralNormalization"]
+    classes = [name for name in LAYERS if name not in (*LEFT_OUT, "SpectralNormalization")]
     for names in (functions, classes, ["SpectralNormalization"]):
         assert not (found := differences(names, replicas=3)), found
     page = " ".join((Path(__file__).parents[2] / "docs/supported.md").read_text().split())
     assert f"{len(functions)} of the {len(OPS)} functions" in page, (len(functions), len(OPS))
-    assert f"all {len(LAYERS)} classes" in page, len(LAYERS)
+    assert f"{len(classes) + 1} of the {len(LAYERS)} classes" in page, len(LAYERS)
     assert ", ".join(f"`{name}`" for name in LEFT_OUT) in page

@@ -44,7 +44,7 @@ def is_tensor(x: Any) -> bool:
 @op("array")
 def convert_to_tensor(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any = None) -> Traced:
     if isinstance(x, tuple | list) and any(isinstance(item, RowCount) for item in x):
-        lengths = Traced(lambda: traced(x).id, (len(x),), "int32")
+        lengths: Traced = Traced(lambda: traced(lengths.elements).id, (len(x),), "int32")
         lengths.elements = tuple(x)
         x = lengths
     return snapshot(x) if dtype is None else cast(x, dtype)
@@ -110,6 +110,8 @@ def _binary(function: str, dtype: str | None, x1: Any, x2: Any) -> Traced:
         result.as_number = lambda: (
             getattr(np, function)(*map(float, given)).astype(result.dtype).item()
         )
+    if function == "add" and isinstance(given[1], int):
+        vars(result)["terms"] = given  # Which tell the length of x[i : i + n].
     if function in ("multiply", "power") and result.dtype in ("int64", "uint32", "uint64"):
         check_32_bits(function, x1, x2)
     return _wrapped(result, result.dtype)

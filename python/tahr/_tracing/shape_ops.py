@@ -299,6 +299,16 @@ def get_item(x: Any, key: Any) -> Traced:
     x = traced(x)
     items = list(key) if isinstance(key, tuple) else [key]
     everything = slice(None)
+    for place, item in enumerate(items):
+        start, length = getattr(getattr(item, "stop", None), "terms", (None, 0))
+        if length > 0 and start is item.start and not start.as_number and item.step is None:
+            x = get_item(x, (*items[:place], everything, *items[place + 1 :]))
+            before, after = (
+                [n for n in part if not isinstance(n, int)]
+                for part in (items[:place], items[place:])
+            )
+            axis = -len(after) if any(n is ... for n in before) else len(before)
+            return take(x, start + np.arange(length), axis)
     arrays = [item for item in items if is_array_index(item)]
     if len(arrays) > 1 or is_traced(arrays):
         return index_by_arrays(x, items)
