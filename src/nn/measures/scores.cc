@@ -1,7 +1,9 @@
 #include <array>
+#include <cmath>
 #include <numbers>
 
 #include "core/fail.h"
+#include "graph/rewrites/patterns.h"
 #include "nn/activations.h"
 #include "nn/measures/crossentropy.h"
 #include "nn/measures/outcome.h"
@@ -260,9 +262,25 @@ constexpr auto kScores = std::to_array<ScoreRow>({
     {{}, "SparseTopKCategoricalAccuracy", read_top_k},
 });
 
+// A live model whose back end clips probabilities has them as max(activation(logits), 0). Working
+// from the logits, and clipping only what is wrong, gives a file's bits wherever nothing is
+// clipped.
+Value logits_to_clip(Value p, Op activation) {
+  const bool is_marked = p.op() == Op::Maximum && p.input(0).op() == activation &&
+                         graph::constant_of(p.input(1)) == 0.F;
+  return is_marked ? p.input(0).input(0) : Value();
+}
+
 }  // namespace
 
 Value categorical_crossentropy(Value y, Value p, double epsilon) {
+  if (const Value logits = logits_to_clip(p, Op::Softmax)) {
+    const Value logs = log_softmax(logits);
+    // For tokens, this is the form that is fused with the layer before it.
+    if (y.op() == Op::OneHot && y.rank() == 3)
+      return minimum(-sum(y * logs, {-1}), -std::log(epsilon));
+    return -sum(y * maximum(logs, std::log(epsilon)), {-1});
+  }
   return -sum(
       y * (p.op() == Op::Softmax ? log_softmax(p.input(0)) : log(as_distribution(p, epsilon))),
       {-1});
@@ -270,6 +288,12 @@ Value categorical_crossentropy(Value y, Value p, double epsilon) {
 
 Value binary_crossentropy(Value y, Value p, double epsilon) {
   if (p.op() == Op::Sigmoid) return softplus(p.input(0)) - p.input(0) * y;
+  if (Value logits = logits_to_clip(p, Op::Sigmoid)) {
+    const double highest = -std::log(1 - static_cast<float>(1 - epsilon));
+    logits = select(greater(y, 0), maximum(logits, std::log(epsilon)), logits);
+    logits = select(greater(1, y), minimum(logits, highest), logits);
+    return softplus(logits) - logits * y;
+  }
   p = clip(p, epsilon, 1 - epsilon);
   return -(y * log(p) + (1.0 - y) * log(1.0 - p));
 }
