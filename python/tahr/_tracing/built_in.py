@@ -120,6 +120,9 @@ def _belongs_on(thing: Any, method: Any) -> bool:
     """Keras and Tahr wrap some methods of each instance."""
     if isinstance(method, MethodType) and method.__self__ is not thing:
         return package_of(method.__module__) == "tahr"
+    is_tahrs = isinstance(method, FunctionType) and package_of(method.__module__) == "tahr"
+    if is_tahrs and method.__closure__ is None:  # As a metric's `result` is while it is recorded.
+        return True
     return bool(wrapped_by(method)) and is_library_code(method)
 
 
