@@ -20,6 +20,7 @@ from ._preprocessing import Settings, as_trained, column_names, columns_learned
 from ._processes import gathered
 from ._stream_feed import StreamFeed, borrowed
 from ._streams import Stream, stream_of
+from ._tracing.replay import ROWS as ROWS_CHECKED
 
 SAMPLE_ROWS = 2
 OPEN_LENGTH = 64  # What is tried for an axis that the model leaves open.
@@ -43,12 +44,17 @@ class FileFeed(DatasetFeed):
         judge.check(self._dataset)
 
     def sample(self) -> Rows:
-        fields = [np.zeros((SAMPLE_ROWS, *shape), dtype) for dtype, shape in self._dataset.fields()]
+        count = min(ROWS_CHECKED, len(self._dataset))
+        fields = [np.ones((count, *shape), dtype) for dtype, shape in self._dataset.fields()]
+        with np.errstate(invalid="ignore"):  # Sample weights, which come last, stay ones.
+            for field, first in zip(fields, self._dataset.first_rows(count), strict=False):
+                # They come as float32, which may round the largest int32 up.
+                field[...] = first.clip(max=2**31 - 128) if field.dtype == np.int64 else first
         inputs, targets = self._dataset.input_count(), self._dataset.target_count()
         for i, wanted in enumerate(self._wanted[:inputs]):
             # The loader supplies a channel axis at either end.
             if [n for n in wanted if n != 1] == [n for n in fields[i].shape[1:] if n != 1]:
-                fields[i] = fields[i].reshape(SAMPLE_ROWS, *_known(wanted))
+                fields[i] = fields[i].reshape(count, *_known(wanted))
         parts = fields[:inputs], fields[inputs : inputs + targets], fields[inputs + targets :]
         x, y, weight = (part if len(part) > 1 else part[0] if part else None for part in parts)
         return Rows(x) if self.reading.use == "predict" else Rows(x, y, weight)
@@ -57,7 +63,10 @@ class FileFeed(DatasetFeed):
         super().trace(tracer)
         self._plan = tracer.trace(self.sample(), takes_all_fields=True)
         if self._plan.has_host_transform:
-            raise InputError("a model with look-up layers needs arrays or batches, not a path")
+            raise InputError(
+                "a model with look-up layers, or with a number as the seed of keras.random, needs "
+                "arrays or batches, not a path"
+            )
 
     def _read(self) -> _native.Dataset:
         return self._dataset

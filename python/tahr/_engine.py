@@ -15,7 +15,7 @@ from ._live import LiveModel
 from ._nests import map_leaves
 from ._patching import patched
 from ._processes import gathered
-from ._tracing.natives import is_built_in
+from ._tracing.built_in import is_built_in, is_plain
 from ._tracing.precision import is_mixed_where_large
 from ._tracing.recorder import Phase, Plan, describe
 from ._weights import Weights
@@ -148,7 +148,7 @@ class Engine:
 def _has_keras_schedule(live: LiveModel) -> bool:
     rate = live.learning_rate()
     is_schedule = isinstance(rate, live.keras.optimizers.schedules.LearningRateSchedule)
-    return is_schedule and is_built_in(rate)
+    return is_schedule and is_plain(rate)
 
 
 class Kept:

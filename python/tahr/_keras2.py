@@ -9,11 +9,11 @@ import tensorflow as tf
 
 from ._arrays import Rows
 from ._live import LiveModel
-from ._nests import map_leaves
+from ._nests import leaves, map_leaves
 from ._overrides import defining_class
 from ._patching import Patches
 from ._streams import Stream
-from ._tracing.built_in import has_own_method
+from ._tracing.built_in import has_own_method, is_library_code, is_variable
 from ._tracing.keras2_step import trace_step
 from ._tracing.recorder import Phase, Recorder
 
@@ -25,10 +25,29 @@ class Keras2Model(LiveModel):
         super().__init__(model, keras, keras.__version__)
 
     def static_problems(self, *phases: Phase) -> list[str]:
-        return super().static_problems(*phases) + [
+        problems = super().static_problems(*phases)
+        if "train" in phases and self.optimizer is not None:
+            problems += [
+                f"the optimizer's {name} is a function or a variable, which is not supported"
+                for name in self._changing_options()
+            ]
+        return problems + [
             f"the model has a custom {name}, which is not supported in Keras 2"
             for name in ("compute_loss", "compute_metrics", "get_metrics_result")
             if phases != ("predict",) and has_own_method(self.model, name)
+        ]
+
+    def _changing_options(self) -> list[str]:
+        """Those that a config would freeze, or leave out."""
+        options = {n: v for n, v in vars(self.optimizer).items() if not n.startswith("_")}
+        changing = [name for name, value in options.items() if is_variable(value)]
+        options |= {
+            n: v for n, v in getattr(self.optimizer, "_hyper", {}).items() if n != "learning_rate"
+        }
+        return changing + [
+            name
+            for name, value in options.items()
+            if any(callable(part) and not is_library_code(part) for part in leaves(value))
         ]
 
     def is_compiled(self) -> bool:
@@ -43,9 +62,6 @@ class Keras2Model(LiveModel):
 
     def trainable_variables(self) -> list[Any]:
         return list(self.model.trainable_variables)
-
-    def constraint(self, variable: Any) -> None:
-        return None
 
     @property
     def _is_legacy(self) -> bool:

@@ -16,8 +16,9 @@ from ._methods import OF_JAX_STEPS, refused_settings
 from ._nests import map_leaves
 from ._patching import Patches, patched
 from ._streams import Stream
-from ._tracing.built_in import has_own_method, is_built_in, is_plain
-from ._tracing.recorder import DEFAULT_EPSILON, Phase, Recorder
+from ._tracing.built_in import has_own_method, is_built_in, is_variable
+from ._tracing.natives import is_nameable_constraint
+from ._tracing.recorder import Phase, Recorder
 from ._tracing.step import trace_step
 
 _RELEASE = tuple(map(int, keras.__version__.split(".")[:2]))
@@ -48,10 +49,20 @@ class Keras3Model(LiveModel):
         if phase != "train" or self.optimizer is None:
             return False
         # Keras's usual step then serves as the model's own.
-        return not is_built_in(self.optimizer) or any(
-            variable.overwrite_with_gradient or not _is_nameable(variable.constraint)
-            for variable in model.trainable_weights
+        return (
+            not is_built_in(self.optimizer)
+            or self._has_variable_options()
+            or any(
+                variable.overwrite_with_gradient
+                or not is_nameable_constraint(variable.constraint, keras.config.epsilon())
+                for variable in model.trainable_weights
+            )
         )
+
+    def _has_variable_options(self) -> bool:
+        """Such as a `beta_1` that a callback assigns. A config would keep its present value."""
+        options = vars(self.optimizer).items()
+        return any(is_variable(value) for name, value in options if not name.startswith("_"))
 
     def is_compiled(self) -> bool:
         return bool(self.model.compiled)
@@ -116,14 +127,6 @@ class Keras3Model(LiveModel):
     def as_tensor(self, value: float) -> Any:
         return keras.ops.convert_to_tensor(np.float32(value))
 
-    def constraint(self, variable: Any) -> Any:
-        given = variable.constraint
-        if given is None:
-            return None
-        if not _is_nameable(given):
-            return {"module": None, "class_name": getattr(given, "__name__", type(given).__name__)}
-        return keras.constraints.serialize(given)
-
     def optimizer_config(self, with_schedule: bool) -> dict[str, Any]:
         optimizer = self.optimizer
         with Patches() as patches:
@@ -183,11 +186,6 @@ class Keras3Model(LiveModel):
             return super().seed()
         # Earlier releases keep no seed, but have seeded Python's generator with it.
         return vars(self.model).setdefault("_tahr_seed", hash(random.getstate()[1][:-1]) % 2**63)
-
-
-def _is_nameable(constraint: Any) -> bool:
-    is_exact = keras.config.epsilon() == DEFAULT_EPSILON or type(constraint).__name__ == "NonNeg"
-    return constraint is None or (is_plain(constraint) and is_exact)
 
 
 def _zeros(initializer: Any, shape: Any, dtype: Any = None) -> Any:

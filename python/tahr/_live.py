@@ -12,7 +12,9 @@ from ._methods import refused_methods
 from ._nests import leaves
 from ._streams import Stream
 from ._tracing.built_in import has_own_method, is_built_in, is_variable, replaced_methods
+from ._tracing.escapes import as_in_a_graph
 from ._tracing.journal import Journal
+from ._tracing.natives import is_nameable_constraint
 from ._tracing.precision import in_float32
 from ._tracing.python_state import PythonState
 from ._tracing.recorder import Abandoned, NeedsPlainCells, Phase, Recorder, Refusal
@@ -118,7 +120,8 @@ class LiveModel(ABC):
                 recorder.add_problem("the model", error)
             return recorder
 
-        with _one_trace_at_a_time:
+        is_graph = self.framework == "tensorflow" and not self.runs_eagerly()
+        with _one_trace_at_a_time, as_in_a_graph() if is_graph else nullcontext():
             state = PythonState.of(self.model)
             state.version()
             recorder = record()
@@ -135,6 +138,7 @@ class LiveModel(ABC):
 
     def _prepare(self, recorder: Recorder, phase: Phase, state: PythonState) -> None:
         recorder.framework = self.framework
+        recorder.is_eager = self.runs_eagerly()
         recorder.training = phase == "train"
         recorder.is_own_step = self.runs_own_step(phase)
         recorder.epsilon = self.keras.backend.epsilon()
@@ -247,9 +251,12 @@ class LiveModel(ABC):
     def trainable_variables(self) -> list[Any]:
         """In the optimizer's order."""
 
-    @abstractmethod
     def constraint(self, variable: Any) -> Any:
-        """Its config, unless its layer's has that."""
+        """Its config, if Tahr has it. Any other is recorded with the step, or refused there."""
+        given = variable.constraint
+        if given is None or not is_nameable_constraint(given, self.keras.backend.epsilon()):
+            return None
+        return self.keras.constraints.serialize(given)
 
     @abstractmethod
     def optimizer_config(self, with_schedule: bool) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Cases of recording that need TensorFlow's own variables and functions, or tf-keras."""
 
+import warnings
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -9,8 +11,8 @@ from python.recording_cases import X, Y, alike, assert_refused, chain, error_of,
 from python.twins import ROWS, classes
 
 import tahr
-from tahr._wrapping import wrap
 from python import edge_values, keras_api, recording_cases
+from tahr._wrapping import wrap
 
 
 def raw_variables_are_read_and_assigned_in_each_step():
@@ -96,13 +98,35 @@ def a_product_beyond_32_bits_is_refused():
     assert "row 13 " in str(error_of(tahr.UnsupportedError, tahr.fit, model, ids, Y, verbose=0))
 
 
+def a_graph_shows_more_logits_and_is_not_eager():
+    def make():
+        x = keras.Input((4,))
+        scores = layers.Lambda(lambda x: -x if tf.executing_eagerly() else x)(layers.Dense(3)(x))
+        raw = tf.nn.softmax, tf.nn.sigmoid
+        ends = [layers.Activation(last, name=last.__name__)(scores) for last in raw]
+        model = keras.Model(x, [*ends, layers.Identity(name="same")(layers.Softmax()(scores))])
+        model.compile("sgd", [keras.losses.SparseCategoricalCrossentropy(True)] * 3)
+        return model
+
+    with warnings.catch_warnings(action="ignore"):  # Of from_logits.
+        alike(make, y=[classes(3)] * 3)
+
+
 def keras_2_records_what_only_looks_like_its_own():
     def relu(x):
         return x * 2
 
+    class L2(tf_keras.regularizers.L2):
+        def __call__(self, weight):
+            return 0.1 * tf.reduce_sum(tf.abs(weight))
+
     def make():
-        stack = tf_keras.layers.Dense(4, relu), tf_keras.layers.Dense(3, "sigmoid")
-        model = tf_keras.Sequential([tf_keras.Input((4,)), *stack])
+        rules = {"kernel_regularizer": L2(), "bias_regularizer": "l1_l2"}
+        first = tf_keras.layers.Dense(4, relu, activity_regularizer="l2", **rules)
+        last = tf_keras.layers.Dense(3, "sigmoid", kernel_constraint="unit_norm")
+        model = tf_keras.Sequential([tf_keras.Input((4,)), first, last])
+        last.bias_regularizer = tf_keras.regularizers.L1(9.0)  # Too late to count.
+        last.add_loss(lambda: 0.1 * tf.reduce_sum(last.kernel**2))
         top = tf_keras.metrics.sparse_top_k_categorical_accuracy
         metric = tf_keras.metrics.MeanMetricWrapper(top, "top", k=2)
         model.compile("sgd", "sparse_categorical_crossentropy", [metric], run_eagerly=True)
@@ -113,6 +137,9 @@ def keras_2_records_what_only_looks_like_its_own():
     model = tf_keras.Sequential([tf_keras.Input((4,)), tf_keras.layers.Dense(1), typed])
     model.compile("sgd", "mse")
     assert_refused(model, "'typed'", "differs from Keras")
+    model.pop()
+    model.compile(tf_keras.optimizers.legacy.SGD(gradient_transformers=[lambda g: g]), "mse")
+    assert_refused(model, "gradient_transformers")
 
 
 def keras_2_heeds_its_seed():
@@ -154,6 +181,7 @@ CASES = [
     options_that_are_variables_and_an_unreduced_loss,
     a_product_beyond_32_bits_is_refused,
     keras_2_records_what_only_looks_like_its_own,
+    a_graph_shows_more_logits_and_is_not_eager,
     keras_2_heeds_its_seed,
     keras_2_keeps_its_recording,
     both_apis_are_decided,

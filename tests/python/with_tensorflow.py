@@ -28,7 +28,7 @@ from python.twins import (
 )
 
 import tahr
-from python import own_steps
+from python import own_steps, recording_on_tensorflow
 
 PROGRAM = Path(tahr._native.__file__).parents[2] / "bin/tahr"
 WORDS = np.array(["good", "bad", "film", "plot", "dull"])
@@ -316,6 +316,7 @@ CASES = [
     what_keras_on_jax_cannot_run,
     raw_ops_in_layers_and_losses,
     *own_steps.CASES["tensorflow"],
+    *recording_on_tensorflow.CASES,
 ]
 
 if __name__ == "__main__":

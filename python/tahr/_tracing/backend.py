@@ -98,6 +98,8 @@ def _dispatch(name: str, original: Callable[..., Any], arguments: Any, options: 
         return portable(*arguments, **options)
     with current().journal.in_loop() if name in HIGHER_ORDER else nullcontext():
         result = OPS[name](*arguments, **options)
+    if name in ("softmax", "sigmoid"):
+        result.raw_op = None
     if isinstance(result, Traced) and result.host_transform is None and result.batched:
         is_pure = not is_draw and name not in HIGHER_ORDER
         result.host_transform = host_transform_of(original, arguments, options) if is_pure else None

@@ -18,14 +18,18 @@ def note_activation(p: Traced) -> None:
         p.logits = lambda: _logits_on_tape(p)
 
 
-def for_crossentropy(output: Any, from_logits: bool) -> tuple[Traced, bool]:
+def for_crossentropy(output: Any, from_logits: bool, its_op: str) -> tuple[Traced, bool]:
     """What a cross-entropy works from, and whether that is logits.
 
-    On TensorFlow, a softmax or a sigmoid leaves its logits on its result, and every cross-entropy
-    takes those, whatever `from_logits` says. The others clip the probabilities.
+    On TensorFlow, Keras's softmax and sigmoid leave their logits on their result, and every
+    cross-entropy takes those, whatever `from_logits` says. In a graph it also looks behind a raw op
+    of its own kind. The other back ends clip the probabilities.
     """
-    output = traced(output)
-    logits = output.logits() if output.logits and current().framework == "tensorflow" else None
+    output, recorder = traced(output), current()
+    logits = vars(output).get("_keras_logits")  # As tf-keras's activations leave them.
+    if logits is None and output.logits and recorder.framework == "tensorflow":
+        is_seen = output.raw_op is None or (output.raw_op == its_op and not recorder.is_eager)
+        logits = output.logits() if is_seen else None
     if logits is not None:
         return logits, True
     return (output, True) if from_logits else (as_probabilities(output), False)

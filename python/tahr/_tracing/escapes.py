@@ -82,6 +82,18 @@ def intercept_escapes(recorder: Recorder, patches: Patches) -> None:
     recorder.check_draws = _watch_generators(recorder.generators)
 
 
+def as_in_a_graph() -> Patches:
+    """In it, users' code on this thread is told that TensorFlow is not executing eagerly."""
+    tensorflow, thread = sys.modules["tensorflow"], threading.get_ident()
+    original = tensorflow.executing_eagerly
+
+    def executing_eagerly() -> bool:
+        caller = package_of(sys._getframe(1).f_globals.get("__name__"))
+        return bool(original()) and (caller in LIBRARIES or threading.get_ident() != thread)
+
+    return patched(tensorflow, "executing_eagerly", executing_eagerly)
+
+
 def _refuse_draws(module: ModuleType, patches: Patches) -> None:
     """By its functions and not its state, which a data set's workers may be changing."""
 

@@ -14,7 +14,7 @@ from .._errors import InputError
 from .._nests import leaves, map_leaves
 from .._patching import Patches
 from . import all_ops  # noqa: F401
-from .built_in import has_own_method, is_built_in, is_library_code
+from .built_in import has_own_method, is_built_in, is_library_code, is_plain, is_variable
 from .emit import ops, traced
 from .escapes import intercept_escapes, while_recording
 from .host_transform import call_on_host, traced_sample
@@ -24,12 +24,14 @@ from .natives import (
     describe_layer,
     expose_outputs,
     is_nameable,
+    is_nameable_constraint,
     is_native,
     log_native_metric,
     mask_of,
     native_loss,
     own_activation,
     update_in_keras,
+    without_weight_rules,
 )
 from .raw import intercept_frameworks
 from .raw.tensorflow_ops import call_by_symbol
@@ -61,7 +63,10 @@ class _Step:
             self._training = bool(options["training"])
         try:
             with self._recorder.running(describe_layer(layer)):
-                return self._call(layer, arguments, options)
+                outputs = self._call(layer, arguments, options)
+                if regularizer := layer.activity_regularizer:
+                    self.added_losses += [regularizer(y) / y.lengths[0] for y in leaves(outputs)]
+                return outputs
         except Exception as error:
             self._recorder.add_problem(describe_layer(layer), error)
             return self._stand_ins(layer)
@@ -83,21 +88,14 @@ class _Step:
         options = options | flags
         bound = signature.bind(*arguments, **options)
         is_model = isinstance(layer, self._keras.Model)
-        if not is_model and not isinstance(layer, self._keras.layers.Lambda) and is_native(layer):
-            activation = own_activation(layer)
-            if activation and layer.activity_regularizer:
-                raise Refusal(
-                    "in Keras 2, an activity regularizer needs one of Keras's activations"
-                )
-            outputs = call_native_layer(layer, self._config, bound.arguments, activation)
+        if not is_model and self._is_native(layer):
+            outputs = call_native_layer(layer, self._config, bound.arguments, own_activation(layer))
             if outputs is None:
                 raise Refusal("its inputs must have a row for each sample")
             return outputs
 
-        if layer.activity_regularizer or layer._callable_losses:
-            raise Refusal("in Keras 2, only Keras's own regularizers, on its own layers, work")
-        if any(weight.constraint for weight in layer._trainable_weights):
-            raise Refusal("in Keras 2, only Keras's own constraints, on its own layers, work")
+        if is_recurrent and is_built_in(layer):  # Whose own loop cannot be traced.
+            raise Refusal("in Keras 2, its cell and its activations must be Keras's own, unpatched")
         if "mask" in signature.parameters and "mask" not in bound.arguments and leaves(masks):
             options = options | {"mask": masks}
         if is_model and layer.inputs:
@@ -111,6 +109,27 @@ class _Step:
             for output, mask in zip(leaves(outputs), leaves(made), strict=False):
                 output._keras_mask = mask
         return outputs
+
+    def _is_native(self, layer: Any) -> bool:
+        inner = (part.activity_regularizer for part in layer._flatten_layers(include_self=False))
+        return (
+            not isinstance(layer, self._keras.layers.Lambda)
+            and is_native(layer, ("regularizer", "constraint", "losses"))
+            and all(map(is_plain, filter(None, inner)))
+        )
+
+    def _regularize(self, model: Any) -> None:
+        """With the weights' regularizers, and the functions that were given to add_loss."""
+        for layer in model._flatten_layers():
+            for tagged in layer._callable_losses:
+                function, variables = tagged.args[0], ()
+                if isinstance(function, partial) and all(map(is_variable, function.args)):
+                    function, variables = partial(function.func, **function.keywords), function.args
+                try:
+                    with self._recorder.running(describe_layer(layer)):
+                        self.added_losses += leaves(function(*map(traced, variables)))
+                except Exception as error:
+                    self._recorder.add_problem(f"a regularizer of {describe_layer(layer)}", error)
 
     def _with_expected_rank(self, model: Any, inputs: Any) -> list[Any]:
         conformed = []
@@ -128,7 +147,9 @@ class _Step:
         with Patches() as patches:
             if own_activation(layer):
                 patches.set(layer, "activation", self._keras.activations.linear)
-            return {"class_name": type(layer).__name__, "config": layer.get_config()}
+            patches.set(layer, "_activity_regularizer", None)
+            config = without_weight_rules(layer.get_config())
+        return {"class_name": type(layer).__name__, "config": config}
 
     def _stand_ins(self, layer: Any) -> Any:
         def stand_in(spec: Any) -> Traced:
@@ -153,6 +174,7 @@ class _Step:
         missing = [None] * len(predictions)
         targets, weights = (tf.nest.flatten(nest) + missing for nest in (y, weight))
 
+        self._regularize(model)
         logs = self._recorder.plan.logs
         logs["loss"] = 0
         self._recorder.plan.metrics["loss"] = losses.metrics[0]
@@ -261,5 +283,11 @@ def trace_step(
             expose_outputs(y_pred)
         elif model.compiled_loss is not None:
             step.objectives(model, y, y_pred, weight)
+    recorder.problems += [
+        f"weight '{weight.name}': in Keras 2, a constraint must be Keras's own, with the default "
+        "epsilon"
+        for weight in (model.trainable_weights if training else ())
+        if not is_nameable_constraint(weight.constraint, recorder.epsilon)
+    ]
     if training and not recorder.problems and not has_own_method(model, "train_step"):
         recorder.require_reached(model.trainable_weights, model.optimizer)

@@ -16,24 +16,16 @@ from .built_in import is_built_in
 from .emit import traced, where_taken
 from .escapes import while_recording
 from .host_transform import call_on_host
-from .natives import ATTENDED, call_native_layer, describe_layer, is_native, own_activation
+from .natives import (
+    ATTENDED,
+    call_native_layer,
+    describe_layer,
+    is_native,
+    own_activation,
+    without_weight_rules,
+)
 from .recorder import BATCH, Abandoned, Recorder, Refusal, active, current
 from .tensor import RowCount, Traced, unknown_rows
-
-_WEIGHT_RULES = ("_initializer", "_regularizer", "_constraint")
-
-
-def _without_weight_rules(config: Any) -> Any:
-    """The weights are there, each has its own constraint, and Keras traces their regularizers."""
-    if isinstance(config, list | tuple):
-        return [_without_weight_rules(item) for item in config]
-    if not isinstance(config, dict):
-        return config
-    return {
-        key: _without_weight_rules(item)
-        for key, item in config.items()
-        if key == "activity_regularizer" or not key.endswith(_WEIGHT_RULES)
-    }
 
 
 def native_config(layer: Any) -> dict[str, Any]:
@@ -44,7 +36,7 @@ def native_config(layer: Any) -> dict[str, Any]:
         if own_activation(layer):
             patches.set(layer, "activation", keras.activations.linear)
         try:
-            config = _without_weight_rules(layer.get_config())
+            config = without_weight_rules(layer.get_config())
         except NotImplementedError as error:
             raise Refusal("it holds an object of the user's own") from error
     if config.get("dropout") and hasattr(layer, "_dropout_layer"):

@@ -9,18 +9,17 @@ from .._errors import InputError
 from .._nests import leaves, map_leaves
 from . import dialects
 from .built_in import activation_name, is_plain, package_of
-from .built_in import has_own_method as has_own_method
-from .built_in import is_built_in as is_built_in
-from .emit import before_change, common_dtype, emit, joined, note_mixing, read, traced, where_taken
+from .emit import before_change, common_dtype, joined, note_mixing, read, traced, where_taken
 from .journal import Call
 from .limits import check_ahead
 from .recorder import DEFAULT_EPSILON, NO_VALUE, current
 from .rows import Stacked, as_batch, on_batches, whole
-from .tensor import Displaced, Traced
+from .tensor import OPS, Displaced, Traced
 
 MakeTensor = Callable[[Array, Any], Any]  # From its values, and its mask or None.
 
 ATTENDED = ("query", "value", "key")
+_WEIGHT_RULES = ("_initializer", "_regularizer", "_constraint")
 
 # The layers whose results depend on keras.config.epsilon(), and the measures whose do not.
 _WITH_EPSILON = ("Normalization", "UnitNormalization", "Dot")
@@ -45,8 +44,7 @@ def own_activation(layer: Any) -> Callable[[Any], Any] | None:
     name = activation_name(activation, keras)
     if name is None or package_of(activation.__module__) == keras:
         return None if name else activation
-    # One of TensorFlow's, which unlike Keras's leaves no logits on its result.
-    return lambda x: emit(name.replace("swish", "silu"), x, **_TENSORFLOW_DEFAULTS.get(name, {}))
+    return lambda x: OPS[name.replace("swish", "silu")](x, **_TENSORFLOW_DEFAULTS.get(name, {}))
 
 
 def is_native(layer: Any, apart: tuple[str, ...] = ()) -> bool:
@@ -56,6 +54,24 @@ def is_native(layer: Any, apart: tuple[str, ...] = ()) -> bool:
     ):
         return False
     return is_plain(layer, apart + (("activation",) if last_activation(layer) else ()))
+
+
+def without_weight_rules(config: Any) -> Any:
+    """The weights are there, each has its own constraint, and their regularizers are traced."""
+    if isinstance(config, list | tuple):
+        return [without_weight_rules(item) for item in config]
+    if not isinstance(config, dict):
+        return config
+    return {
+        key: without_weight_rules(item)
+        for key, item in config.items()
+        if key == "activity_regularizer" or not key.endswith(_WEIGHT_RULES)
+    }
+
+
+def is_nameable_constraint(constraint: Any, epsilon: float) -> bool:
+    is_exact = epsilon == DEFAULT_EPSILON or type(constraint).__name__ == "NonNeg"
+    return constraint is None or (is_exact and is_plain(constraint))
 
 
 def is_plain_batch(x: Any) -> bool:
@@ -152,19 +168,22 @@ def _call(
                 else activation(output)
             )
         else:
-            _pass_on_logits(layer, inputs[0], output)
+            _pass_on_logits(layer, inputs[0], output, training)
         if mask != NO_VALUE:
             output._keras_mask = Traced(mask, recorder.plan.tape.shape(mask), "bool")
         outputs.append(output)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _pass_on_logits(layer: Any, x: Traced, output: Traced) -> None:
+def _pass_on_logits(layer: Any, x: Traced, output: Traced, training: bool) -> None:
     name = getattr(last_activation(layer), "__name__", type(layer).__name__).lower()
     if name in ("softmax", "sigmoid"):
         dialects.note_activation(output)
-    elif x.logits and name in ("linear", "identity", "dropout") and output.id == x.id:
-        output.logits = x.logits
+        return
+    kind = type(layer).__name__
+    is_idle = kind == "Dropout" and not (training and layer.rate)
+    if is_idle or (kind, name) in (("Identity", "identity"), ("Activation", "linear")):
+        output.logits, output.raw_op = x.logits, x.raw_op
 
 
 def _function_of(measure: Any) -> Any:
@@ -201,7 +220,8 @@ def _comparison(measure: Any, config: Any, *given: Any) -> tuple[str, list[int]]
         elif options.get("ignore_class") is not None:
             y_pred = dialects.as_probabilities(y_pred)
         else:
-            y_pred, options["from_logits"] = dialects.for_crossentropy(y_pred, from_logits)
+            its_op = "sigmoid" if kind.startswith("binary") else "softmax"
+            y_pred, options["from_logits"] = dialects.for_crossentropy(y_pred, from_logits, its_op)
     return to_json(config), [id_of(x) for x in (y_true, y_pred, sample_weight, mask)]
 
 

@@ -53,14 +53,14 @@ OPS["leaky_relu"] = dialects.leaky_relu
 @op()
 def sigmoid(x: Any) -> Traced:
     result = emit("sigmoid", x, FLOAT)
-    result.logits = partial(traced, x)
+    result.logits, result.raw_op = partial(traced, x), "sigmoid"
     return result
 
 
 @op()
 def softmax(x: Any, axis: int | None = -1) -> Traced:
     result = _along_axis("softmax", x, axis)
-    result.logits = partial(traced, x)
+    result.logits, result.raw_op = partial(traced, x), "softmax"
     return result
 
 
@@ -92,7 +92,7 @@ def multi_hot(
 def _crossentropy(
     function: str, target: Any, output: Any, from_logits: bool = False, axis: int = -1
 ) -> Traced:
-    output, from_logits = dialects.for_crossentropy(output, from_logits)
+    output, from_logits = dialects.for_crossentropy(output, from_logits, "softmax")
     compared = [("target", target), ("output", output)]
     settings = {"from_logits": from_logits, "axis": inner_axis(output, axis)}
     if function.startswith("sparse"):
@@ -108,7 +108,7 @@ for _name in ("categorical_crossentropy", "sparse_categorical_crossentropy"):
 
 @op()
 def binary_crossentropy(target: Any, output: Any, from_logits: bool = False) -> Traced:
-    output, from_logits = dialects.for_crossentropy(output, from_logits)
+    output, from_logits = dialects.for_crossentropy(output, from_logits, "sigmoid")
     compared = [("target", target), ("output", output)]
     settings = {"from_logits": from_logits, "epsilon": current().epsilon}
     return emit_elementwise("binary_crossentropy", compared, FLOAT, **settings)

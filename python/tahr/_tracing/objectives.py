@@ -105,9 +105,13 @@ class Metrics:
     def record(self, step: tuple[Any, ...], loss: Traced) -> None:
         """Fills in the plan's logs. `step` has the arguments of compute_metrics."""
         earlier = {key: calls[:] for key, calls in self._calls.items()}
+        are_the_logs = self._are_the_logs(step)
+        for metric in self._leaves:  # The loss ran before they were known, and so reserved.
+            if any(id(variable) in self._recorder.reached for variable in metric.variables):
+                raise Refusal(f"the loss uses the variables of '{metric.name}'; give it its own")
         if loss.ndim:  # Then its log is not the tape's loss.
             self._calls[id(self._model._loss_tracker)].append(((loss, RowCount()), {}))
-        if self._are_the_logs(step):
+        if are_the_logs:
             for name, metric in self._by_name().items():
                 self._recorder.plan.logs[name] = self._keeper(metric)
                 self._recorder.plan.metrics[name] = metric

@@ -155,6 +155,7 @@ class Recorder:
 
         self.framework = "tensorflow"
         self.training = False
+        self.is_eager = False  # Whether Keras would run the step so.
         self.epsilon = DEFAULT_EPSILON
         self.generators: list[tuple[str, Any]] = []  # That users' code can reach, with labels.
         self.check_draws: Callable[[], None] = lambda: None

@@ -107,7 +107,8 @@ class Traced:
     variable: Any = None  # If it is the value of one.
     as_number: Callable[[], Any] | None = None  # If it follows from the size of the batch alone.
     bound: float = math.inf  # Its elements are from 0 to below this, as those of an argmax are.
-    logits: Callable[[], "Traced | None"] | None = None  # See dialects.py.
+    logits: Callable[[], "Traced | None"] | None = None  # See dialects.py for these two.
+    raw_op: str | None = None
 
     def __init__(
         self,
