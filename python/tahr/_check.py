@@ -86,7 +86,8 @@ def _find_problems(
         for sample in guesses:
             with live.on_trial():
                 found.append(live.trace(engine.weights, sample, phase).problems)
-        problems += min(found, key=len) if found else []
+        fewest = min(found, key=len) if found else []
+        problems += fewest
 
 
 def _guess_samples(live: LiveModel) -> list[Rows]:

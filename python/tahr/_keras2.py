@@ -11,11 +11,12 @@ from ._arrays import Rows
 from ._live import LiveModel
 from ._nests import leaves, map_leaves
 from ._overrides import defining_class
-from ._patching import Patches
+from ._patching import Patches, patched
 from ._streams import Stream
 from ._tracing.built_in import has_own_method, is_library_code, is_variable
 from ._tracing.keras2_step import trace_step
 from ._tracing.recorder import Phase, Recorder
+from ._weights import Weights
 
 
 class Keras2Model(LiveModel):
@@ -50,6 +51,9 @@ class Keras2Model(LiveModel):
             if any(callable(part) and not is_library_code(part) for part in leaves(value))
         ]
 
+    def runs_own_step(self, phase: Phase) -> bool:
+        return has_own_method(self.model, f"{phase}_step")
+
     def is_compiled(self) -> bool:
         return bool(self.model._is_compiled)
 
@@ -57,10 +61,17 @@ class Keras2Model(LiveModel):
         return list(logs.values()) if len(logs) > 1 else logs["loss"]
 
     def build(self, sample: Rows, phases: Sequence[Phase] = ("train",)) -> None:
-        if not self.model.built:
+        if self.runs_own_step(phases[0]):
+            # A recording builds what the step calls. Until then Keras refuses to list the weights.
+            if not all(layer.built for layer in self.model._flatten_layers(include_self=False)):
+                with patched(self.keras.Model, "_assert_weights_created", lambda model: None):
+                    self.trace(Weights(()), sample, phases[0])
+        elif not self.model.built:
             self.model(map_leaves(tf.constant, sample.nest[0]))
 
     def trainable_variables(self) -> list[Any]:
+        if self.runs_own_step("train"):
+            return []  # Tahr's optimizer has no part in it.
         return list(self.model.trainable_variables)
 
     @property

@@ -49,6 +49,8 @@ class Keras3Model(LiveModel):
         if phase != "train" or self.optimizer is None:
             return False
         # Keras's usual step then serves as the model's own.
+        if any(isinstance(x, keras.layers.SpectralNormalization) for x in model._flatten_layers()):
+            return True  # It assigns to its kernel.
         return (
             not is_built_in(self.optimizer)
             or self._has_variable_options()

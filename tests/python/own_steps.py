@@ -7,13 +7,22 @@ import threading
 import keras
 import numpy as np
 from keras import layers, ops
-from python.twins import ROWS, assert_same_history, assert_same_values, classes, numbers, twins
+from python.twins import (
+    ROWS,
+    assert_same_history,
+    assert_same_values,
+    assert_trains_alike,
+    classes,
+    numbers,
+    twins,
+)
 
 import tahr
 
 BACKEND = keras.backend.backend()
 if BACKEND == "tensorflow":
     import tensorflow as tf
+    import tf_keras as old
 elif BACKEND == "torch":
     import torch
 else:
@@ -348,6 +357,38 @@ def a_crop_is_drawn_for_the_whole_batch():
     np.testing.assert_array_equal(crops, corners[:, None, None, None] + image[:2, :3])
     np.testing.assert_array_equal(corners[::2], corners[1::2])
     assert len(set(corners)) > 6
+
+
+@case("tensorflow")
+def steps_of_keras_2():
+    class Gan(old.Model):
+        def __init__(self):
+            super().__init__()
+            hidden = old.layers.Dense(3, "tanh", kernel_regularizer="l2")
+            self.critic = old.Sequential([old.Input((4,)), hidden, old.layers.Dense(1, "sigmoid")])
+            self.generator = old.Sequential([old.Input((2,)), old.layers.Dense(4)])
+            self.tracker, self.hits = old.metrics.Mean("d_loss"), old.metrics.BinaryAccuracy()
+            self.d_optimizer = old.optimizers.SGD(0.1, 0.9, weight_decay=0.1, clipnorm=0.5)
+            self.built = True
+            self.compile(old.optimizers.Adam(0.01, epsilon=1e-3), "mse", ["mae"], run_eagerly=True)
+
+        def train_step(self, data):
+            real, noise = data
+            rows = tf.shape(real)[0]
+            labels = tf.concat([tf.ones((rows, 1)), tf.zeros((rows, 1))], 0)
+            with tf.GradientTape(persistent=True) as tape:
+                fake = self.generator(noise, training=True)
+                judged = self.critic(tf.concat([fake, real], 0))
+                d_loss = old.losses.BinaryCrossentropy()(labels, judged) + sum(self.critic.losses)
+                g_loss = self.compiled_loss(real, fake) - d_loss
+            self.d_optimizer.minimize(d_loss, self.critic.trainable_weights, tape=tape)
+            self.optimizer.minimize(g_loss, self.generator.trainable_weights, tape=tape)
+            self.tracker(d_loss)
+            self.hits.update_state(labels, judged)
+            self.compiled_metrics.update_state(real, fake)
+            return {metric.name: metric.result() for metric in self.metrics}
+
+    assert_trains_alike(Gan, numbers(4), numbers(2), ours_only={"replicas": 3})
 
 
 @case("tensorflow")

@@ -28,7 +28,7 @@ from python.twins import (
 )
 
 import tahr
-from python import own_steps, recording_on_tensorflow
+from python import own_steps, recording_on_tensorflow, survey
 
 PROGRAM = Path(tahr._native.__file__).parents[2] / "bin/tahr"
 WORDS = np.array(["good", "bad", "film", "plot", "dull"])
@@ -316,6 +316,7 @@ CASES = [
     what_keras_on_jax_cannot_run,
     raw_ops_in_layers_and_losses,
     *own_steps.CASES["tensorflow"],
+    survey.keras_ops_and_layers_train_as_counted,
     *recording_on_tensorflow.CASES,
 ]
 

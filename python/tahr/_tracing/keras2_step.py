@@ -19,6 +19,7 @@ from .emit import ops, traced
 from .escapes import intercept_escapes, while_recording
 from .host_transform import call_on_host, traced_sample
 from .journal import listen_to_calls
+from .keras2_own_step import intercept_step_parts
 from .natives import (
     call_native_layer,
     describe_layer,
@@ -33,6 +34,7 @@ from .natives import (
     update_in_keras,
     without_weight_rules,
 )
+from .own_step import record_own_step
 from .raw import intercept_frameworks
 from .raw.tensorflow_ops import call_by_symbol
 from .recorder import BATCH, Abandoned, Phase, Recorder, Refusal, recording
@@ -197,7 +199,7 @@ class _Step:
                     logs[metric.name] = self._metric(metric, targets[i], prediction, own)
                     self._recorder.plan.metrics[metric.name] = metric
 
-    def _measure_config(self, measure: Any) -> dict[str, Any]:
+    def measure_config(self, measure: Any) -> dict[str, Any]:
         if not type(measure).__name__.endswith("Wrapper"):
             return {"class_name": type(measure).__name__, "config": measure.get_config()}
         is_loss = hasattr(measure, "fn")
@@ -209,7 +211,7 @@ class _Step:
             if not is_nameable(loss):
                 with self._recorder.running(f"loss '{loss.name}'"):
                     return self._own_loss(loss, *compared)
-            return native_loss(loss, self._measure_config(loss), *compared)
+            return native_loss(loss, self.measure_config(loss), *compared)
         except Exception as error:
             self._recorder.add_problem(f"loss '{loss.name}'", error)
             return traced(0.0)
@@ -233,7 +235,7 @@ class _Step:
 
     def _metric(self, metric: Any, y_true: Any, y_pred: Any, weight: Any) -> Any:
         try:
-            place = log_native_metric(metric, self._measure_config, y_true, y_pred, weight)
+            place = log_native_metric(metric, self.measure_config, y_true, y_pred, weight)
         except InputError:
             place = None
         if place is not None:
@@ -255,7 +257,7 @@ def trace_step(
 ) -> None:
     """What could not be traced is among the recorder's problems."""
     training = phase == "train"
-    step = _Step(keras, recorder, training)
+    step = _Step(keras, recorder, training and not recorder.is_own_step)
 
     def call(layer: Any, *arguments: Any, **options: Any) -> Any:
         return step.call(layer, arguments, options)
@@ -274,9 +276,21 @@ def trace_step(
             ("add_metric", refuse_metric),
         ):
             patches.set(layers.Layer, name, while_recording(method, getattr(layers.Layer, name)))
+        # It would make a graph of its layers, for each shape that it is called with.
+        infer = keras.Sequential._build_graph_network_for_inferred_shape
+        patches.set(
+            keras.Sequential,
+            "_build_graph_network_for_inferred_shape",
+            while_recording(lambda *_: None, infer),
+        )
         intercept_escapes(recorder, patches)
         intercept_frameworks(patches)
+        if recorder.is_own_step:
+            intercept_step_parts(keras, step.added_losses, step.measure_config, patches)
         listen_to_calls(keras, recorder.journal, patches)
+        if recorder.is_own_step:
+            record_own_step(model, recorder, phase, traced_sample(takes_all_fields), patches)
+            return
         x, y, weight = traced_sample(takes_all_fields)
         y_pred = model(x)
         if phase == "predict":
@@ -289,5 +303,5 @@ def trace_step(
         for weight in (model.trainable_weights if training else ())
         if not is_nameable_constraint(weight.constraint, recorder.epsilon)
     ]
-    if training and not recorder.problems and not has_own_method(model, "train_step"):
+    if training and not recorder.problems:
         recorder.require_reached(model.trainable_weights, model.optimizer)

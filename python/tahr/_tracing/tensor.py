@@ -69,8 +69,23 @@ class _TensorShape(tuple[Any, ...]):
 
     rank = ndims = property(len)
 
+    def is_compatible_with(self, other: Any) -> bool:
+        pairs = zip(self, other, strict=False)
+        fixed = [(a, b) for a, b in pairs if isinstance(a, int) and isinstance(b, int)]
+        return len(self) == len(other) and all(a == b for a, b in fixed)
+
+    def assert_is_compatible_with(self, other: Any) -> None:
+        if not self.is_compatible_with(other):
+            raise ValueError(f"the shapes {self} and {other} are incompatible")
+
     def as_list(self) -> list[Any]:
         return list(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("dims", "is_fully_defined", "assert_has_rank"):
+            raise AttributeError(name)
+        known = [n if isinstance(n, int) else None for n in self]
+        return getattr(sys.modules["tensorflow"].TensorShape(known), name)
 
     def __getitem__(self, key: Any) -> Any:
         found = super().__getitem__(key)
@@ -177,7 +192,7 @@ class Traced:
 
     def __getattr__(self, name: str) -> Any:
         recorder = None if name.startswith("_") else active()
-        attribute = recorder and (recorder.attributes.get(name) or _ATTRIBUTES.get(name))
+        attribute = recorder.attributes.get(name, _ATTRIBUTES.get(name)) if recorder else None
         if attribute is None:
             raise AttributeError(f"a recorded tensor has no '{name}'; use keras.ops")
         return attribute(self)

@@ -13,6 +13,7 @@ from ..._arrays import to_array
 from ..._nests import leaves
 from ..._patching import Patches
 from .. import gradients
+from ..built_in import KERAS, package_of
 from ..emit import is_traced, is_whole, lengths_in, ops, positive_axis, traced
 from ..escapes import while_recording
 from ..library import draws
@@ -593,7 +594,9 @@ def call_by_symbol(symbol: str, arguments: Any, options: dict[str, Any]) -> Any:
 @functools.cache
 def _replacements() -> list[tuple[Any, str, Any]]:
     found = []
-    for module in map(_find, _MODULES):
+    # Keras 2's own code calls those of compat.v2.
+    paths = [*_MODULES, *(f"compat.v2.{name}".rstrip(".") for name in _MODULES)]
+    for module in dict.fromkeys(map(_find, paths)):
         for name, function in list(vars(module).items()):
             if id(function) in _stand_ins():
                 replacement: Any = standing_in(function, *_stand_ins()[id(function)])
@@ -611,6 +614,8 @@ class _Dispatcher(tf.__internal__.dispatch.GlobalOpDispatcher):
             return self.NOT_SUPPORTED
         if function is not None:
             return function(*args, **kwargs)
+        if package_of(op.__module__) in KERAS:  # Its code was recorded, and has its own error.
+            return self.NOT_SUPPORTED
         if has_only_lengths((args, kwargs)):
             return with_fixed_rows(op, args, kwargs)
         raise _refusal((getattr(op, "_tf_api_names", None) or [op.__name__])[0])
