@@ -19,7 +19,7 @@ namespace {
 
 constexpr std::string_view kIntroduction = R"(# What is supported
 
-Names, options and defaults are Keras 3's; [Models](models.md) has the differences. Anything that is not here is refused by name.
+Names, options and defaults are Keras 3's; [Models](models.md) has the differences. In a file or a recipe, anything else is refused by name.
 This page is made from the code, by `TAHR_WRITE_DOCS=1 build/release/bin/nn_tests --gtest_filter='SupportedPage.*'`.
 
 ## From Python
