@@ -197,7 +197,8 @@ def is_plain(thing: Any, apart: Container[str] = (), seen: set[int] | None = Non
 def _is_plain_part(owner: Any, part: Any, word: str, apart: Container[str], seen: set[int]) -> bool:
     if is_variable(part):
         return any(part is own for own in getattr(owner, "variables", ()))
-    if not callable(part) or isinstance(part, type):
+    # On PyTorch, a layer also lists its weights in a module.
+    if not callable(part) or isinstance(part, type) or type(part).__name__ == "ParameterDict":
         return True
     if not isinstance(part, _CODE):
         # Only the outermost layer's activation can be applied apart.

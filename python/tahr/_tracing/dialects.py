@@ -26,8 +26,9 @@ def for_crossentropy(output: Any, from_logits: bool, its_op: str) -> tuple[Trace
     of its own kind. The other back ends clip the probabilities.
     """
     output, recorder = traced(output), current()
-    logits = vars(output).get("_keras_logits")  # As tf-keras's activations leave them.
-    if logits is None and output.logits and recorder.framework == "tensorflow":
+    looks = recorder.framework == "tensorflow"
+    logits = vars(output).get("_keras_logits") if looks else None  # From keras.activations.
+    if logits is None and output.logits and looks:
         is_seen = output.raw_op is None or (output.raw_op == its_op and not recorder.is_eager)
         logits = output.logits() if is_seen else None
     if logits is not None:

@@ -113,7 +113,7 @@ def portable_form(name: str) -> Callable[..., Any] | None:
     """From 3.16 on, Keras writes many of its functions with the others, for new back ends."""
     config = sys.modules["keras.src.backend.config"]
     switch = "_use_backend_agnostic_ops"
-    modules = (keras.src.ops.numpy, keras.src.ops.math)
+    modules = (keras.src.ops.numpy, keras.src.ops.math, keras.src.ops.nn)
     found = [getattr(module, f"_{name}", None) for module in modules]
     function = next((f for f in found if f and switch in f.__code__.co_names), None)
     if function is None:
