@@ -15,6 +15,7 @@
 #include "data/preprocessing/class_weights.h"
 #include "data/sources/sources.h"
 #include "data/tables/header.h"
+#include "data/tables/load_table.h"
 #include "data/text/load_text.h"
 #include "formats/keras/keras_model.h"
 #include "formats/keras/keras_preprocessing.h"
@@ -111,9 +112,15 @@ Dataset load_rows_to_score(const std::string& source, const std::string& use,
   const DataOptions options = options_of_live_model(preprocessing, model.input);
   const data::Purpose purpose{use == "predict" ? data::Use::Predict : data::Use::Evaluate, model,
                               DataOptions()};
-  return use == "validate"
-             ? data::load(source, options, data::kForValidation, purpose).for_validation()
-             : data::load(source, options, data::kForEvaluation, purpose).for_evaluation();
+  const Dataset rows =
+      use == "validate"
+          ? data::load(source, options, data::kForValidation, purpose).for_validation()
+          : data::load(source, options, data::kForEvaluation, purpose).for_evaluation();
+  // Keras's metrics have no way to count them.
+  if (const int64_t count = data::count_unknown_classes(rows); count > 0) {
+    reject("{}: the model lacks the class of {} of its rows; leave them out", rows.name(), count);
+  }
+  return rows;
 }
 
 // For a DataFrame whose labels are given apart, so that all of its columns are for the input.

@@ -12,6 +12,7 @@
 #include "recipe/settings/callbacks.h"
 #include "recipe/settings/data_options.h"
 #include "recipe/settings/settings.h"
+#include "recipe/tables/labels.h"
 #include "storage/text/json.h"
 #include "train/model_output.h"
 #include "train/reporting/progress.h"
@@ -125,7 +126,8 @@ void bind_saved_models(nb::module_& module) {
           "evaluate",
           [](const Model& model, const Dataset& rows, const std::string& settings,
              const std::string& device, int threads) {
-            const Logs logs = evaluate(model, rows, inference(settings, device, threads));
+            Logs logs = evaluate(model, rows, inference(settings, device, threads));
+            recipe::add_misses(rows, logs);
             return std::vector(logs.begin(), logs.end());
           },
           WithoutGil())

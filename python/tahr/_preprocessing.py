@@ -82,21 +82,27 @@ def _as_file(frame: Any, settings: Settings) -> Iterator[str]:
     has_header = settings.get("header") is not False
     if has_header and frame.index.dtype.kind != "M":
         # An index of its own keeps a row of gaps a row, and a text of several lines one cell.
-        is_input = frame.index.name in settings.get("features", ())
-        frame = frame.reset_index(drop=not is_input or frame.index.name in frame.columns)
+        frame = frame.reset_index(_inputs_in_index(frame, settings)).reset_index(drop=True)
     with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, "DataFrame.csv")
+        path = os.path.join(folder, "tahr-DataFrame.csv")  # The reader knows this name.
         options = {"float_format": "%.17e", "quoting": csv.QUOTE_ALL}
         frame.to_csv(path, header=has_header, index=has_header, **options)
         try:
             yield path
         except InputError as error:
-            if path not in str(error):
-                raise
             name = "the DataFrame"
-            if re.search(r"\brow \d", str(error)):
-                name += f", whose first row counts as row {1 + has_header}"
-            raise InputError(str(error).replace(path, name)) from None
+            message = str(error).replace(path, name)
+            if name not in message:
+                raise
+            if re.search(r"\brow \d", message):
+                counted = f"{name}, whose first row counts as row {1 + has_header}"
+                message = message.replace(name, counted, 1)
+            raise InputError(message) from None
+
+
+def _inputs_in_index(frame: Any, settings: Settings) -> list[str]:
+    wanted = settings.get("features", ())
+    return [name for name in frame.index.names if name in wanted and name not in frame.columns]
 
 
 def _is_plain(settings: Settings) -> bool:
@@ -114,7 +120,7 @@ def _as_numbers(frame: Any) -> Array | None:
 
 
 def _is_ready(frame: Any, settings: Settings) -> bool:
-    if not _is_plain(settings) or frame.index.name in settings["features"]:
+    if not _is_plain(settings) or _inputs_in_index(frame, settings):
         return False
     numbers = _as_numbers(_columns(frame, settings["features"]))
     return numbers is not None and not np.isnan(numbers).any()

@@ -16,6 +16,7 @@
 #include "recipe/settings/data_options.h"
 #include "recipe/settings/settings.h"
 #include "recipe/tables/chosen_model.h"
+#include "recipe/tables/labels.h"
 #include "train/model_kind.h"
 #include "train/model_output.h"
 #include "train/reporting/plan.h"
@@ -83,7 +84,8 @@ Logs evaluate_recipe(const Recipe& recipe, const RunOptions& options, ClassRepor
   if (report != nullptr) train::expect_classifier(model);
   const Dataset rows = rows_to_score(settings, model, nn::Mode::Evaluate, options.threads);
   Logs logs = evaluate(model, rows, inference_options(settings, options));
-  recipe::emit(options, recipe::evaluate_event(rows.size(), logs));
+  const int64_t samples = recipe::add_misses(rows, logs);
+  recipe::emit(options, recipe::evaluate_event(samples, logs));
   if (report != nullptr) {
     *report = class_report(model, rows, inference_options(settings, options));
     Config event = Config::Map{{"event", "report"}};

@@ -227,11 +227,12 @@ class Run {
     if (has_baseline) {
       add_baseline(model_, data::training_rows(data_.parts.train, data_.parts.options), rows, logs);
     }
+    tested_rows_ = add_misses(rows, logs);
     recorder_->record_test(test_event(logs));
     return logs;
   }
 
-  Config test_event(const Logs& logs) const { return evaluate_event(scored_rows().size(), logs); }
+  Config test_event(const Logs& logs) const { return evaluate_event(tested_rows_, logs); }
 
   void report(const char* outcome, bool scores_classes) {
     ReportContent content{.name = name_, .outcome = outcome, .model = nn::summary_data(model_)};
@@ -343,6 +344,7 @@ class Run {
   RunExports exports_;
   Data data_;
   std::shared_ptr<Recorder> recorder_;
+  int64_t tested_rows_ = 0;
 };
 
 Config bench_event(const std::vector<double>& seconds, int64_t samples) {

@@ -164,3 +164,17 @@ def test_other_kinds_of_table_are_named(tahr, recipe, tmp_path):
 )
 def test_published_tables(tahr, data_folder, file, flags, metric, least):
     assert tahr.events("train", data_folder("tables") / file, *flags.split())[-1][metric] > least
+
+
+def test_a_class_that_training_lacked_is_a_miss(tahr, houses, tmp_path):
+    houses.loc[3, "town"] = "Oak"
+    houses.to_csv(tmp_path / "test.csv", index=False)
+    houses.drop(index=3).to_csv(tmp_path / "known.csv", index=False)
+    flags = "houses.csv --label town --set data.validation=test.csv --output m.keras"
+    held_out = tahr.events("train", *flags.split())[-1]
+    known = tahr.events("evaluate", "m.keras", "--data", "known.csv")[-1]
+    result = tahr("evaluate", "m.keras", "--data", "test.csv", "--json")
+    assert "row 5, column 'town': 'Oak'" in result.stderr and "as a miss" in result.stderr
+    for score in held_out, json.loads(result.stdout):
+        assert score["samples"] == 200
+        assert score["accuracy"] == pytest.approx(known["accuracy"] * 199 / 200)

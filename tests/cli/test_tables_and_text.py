@@ -146,7 +146,7 @@ def test_what_the_model_cannot_take_is_named_by_its_cell(
 
     message = refusal(recipe, frame, 5, "kind", "@hom", "--label", "kind")
     assert "row 7, column 'kind': '@hom' makes 4 classes" in message
-    message = refusal(table_model, frame, 5, "kind", "@hom", command="evaluate")
+    message = refusal(table_model, frame, frame.index[5:], "kind", "@hom", command="evaluate")
     assert "row 7, column 'kind': '@hom' is not one of the classes" in message
     assert "which column is the label" in refusal(recipe, frame, 0, "c", 1)
     message = refusal(recipe, numbered.assign(g=-numbered.c), 0, "c", 1)

@@ -94,6 +94,8 @@ def test_kinds(probe):
         "wealth rank": ("number", random.permutation(ROWS)),
         "year": ("number", np.arange(ROWS) + 1950),
         "area": ("number", random.permutation(ROWS) * 31),
+        "amount_paid": ("number", random.permutation(ROWS) * 977),
+        "day": ("date", pd.date_range("2024-01-20", periods=ROWS).strftime("%Y%m%d")),
         "sold": ("number", np.resize([True, False], ROWS)),
         "store_id": ("category", np.resize([3, 17, 40], ROWS)),
         "place": ("category", np.resize(["02134", "94105"], ROWS)),
@@ -112,8 +114,9 @@ def test_a_saved_description_reads_a_table_however_it_is_written(probe):
     codes = np.resize([501, 2134], ROWS)
     first = {"zip": [f"{code:05}" for code in codes], "day": days.strftime("%d/%m/%Y")}
     x, columns = load(probe, first)
-    for form in "%d/%m/%Y", "%F":
-        later = {"zip": np.float64(codes[:2]), "day": days.strftime(form)[:2]}
+    serials = [45292, 45301]
+    for written in serials, *(days.strftime(form)[:2] for form in ("%d/%m/%Y", "%F", "%Y%m%d")):
+        later = {"zip": np.float64(codes[:2]), "day": written}
         assert_array_equal(load(probe, later, columns=columns, validation_split=0)[0], x[:2])
 
 

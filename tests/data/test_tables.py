@@ -196,6 +196,7 @@ def test_a_label_is_not_taken_for_its_columns_name(probe, tmp_path):
         ("cp932", ["いぬ", "ねこ"]),
         ("cp1253", ["γάτα", "σκύλος"]),
         ("cp1250", ["kočka", "kůň"]),
+        ("cp1254", ["kuş", "köpek"]),
         ("cp1252", ["gnu", "élan"]),
         ("cp1252", ["año", "niño"]),
     ],
@@ -205,6 +206,12 @@ def test_a_code_page_is_found_and_told(probe, tmp_path, encoding, classes):
     got = probe.load(save(tmp_path / "t.csv", f"a,label\n{rows}".encode(encoding)))
     assert got["classes"] == classes
     assert "is not in UTF-8" in probe.messages
+
+
+def test_a_doubtful_code_page_is_refused(probe, tmp_path):
+    rows = "".join(f"{i},{['fehér', 'idős'][i % 2]}\n" for i in range(20))
+    name = save(tmp_path / "t.csv", f"a,label\n{rows}".encode("cp1250"))
+    assert "its encoding is ambiguous" in probe.refuse_load(name)
 
 
 def test_many_numbers_with_three_digits_after_the_mark_are_thousands(probe, tmp_path):

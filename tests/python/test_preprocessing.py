@@ -157,7 +157,7 @@ def people(tmp_path):
 
 
 @pytest.mark.parametrize("label", ["fare", "deck"])
-def test_a_frame_of_any_columns_is_its_file(people, program, tmp_path, label):
+def test_a_frame_of_any_columns_is_its_file(people, program, tmp_path, label, capfd):
     program("tahr", tmp_path)("train", "t.csv", "--label", label, "--output", "m.keras")
     model, live = (
         tahr.load_model(tmp_path / "m.keras"),
@@ -166,13 +166,15 @@ def test_a_frame_of_any_columns_is_its_file(people, program, tmp_path, label):
     expected, scores = model.predict(tmp_path / "t.csv"), model.evaluate(tmp_path / "t.csv")
     assert model.class_names == ([] if label == "fare" else ["1", "2"])
     parsed = people.assign(left=pd.to_datetime(people.left, dayfirst=True)).set_index("Id")
-    for frame in people, parsed.drop(columns=label).iloc[:, ::-1]:
+    for frame in people, people.set_index(["Id", "port"]), parsed.drop(columns=label).iloc[:, ::-1]:
         assert_array_equal(model.predict(frame), expected)
         assert_allclose(tahr.predict(live, frame, verbose=0), expected, rtol=1e-3, atol=1e-4)
         assert model.evaluate(frame, people[label]) == scores
     assert tahr.evaluate(live, people, verbose=0)[1] == pytest.approx(scores[1], abs=1e-3)
     with pytest.raises(tahr.InputError, match=r"^the DataFrame.*row 3, column 'age': 'old'"):
         model.predict(people.assign(age=[1, "old"] * 30))
+    model.predict(people.assign(port="Z"))
+    assert "warning: the DataFrame: 'port' has 60 cells" in capfd.readouterr().err
 
     live.save(tmp_path / "again.keras")
     assert_array_equal(tahr.load_model(tmp_path / "again.keras").predict(people), expected)

@@ -107,8 +107,8 @@ DatasetParts load_parts(std::string_view name, std::span<const data::Part> first
   if (is_file) data::refuse_binary_table(name);
   if (is_file && is_table(name, asked, options, purpose)) {
     data::refuse_image_options(name, asked.images);
-    const Dataset rows =
-        data::load_table(data::read_table_file(name, options), std::string(name), purpose, options);
+    const Dataset rows = data::load_table(data::read_table_file(name, options),
+                                          data::name_of_table(name), purpose, options);
     if (options.vocabulary.empty()) refuse_text_options(name, asked);
     return {.train = rows};
   }

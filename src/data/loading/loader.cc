@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <numeric>
 #include <utility>
 
 #include "core/fail.h"
@@ -166,13 +167,14 @@ void Loader::gather(const Job& job, int64_t piece, const Batch& buffer) const {
   const trace::Span span(trace::Kind::Input, "read rows");
   const int64_t first = job.rows * piece / job.pieces;
   Batch batch = rows_of(buffer, first, job.rows * (piece + 1) / job.pieces);
-  std::vector<int64_t> rows;
+  // In a loop of their own, the cache misses of a long shuffled data set overlap.
+  std::vector<int64_t> rows(batch.rows);
+  std::iota(rows.begin(), rows.end(), job.begin + first);
+  for (int64_t& row : rows) row = dataset_.source_row(job.order ? (*job.order)[row] : row);
   std::vector<uint64_t> keys;
   const std::span<int32_t> halves = batch.keys.values<int32_t>();
   for (int64_t row = 0; row < batch.rows; ++row) {
-    const int64_t place = job.begin + first + row;
-    rows.push_back(dataset_.source_row(job.order ? (*job.order)[place] : place));
-    const uint64_t key = derive_key(job.key, place);
+    const uint64_t key = derive_key(job.key, job.begin + first + row);
     halves[2 * row] = static_cast<int32_t>(key);
     halves[2 * row + 1] = static_cast<int32_t>(key >> 32);
     if (options_.training) keys.push_back(key);

@@ -70,6 +70,23 @@ double part_of_time(double seconds, std::string_view part) {
   return part == "hour" ? std::floor(hours) : hours;
 }
 
+std::optional<double> time_of_digits(double number) {
+  if (!(number > 1900e4 && number < 2100e4) || std::trunc(number) != number) return std::nullopt;
+  const auto digits = static_cast<unsigned>(number);
+  const std::chrono::year_month_day date(std::chrono::year(static_cast<int>(digits / 10000)),
+                                         std::chrono::month(digits / 100 % 100),
+                                         std::chrono::day(digits % 100));
+  if (!date.ok()) return std::nullopt;
+  return kDay * static_cast<double>(std::chrono::sys_days(date).time_since_epoch().count());
+}
+
+std::optional<double> time_of_serial(double number) {
+  constexpr double kSerialOf1970 = 25569;
+  // From 1927 to 2119: a smaller number is more likely a year.
+  if (!(number >= 10'000 && number < 80'000)) return std::nullopt;
+  return std::round((number - kSerialOf1970) * kDay);
+}
+
 std::optional<WrittenDate> WrittenDate::read(std::string_view cell) {
   if (cell.size() > 50) return std::nullopt;
   const std::string text = storage::lower_case(cell);

@@ -20,6 +20,12 @@ std::optional<DateOrder> date_order_named(std::string_view name);
 /// "weekday" from Monday's 0, the "hour", or else the time of day in hours.
 double part_of_time(double seconds, std::string_view part);
 
+/// Seconds since 1970, of a date that is written as the number 20240131.
+std::optional<double> time_of_digits(double number);
+
+/// The same, of a spreadsheet's count of days, such as 45322.
+std::optional<double> time_of_serial(double number);
+
 /// A date, a time of day or both, as a cell has it: "2024-01-31T09:00Z", "Jan 2024", "9:30 PM".
 class WrittenDate {
  public:

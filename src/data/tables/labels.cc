@@ -63,6 +63,12 @@ class ClassColumn {
     return std::ssize(keys);
   }
 
+  int64_t count_rows() const {
+    int64_t rows = 0;
+    for (const Spelling* one : classes()) rows += one->count;
+    return rows;
+  }
+
   std::vector<std::string> find_names(const Purpose& purpose, const DataOptions& options) const {
     // If the count is just right, 'a' and 'A', or '1', '2' and '3+', are meant to be classes.
     const bool as_written = wanted_ > 2 && wanted_ == std::ssize(classes());
@@ -105,11 +111,24 @@ class ClassColumn {
     return names;
   }
 
-  Tensor labels(const std::vector<std::string>& names) {
-    const std::vector<int32_t> by_spelling = labels_by_spelling(names);
+  // A test file may have a rare class that training lacked. Many such rows show a wrong file.
+  Tensor labels(const Purpose& purpose, const DataOptions& options) {
+    std::vector<int32_t> by_spelling = labels_by_spelling(options.class_names);
+    const Spelling* first = nullptr;
+    int64_t unknown = 0;
     for (size_t i = 0; i < spellings_.size(); ++i) {
       if (by_spelling[i] >= 0 || spellings_[i].is_gap) continue;
-      reject_spelling(spellings_[i], "is not one of the classes " + list_names(names));
+      by_spelling[i] = kUnknownClass;
+      if (first == nullptr) first = &spellings_[i];
+      unknown += spellings_[i].count;
+    }
+    if (first != nullptr) {
+      const std::string cause = "is not one of the classes " + list_names(options.class_names);
+      const bool are_few = unknown <= std::max<int64_t>(count_rows() / 5, count_rows() > 1 ? 1 : 0);
+      if (purpose.use != Use::Evaluate || !are_few) reject_spelling(*first, cause);
+      warn(options, fmt::format("{}: {}: {} {}", table_.name(),
+                                describe_cell(first->first, table_.columns()[column_]),
+                                excerpt(first->text), cause));
     }
     for (int32_t& label : labels_.values<int32_t>()) label = by_spelling[label];
     return labels_;
@@ -237,7 +256,7 @@ bool looks_like_classes(const std::string& name, const Cells& cells) {
 Task task_of(const Table& table, size_t column, const Cells& cells, bool is_categorical) {
   const Tally tally(cells);
   Task task{.label = {table.columns()[column]},
-            .rows = cells.size(),
+            .rows = std::max<int64_t>(tally.numbers, 1),
             .has_names = is_categorical || has_names(tally)};
   if (!task.has_names) {
     if (tally.distinct_numbers == 1) {
@@ -252,6 +271,7 @@ Task task_of(const Table& table, size_t column, const Cells& cells, bool is_cate
   const ClassColumn names(table, column, 0, {});
   const bool recur = std::ranges::all_of(tally.words, [](auto* word) { return word->count >= 3; });
   if (!is_categorical) names.check_are_names(recur && tally.distinct_numbers <= 20);
+  task.rows = std::max<int64_t>(names.count_rows(), 1);
   task.classes = names.count_classes();
   task.looks_like_classes = true;
   if (!is_categorical && task.classes > 10 && 2 * task.classes > task.rows) {
@@ -290,7 +310,7 @@ Tensor read_classes(const Table& table, size_t column, const Purpose& purpose,
   if (options.class_names.empty() || is_new_task) {
     options.class_names = cells.find_names(purpose, options);
   }
-  return cells.labels(options.class_names);
+  return cells.labels(purpose, options);
 }
 
 }  // namespace tahr::data

@@ -264,7 +264,8 @@ class TableLoader {
     }
     if (rows.empty())
       reject("{}: no row has a label in {}", table_.name(), table_.list(columns_.label));
-    if (const int64_t count = labels.size() - std::ssize(rows); count > 0) {
+    const int64_t unknown = count_unknown_classes(labels.select(rows));
+    if (const int64_t count = labels.size() - std::ssize(rows) - unknown; count > 0) {
       warn(options_, fmt::format("{}: {} of {} {} left out, with no label in {}", table_.name(),
                                  count, labels.size(), window_ > 0 ? "windows" : "rows",
                                  table_.list(columns_.label)));
@@ -391,6 +392,19 @@ Dataset load_table(std::string text, std::string name, const Purpose& purpose,
   TableLoader loader(table, purpose, options);
   warn_of_unread_cells(table, options);
   return loader.load();
+}
+
+int64_t count_unknown_classes(const Dataset& rows) {
+  const Schema& schema = rows.source().schema();
+  if (rows.size() >= schema.rows || schema.class_names.empty() || schema.targets().size() != 1 ||
+      !schema.targets()[0].shape.empty()) {
+    return 0;
+  }
+  std::vector<int64_t> all(schema.rows);
+  std::iota(all.begin(), all.end(), 0);
+  Tensor labels(DType::Int32, {schema.rows});
+  rows.source().gather(schema.input_count, all, {}, labels);
+  return std::ranges::count(labels.values<int32_t>(), kUnknownClass);
 }
 
 Task task_of_table(std::string text, std::string name, const DataOptions& options) {

@@ -15,6 +15,9 @@ namespace tahr::data {
 Dataset load_table(std::string text, std::string name, const Purpose& purpose,
                    DataOptions& options);
 
+/// How many of a table's rows were left out of `rows`, as the model does not have their class.
+int64_t count_unknown_classes(const Dataset& rows);
+
 /// What a model for the table has to answer. Reads only the labels.
 Task task_of_table(std::string text, std::string name, const DataOptions& options);
 

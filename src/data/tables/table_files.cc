@@ -44,6 +44,10 @@ void refuse_binary_table(const std::filesystem::path& path) {
   }
 }
 
+std::string name_of_table(const std::filesystem::path& path) {
+  return path.filename() == "tahr-DataFrame.csv" ? "the DataFrame" : path.string();
+}
+
 std::string read_table_file(const std::filesystem::path& path, const DataOptions& options) {
   constexpr size_t kLargestTable = 2'000'000'000;
   return storage::read_text(path, kLargestTable,

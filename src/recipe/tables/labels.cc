@@ -1,11 +1,15 @@
 #include "recipe/tables/labels.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 
 #include "data/preprocessing/normalize.h"
+#include "data/tables/load_table.h"
 #include "nn/model/label_scaling.h"
 #include "train/model_kind.h"
+#include "train/reporting/progress.h"
 
 namespace tahr::recipe {
 namespace {
@@ -74,6 +78,21 @@ void add_baseline(const Model& model, const Dataset& training, const Dataset& sc
   const Tensor truth = labels_of(scored, 0, width);
   logs[classifies ? "baseline_accuracy" : "baseline_r2_score"] =
       classifies ? accuracy_of_commonest(known, truth) : r2_of_mean(known, truth);
+}
+
+int64_t add_misses(const Dataset& scored, Logs& logs) {
+  const int64_t misses = data::count_unknown_classes(scored);
+  const int64_t all = scored.size() + misses;
+  if (misses == 0) return all;
+  for (const auto& [name, value] : logs) {
+    if (!name.ends_with("accuracy") && name != "acc") continue;
+    logs[name] = value * static_cast<double>(scored.size()) / static_cast<double>(all);
+  }
+  train::print_warning(fmt::format(
+      "{}: the model lacks the class of {} of {} rows; each counts as a miss in the accuracy, and "
+      "is left out of the loss and of other scores",
+      scored.name(), misses, all));
+  return all;
 }
 
 }  // namespace tahr::recipe

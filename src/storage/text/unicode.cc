@@ -66,12 +66,18 @@ std::string guess_encoding(std::string_view bytes) {
   uchardet_handle_data(detector.get(), std::to_address(bytes.begin()), bytes.size());
   uchardet_data_end(detector.get());
   const std::string guess = uchardet_get_charset(detector.get());
-  // A table has few words, and a quarter of Western ones pass for one of these Latin alphabets.
+  // Tables are hardly saved in these, and a Western one, with its few words, often passes for one.
   constexpr std::array kLikeWestern = {
-      "ISO-8859-1",  "ISO-8859-2",  "ISO-8859-3",        "ISO-8859-4",   "ISO-8859-10",
-      "ISO-8859-13", "ISO-8859-15", "ISO-8859-16",       "WINDOWS-1257", "WINDOWS-1258",
-      "IBM852",      "IBM865",      "MAC-CENTRALEUROPE", "VISCII"};
-  return std::ranges::count(kLikeWestern, guess) > 0 ? "WINDOWS-1252" : guess;
+      "ISO-8859-1", "ISO-8859-3", "ISO-8859-4",        "ISO-8859-10", "ISO-8859-15",
+      "IBM852",     "IBM865",     "MAC-CENTRALEUROPE", "VISCII",      "WINDOWS-1258"};
+  if (std::ranges::count(kLikeWestern, guess) > 0) return "WINDOWS-1252";
+  // Windows adds the euro sign and curly quotes to the Turkish alphabet.
+  return guess == "ISO-8859-9" ? "WINDOWS-1254" : guess;
+}
+
+// Texts in Windows-1250 and Windows-1252 get these names about as often as their own texts do.
+bool is_doubtful(std::string_view guess) {
+  return guess == "ISO-8859-2" || guess == "ISO-8859-13" || guess == "ISO-8859-16";
 }
 
 size_t line_at(std::string_view text, size_t offset) {
@@ -141,6 +147,10 @@ std::optional<std::string> decode_text(std::string bytes, std::string_view name,
   const std::string encoding = guess_encoding(bytes);
   if (encoding.empty()) return std::nullopt;
   std::optional<std::string> text = convert(bytes, encoding.c_str());
+  if (text && is_doubtful(encoding) && text != convert(bytes, "WINDOWS-1252")) {
+    reject("{}: its encoding is ambiguous: it may be {}, or a Windows code page; save it as UTF-8",
+           name, encoding);
+  }
   if (text && on_guess && !encoding.starts_with("UTF") && !is_ascii(*text)) {
     on_guess(
         fmt::format("{}: is not in UTF-8, and its encoding is taken to be {}; if that is wrong, "

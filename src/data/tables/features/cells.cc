@@ -58,7 +58,10 @@ std::vector<double> Cells::times(DateOrder order) const {
   }
   std::vector<double> times(size(), NAN);
   for (int64_t row = 0; row < size(); ++row) {
-    if (word_at(row) >= 0) times[row] = by_word[word_at(row)];
+    times[row] =
+        word_at(row) >= 0
+            ? by_word[word_at(row)]
+            : time_of_digits(numbers_[row]).value_or(time_of_serial(numbers_[row]).value_or(NAN));
   }
   return times;
 }

@@ -30,6 +30,11 @@ class SparseStore final : public RowStore {
         starts_(std::move(starts)) {}
 
   void gather(std::span<const int64_t> rows, Tensor& out) const override {
+    // Shuffled rows of a long table are in no cache, and would be waited for one by one.
+    for (const int64_t row : rows) {
+      __builtin_prefetch(entries_.data() + starts_[row]);
+      __builtin_prefetch(entries_.data() + starts_[row + 1]);
+    }
     with_type(out.dtype(), [&]<typename To>(To) {
       To* to = static_cast<To*>(out.data());
       std::fill_n(to, rows.size() * shape()[1], To{});
@@ -74,6 +79,11 @@ class ColumnEncoder {
     // Of a few values, one that is new is likely a slip.
     constexpr size_t kFewValues = 20;
     const bool has_few = column_.kind == Kind::Category && column_.values.size() <= kFewValues;
+    if (column_.kind == Kind::Date && strange_ > 0) {
+      return fmt::format("{} has no date in {} of its cells, such as {}; each counts as a gap",
+                         storage::excerpt(column_.name), strange_,
+                         storage::excerpt(first_strange_));
+    }
     if (is_new && !column_.values.empty() && strange_ > (has_few ? 0 : rows * 4 / 5)) {
       const std::string name = storage::excerpt(column_.name);
       if (column_.kind == Kind::Text)
@@ -91,13 +101,16 @@ class ColumnEncoder {
  private:
   // These three return whether the cell is missing.
 
-  bool add_quantity(int64_t row, const auto& set) const {
+  bool add_quantity(int64_t row, const auto& set) {
     const bool is_missing = std::isnan(data_.values[row]);
     const double value = is_missing ? column_.median.value_or(0) : data_.values[row];
     if (column_.kind == Kind::Number) {
       set(0, value);
       if (column_.log_scale != 0) set(1, std::asinh(value / column_.log_scale));
       return is_missing;
+    }
+    if (is_missing && !data_.cells->key_at(row).empty() && strange_++ == 0) {
+      first_strange_ = data_.cells->key_at(row);
     }
     int64_t feature = 0;
     for (const std::string& part : column_.values) {

@@ -48,12 +48,19 @@ bool names_a_code(const std::vector<std::string>& name) {
          });
 }
 
+// As "userid" does. Words of quantities may end so too.
+bool ends_with_id(std::string_view word) {
+  return word.ends_with("id") && !word.ends_with("paid") &&
+         !is_among(word, {"acid", "aid", "bid", "covid", "fluid", "grid", "humid", "invalid",
+                          "lipid", "liquid", "medicaid", "mid", "solid", "valid"});
+}
+
 // Whole numbers that nearly all differ, and are named as a row's number or lie as close as those.
 // Ranks lie as close too, but neither come first nor run in order.
 bool numbers_the_rows(const std::vector<std::string>& name, bool is_first, const Cells& cells,
                       const Tally& tally) {
   if (!tally.are_whole || 20 * tally.distinct_numbers < 19 * cells.size()) return false;
-  if (name.back().ends_with("id") ||
+  if (ends_with_id(name.back()) ||
       is_among(name.back(), {"#", "no", "nr", "num", "number", "rownames", "index", "idx", "key",
                              "row", "serial"})) {
     return true;
@@ -64,6 +71,13 @@ bool numbers_the_rows(const std::vector<std::string>& name, bool is_first, const
   const bool are_years = tally.least >= 1800 && tally.most <= 2100;
   return cells.size() >= kFewValues && !are_years && tally.unit.empty() &&
          tally.most - tally.least < 1.5 * static_cast<double>(cells.size());
+}
+
+bool holds_dates_in_digits(const Cells& cells, const Tally& tally) {
+  return tally.words.empty() && time_of_digits(tally.least) &&
+         std::ranges::all_of(cells.numbers(), [](double number) {
+           return std::isnan(number) || time_of_digits(number).has_value();
+         });
 }
 
 bool holds_dates(const Tally& tally) {
@@ -194,6 +208,9 @@ Column infer_column(const Table& table, size_t column, const Cells& cells, bool 
   }
   const bool is_code = (names_a_code(name_words) || cells.has_leading_zeros()) && tally.are_whole &&
                        (!is_wanted || !tally.words.empty());
+  if (!is_code && holds_dates_in_digits(cells, tally)) {
+    return {.name = name, .kind = Kind::Date, .order = std::string(name_of(DateOrder::YearFirst))};
+  }
   if (!is_code && (tally.words.empty() || tally.words_mark_gaps())) {
     const bool is_first = column == 0 || is_unnamed(table.columns()[column - 1]);
     const bool is_identifier = !is_wanted && numbers_the_rows(name_words, is_first, cells, tally);
