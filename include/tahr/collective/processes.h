@@ -6,10 +6,10 @@
 
 namespace tahr {
 
-/// From 0. Let process 0 alone print and save.
+/// This process's number, from 0. Let process 0 alone print and save.
 int process_rank();
 
-/// 1 without a launcher.
+/// The number of processes; 1 without a launcher.
 int process_count();
 
 }  // namespace tahr

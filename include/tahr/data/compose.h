@@ -16,7 +16,7 @@ namespace tahr {
 
 /// Makes the rows of one input or target when they are needed.
 struct RowMaker {
-  Shape shape;  ///< Of one row.
+  Shape shape;  ///< The shape of one row.
   std::function<void(int64_t row, std::span<float> out)> make;
 };
 
@@ -29,7 +29,7 @@ using RowFunction = std::function<void(std::span<const float> in, std::span<floa
                                        std::optional<uint64_t> seed)>;
 
 struct MapOptions {
-  std::optional<Shape> shape;  ///< Of a result. By default the input's own.
+  std::optional<Shape> shape;  ///< The shape of a result row. By default the input's.
   size_t input = 0;
 };
 

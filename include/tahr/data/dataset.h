@@ -33,10 +33,10 @@ class Dataset {
   /// The file or data set that the rows come from, for messages.
   const std::string& name() const;
 
-  /// By label. Empty unless the source names its classes.
+  /// The classes' names, indexed by label. Empty unless the source names its classes.
   const std::vector<std::string>& class_names() const;
 
-  /// The row's file, or whatever else tells it to a reader. Empty if rows have only numbers.
+  /// The row's file, or another name that identifies the row. Empty if rows have only numbers.
   std::string row_name(int64_t row) const;
 
   /// The number that predictions give a row: `row`, unless its file lists a series newest first.

@@ -25,7 +25,7 @@ struct ImageOptions {
   std::string resize = "stretch";  ///< "stretch", "crop" or "pad".
   bool skip_broken = false;        ///< Leaves broken files out, instead of refusing the data.
   int64_t cache_bytes = int64_t{256} << 20;  ///< Images past this are decoded at each use.
-  int threads = 0;                           ///< That check the files; 0 for all.
+  int threads = 0;                           ///< The threads that check the files; 0 for all.
 
   /// Called now and then while the files are checked, and last with `done == total`.
   std::function<void(int64_t done, int64_t total)> on_progress;
@@ -34,7 +34,7 @@ struct ImageOptions {
 /// How a table wrote its numbers. Empty where it did not show that.
 struct Notation {
   std::string decimal;    ///< "point", "comma", or "both" in different columns.
-  std::string separator;  ///< Of its cells.
+  std::string separator;  ///< The character between cells.
 };
 
 /// For CSV files, whose columns are named in any letter case. Other data refuses them.
@@ -48,10 +48,11 @@ struct TableOptions {
   std::vector<std::string> features;
 
   int64_t window = 0;   ///< If not 0, an input is this many consecutive rows.
-  int64_t horizon = 1;  ///< Its label comes this many rows after its last one.
+  int64_t horizon = 1;  ///< A window's label comes this many rows after its last row.
   std::string decimal;  ///< "point" or "comma". By default the numbers must show which.
 
-  /// That of the training data. It decides what a like file leaves open, such as "1.200".
+  /// The training data's notation. It decides numbers that a similar file leaves ambiguous, such as
+  /// "1.200".
   Notation usual;
 
   std::vector<std::string> categorical;  ///< Columns of numbers that are really categories.
@@ -60,7 +61,7 @@ struct TableOptions {
   /// If false, the columns are named "1", "2", and so on. By default the first row must look like
   /// a header.
   std::optional<bool> header;
-  int64_t column_count = 0;  ///< Of the training data, if that had no header.
+  int64_t column_count = 0;  ///< The training data's columns, if it had no header.
 
   /// If set, the rows are shuffled by it, so that a validation split is a random part.
   std::optional<uint64_t> shuffle_seed;
@@ -74,7 +75,7 @@ struct DataOptions {
   double scale = 1;
   double offset = 0;
 
-  // For text. Other data refuses them.
+  // Options for text. Other kinds of data refuse them.
   int64_t num_words = 0;  ///< Tokens from this number up become the unknown word; 0 is no limit.
   bool reverse = false;   ///< Comes before cutting and padding.
   int64_t maxlen = 0;     ///< Cuts, never drops; 0 for the length of the longest row.
@@ -85,13 +86,15 @@ struct DataOptions {
 
   ImageOptions images;
 
-  /// By label, if a model already has its classes. By default the data's own, in name order.
+  /// The classes' names by label, if a model already has them. By default the data's own, in name
+  /// order.
   std::vector<std::string> class_names;
 
   /// Applied to the train part, before `scale` and `offset`: the place for augmentation.
   std::function<Dataset(const Dataset&)> train_transform;
 
-  /// Told of what is left out, such as broken files. By default standard error is.
+  /// Receives warnings about what is left out, such as broken files. By default they go to standard
+  /// error.
   std::function<void(std::string_view)> on_warning;
 
   TableOptions table;
@@ -99,18 +102,19 @@ struct DataOptions {
   /// Every input value first becomes (value - mean) / stddev, with a pair for each feature.
   bool normalize = false;
 
-  // Where these are needed and not given, they are learned from the training rows.
+  // Where the statistics or the vocabulary are needed and not given, they are learned from the
+  // training rows.
   std::vector<double> mean, stddev;
   std::vector<std::string> vocabulary;  ///< By token: "", "[UNK]", "the", ...
 
   /// The share of the train part that fit() will hold out, so that nothing is learned from it.
   double validation_split = 0;
 
-  /// Whether that is the same share of each class. By default, for class folders, and where the
-  /// rows are sorted by class or a class would be held out whole.
+  /// Whether the validation split takes the same share of each class. By default, for class
+  /// folders, and where the rows are sorted by class or a class would be held out whole.
   std::optional<bool> stratify;
 
-  /// Told what was made of a table's columns, unless all are taken as the numbers that they hold.
+  /// Receives a description of how a table's columns were encoded, unless all are plain numbers.
   std::function<void(std::string_view)> on_columns;
 };
 
@@ -121,10 +125,11 @@ struct DatasetParts {
   Dataset val;
   Dataset test;
 
-  /// With the columns that were chosen and all that was learned: to read more data the same way.
+  /// The options with the chosen columns and all that was learned, for reading more data the same
+  /// way.
   DataOptions options;
 
-  /// Those options, as Model::set_preprocessing() takes them. fit() gives them to its model.
+  /// `options`, as Model::set_preprocessing() takes them. fit() gives them to its model.
   Config preprocessing() const;
 
   /// `train`; throws InputError if it is missing.

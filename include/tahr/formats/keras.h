@@ -5,15 +5,15 @@
 #include <optional>
 #include <string>
 
-// The files of Keras 2.0 to 3. They are told by their content, and never left half written.
-// Each holds the model's preprocessing, which is read with the weights.
+// The files of Keras 2.0 to 3. Their format is detected from their content, and never left half
+// written. Each holds the model's preprocessing, which is read with the weights.
 
 namespace tahr {
 
 /// Writes a .keras file: the layers, weights, compile options and optimizer state.
 void save(const Model& model, const std::string& path);
 
-/// Writes the same as one HDF5 file, as Keras 2 did.
+/// Writes the whole model as one HDF5 file, as Keras 2 did.
 void save_legacy(const Model& model, const std::string& path);
 
 /// Reads a .keras file, a whole model in HDF5, or an architecture in JSON, which has no weights.
@@ -27,8 +27,8 @@ void save_weights(const Model& model, const std::string& path);
 /// Writes the weights alone, as Keras 2 did.
 void save_legacy_weights(const Model& model, const std::string& path);
 
-/// Reads the weights of any of those files, and its optimizer state if that fits the model's
-/// optimizer. Changes nothing unless all of the weights fit.
+/// Reads the weights of any Keras file, and its optimizer state if that fits the model's optimizer.
+/// Changes nothing unless all of the weights fit.
 void load_weights(Model& model, const std::string& path);
 
 struct PretrainedOptions {

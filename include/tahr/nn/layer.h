@@ -22,7 +22,7 @@ class Symbol {
   Symbol(std::shared_ptr<const nn::Call> call, int output)
       : call_(std::move(call)), output_(output) {}
 
-  /// With kUnknown for the batch axis.
+  /// The shape, with kUnknown for the batch axis.
   Shape shape() const;
 
   const std::shared_ptr<const nn::Call>& call() const { return call_; }
@@ -57,7 +57,7 @@ class Layer {
   Symbol operator()(const Symbol& input) const;
   Symbol operator()(const std::vector<Symbol>& inputs) const;
 
-  /// All of its outputs.
+  /// Calls the layer, and returns all of its outputs.
   std::vector<Symbol> apply(const std::vector<Symbol>& inputs) const;
   std::vector<Symbol> apply(const std::vector<Symbol>& inputs, const CallOptions& options) const;
 

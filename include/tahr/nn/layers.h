@@ -187,7 +187,7 @@ struct LSTMOptions {
 };
 Layer LSTM(const LSTMOptions& options);
 
-/// The layers given are patterns: the wrapper has weights of its own.
+/// The given layers are only templates: the wrapper has weights of its own.
 struct BidirectionalOptions {
   std::optional<Layer> layer;
   Config merge_mode = "concat";  ///< Or "sum", "mul", "ave"; null gives two outputs.

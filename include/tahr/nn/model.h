@@ -44,7 +44,7 @@ class Model {
 
   const std::string& name() const;
 
-  /// With kUnknown for the batch axis.
+  /// The shapes, with kUnknown for the batch axis.
   std::vector<Shape> input_shapes() const;
   std::vector<Shape> output_shapes() const;
 
@@ -53,10 +53,10 @@ class Model {
   /// A table of the layers, their output shapes and their parameters.
   std::string summary() const;
 
-  /// Copies, in Keras's order.
+  /// Copies of the weights, in Keras's order.
   std::vector<Tensor> get_weights() const;
 
-  /// Changes nothing unless all of them fit.
+  /// Changes nothing unless all of the given weights fit.
   void set_weights(const std::vector<Tensor>& weights);
 
   /// The numbers that may change between steps with no recompiling: "learning_rate", and the

@@ -142,8 +142,8 @@ struct MuonOptions {
   double muon_c = 2.0315;
   std::optional<double> rms_rate = 0.2;
 
-  /// AdamW moves the weights that are not matrices, and those that these two exclude by their
-  /// paths.
+  /// AdamW updates the weights that are not matrices, and those whose paths the two `exclude_`
+  /// options match.
   bool exclude_embeddings = true;
   std::vector<std::string> exclude_layers;
   double adam_beta_1 = 0.9;

@@ -12,7 +12,7 @@
 namespace tahr {
 
 struct NormalizationOptions {
-  std::vector<int64_t> axis = {-1};  ///< Those that have statistics of their own.
+  std::vector<int64_t> axis = {-1};  ///< The axes that have statistics of their own.
   Config mean;  ///< A number, or lists of them. If null, the statistics are weights.
   Config variance;
   bool invert = false;
@@ -51,7 +51,7 @@ Layer RandomFlip(const RandomFlipOptions& options = {});
 
 /// A factor is [lowest, highest], or a number f for [-f, f].
 struct RandomRotationOptions {
-  Config factor;  ///< Of a whole turn.
+  Config factor;  ///< A fraction of a whole turn.
   std::string fill_mode = "reflect";
   std::string interpolation = "bilinear";
   std::optional<int64_t> seed;
@@ -86,7 +86,7 @@ struct RandomContrastOptions {
 Layer RandomContrast(const RandomContrastOptions& options);
 
 struct RandomBrightnessOptions {
-  Config factor;  ///< Of the width of value_range.
+  Config factor;  ///< A fraction of the width of value_range.
   Config value_range = Config::List{0, 255};
   std::optional<int64_t> seed;
   std::string data_format = "channels_last";

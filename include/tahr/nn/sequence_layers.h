@@ -86,7 +86,7 @@ struct PermuteOptions {
 };
 Layer Permute(const PermuteOptions& options);
 
-/// Its inputs are the query, the value and, if that is another tensor, the key.
+/// The layer's inputs are the query, the value and, if that is another tensor, the key.
 struct MultiHeadAttentionOptions {
   int64_t num_heads = 0;
   int64_t key_dim = 0;
@@ -110,7 +110,8 @@ struct MultiHeadAttentionOptions {
 };
 Layer MultiHeadAttention(const MultiHeadAttentionOptions& options);
 
-/// These two take a query, a value and perhaps a key, each of shape (batch, steps, features).
+/// Attention and AdditiveAttention take a query, a value and perhaps a key, each of shape (batch,
+/// steps, features).
 struct AttentionOptions {
   bool use_scale = false;
   std::string score_mode = "dot";  ///< Or "concat".

@@ -159,7 +159,7 @@ Layer Cropping3D(const CroppingOptions& options = {});
 struct UpSamplingOptions {
   Sizes size = 2;
   std::string data_format = "channels_last";
-  std::string interpolation = "nearest";  ///< Only UpSampling2D has the others of Resizing's.
+  std::string interpolation = "nearest";  ///< Only UpSampling2D takes Resizing's other methods.
   std::string name;
 };
 Layer UpSampling1D(const UpSamplingOptions& options = {});

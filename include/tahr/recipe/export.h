@@ -12,7 +12,7 @@ namespace tahr {
 /// Returns where it went. Any process but the first writes nothing, and returns "".
 std::string export_model(const Model& model, const std::string& to, const std::string& format = {});
 
-/// The same for the recipe's model, which must be trained.
+/// Exports the recipe's model, which must be trained, in the same way.
 void export_model(const Recipe& recipe, const std::string& to, const std::string& format = {},
                   const RunOptions& options = {});
 

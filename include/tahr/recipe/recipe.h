@@ -18,18 +18,18 @@ class Recipe {
   /// run() chooses a model.
   static Recipe load(const std::string& source);
 
-  /// Replaces one setting, by its dotted path: "data.maxlen", "model.layers.0.Dense.units".
-  /// Null unsets it. A rival is unset too, as `batch_size_per_replica` is by `batch_size`.
+  /// Replaces one setting, by its dotted path: "data.maxlen", "model.layers.0.Dense.units". Null
+  /// unsets it. A conflicting setting is unset too, as `batch_size_per_replica` is by `batch_size`.
   void set(std::string_view key, Config value);
 
-  /// The same, with the value written in YAML. Messages about it start with `origin`.
+  /// As set(), with the value written in YAML. Messages about it start with `origin`.
   void set_yaml(std::string_view key, std::string_view yaml, const std::string& origin);
 
   const Config& settings() const { return settings_; }
   const std::string& name() const { return name_; }
 
-  /// Its YAML file, if it has one, and its settings before any was replaced. No output of a command
-  /// may take the place of that file, or of one that they name.
+  /// The recipe's YAML file, if it has one, and its settings before any was replaced. No output of
+  /// a command may overwrite that file, or a file that those settings name.
   const std::string& file() const { return file_; }
   const Config& first_settings() const { return first_settings_; }
 

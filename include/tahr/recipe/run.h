@@ -22,7 +22,7 @@ struct RunOptions {
   int threads = 0;      ///< 0 for all that the process may use.
   bool verbose = true;  ///< Shows progress on standard error.
 
-  /// Called after the recipe's own.
+  /// Called after the recipe's own callbacks.
   std::vector<CallbackPtr> callbacks;
 
   /// Gets what `--json` prints, as it happens: a map with an "event".
@@ -58,7 +58,8 @@ RunResult run(const Recipe& recipe, const RunOptions& options = {});
 /// The run folder is left as the last repeat's.
 std::vector<double> bench(const Recipe& recipe, int64_t repeats, const RunOptions& options = {});
 
-/// These four apply the preprocessing that was saved with the model.
+/// evaluate(), class_report(), predict() and predict_text() apply the preprocessing that was saved
+/// with the model.
 Logs evaluate(const Recipe& recipe, const RunOptions& options = {});
 
 /// Evaluates, and then scores each class.
@@ -67,14 +68,14 @@ ClassReport class_report(const Recipe& recipe, const RunOptions& options = {});
 struct Predictions {
   Model model;
   std::vector<Tensor> outputs;
-  Dataset rows;  ///< What they are for.
+  Dataset rows;  ///< The rows that were predicted.
 };
 
-/// Also saves them, if `output` is not empty.
+/// Predicts for the recipe's data, and saves the predictions if `output` is not empty.
 Predictions predict(const Recipe& recipe, const std::string& output = {},
                     const RunOptions& options = {});
 
-/// The same for these texts, in place of the recipe's data.
+/// As predict(), for `texts` in place of the recipe's data.
 Predictions predict_text(const Recipe& recipe, const std::vector<std::string>& texts,
                          const std::string& output = {}, const RunOptions& options = {});
 

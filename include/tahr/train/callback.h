@@ -13,7 +13,7 @@ namespace tahr {
 /// A call of fit() in progress, as its callbacks see it.
 class Training {
  public:
-  /// Its weights and scalars may be changed: the next step uses them, with no recompiling.
+  /// The model's weights and scalars may be changed: the next step uses them, with no recompiling.
   virtual Model& model() = 0;
 
   virtual int64_t epoch() const = 0;  ///< From 0.
@@ -38,7 +38,8 @@ class Training {
   virtual bool is_warming_up() const { return false; }
 
   /// Where replicas have weights of their own, the model holds their mean as of the last epoch's
-  /// end. This brings it up to date between steps. Every process must call it at the same step.
+  /// end. This call brings that mean up to date between steps. Every process must call it at the
+  /// same step.
   virtual void average_weights() {}
 
   /// Saves the run at the next chance, if it has checkpoints.
@@ -55,13 +56,13 @@ struct CallbackState {
 };
 
 /// Derive from this to take part in a run. Callbacks are called in the order given, on every
-/// process; what one logs, decides or changes in the model on any process holds for all. An
-/// exception from one ends the run and leaves fit() as it is.
+/// process; what a callback logs, decides or changes in the model on any process holds for all. A
+/// callback's exception ends the run and propagates unchanged from fit().
 class Callback {
  public:
   virtual ~Callback() = default;
 
-  /// Called for all callbacks before any begins. Throw if this one could not do its work.
+  /// Called for all callbacks before any begins. Throw if this callback could not do its work.
   virtual void check(Training& /*training*/) {}
 
   /// The names that on_epoch_end() adds to the logs, so that later callbacks may monitor them.
@@ -77,7 +78,8 @@ class Callback {
   }
 
   /// An accelerator runs a few steps ahead of their logs, unless a callback needs them at this
-  /// step's end. One that overrides on_train_batch_end() does, unless it says otherwise here.
+  /// step's end. A callback that overrides on_train_batch_end() does, unless it says otherwise
+  /// here.
   virtual bool needs_batch_logs() const { return overrides_batch_end_; }
 
   /// What is added to `epoch.logs` reaches later callbacks and the History.

@@ -9,7 +9,7 @@
 
 namespace tahr {
 
-/// How well each class is told. Every row counts once, whatever its weight.
+/// How well a model recognizes each class. Every row counts once, whatever its weight.
 struct ClassReport {
   /// A ratio of nothing to nothing is 0, as in scikit-learn.
   struct Scores {

@@ -18,13 +18,13 @@ namespace tahr {
 struct CheckpointOptions {
   std::string folder;  ///< Empty for none. Only process 0 uses it.
 
-  /// In steps. By default at an epoch's end if 30 s have passed, and every 10 minutes within one.
-  /// There is always one at the end.
+  /// The steps between checkpoints. By default at an epoch's end if 30 s have passed, and every 10
+  /// minutes within one. There is always one at the end.
   std::optional<int64_t> every;
   int64_t keep = 3;
 
-  /// Goes on from the newest that is whole, or starts if there is none. `epochs` and `max_steps`
-  /// are totals, and may have grown; other changes to the maths are refused.
+  /// Goes on from the newest undamaged checkpoint, or starts if there is none. `epochs` and
+  /// `max_steps` are totals, and may have grown; other changes to the maths are refused.
   bool resume = false;
 
   /// Whatever else must be unchanged on resuming, and the same on every process.
@@ -34,7 +34,7 @@ struct CheckpointOptions {
 struct FitOptions {
   /// The index at which to stop, as in Keras. By default one epoch, or as many as max_steps takes.
   std::optional<int64_t> epochs;
-  int64_t batch_size = 32;  ///< Of all the replicas together.
+  int64_t batch_size = 32;  ///< The rows of all the replicas together.
 
   /// Holds out this share of the rows, from the end. Give this or validation_data, not both.
   double validation_split = 0;
@@ -42,7 +42,7 @@ struct FitOptions {
 
   std::vector<CallbackPtr> callbacks;
   bool shuffle = true;
-  uint64_t seed = 0;  ///< Of shuffling and dropout.
+  uint64_t seed = 0;  ///< Seeds shuffling and dropout.
 
   /// Stops after this many steps, also in mid-epoch.
   std::optional<int64_t> max_steps;
@@ -58,7 +58,7 @@ struct FitOptions {
   DistributeOptions distribute;
   CheckpointOptions checkpoints;
 
-  /// In seconds. The run is then interrupted, as by request_stop().
+  /// The seconds after which the run is interrupted, as by request_stop().
   std::optional<double> time_limit;
   double timeout = 300;  ///< The seconds to wait for a silent process.
   int64_t prefetch = 2;  ///< The batches that are read ahead. Changes no result.
@@ -70,11 +70,13 @@ struct FitOptions {
   /// "cpu", "cuda", "tpu", or "pjrt:" and the path of a PJRT plug-in.
   std::string device = "cpu";
 
-  /// Of an accelerator's matrix products and convolutions: "float32", "tf32" or "mixed_bfloat16".
-  /// By default as the layers' dtype policies say, with TF32 for float32 where the device has it.
+  /// The precision of an accelerator's matrix products and convolutions: "float32", "tf32" or
+  /// "mixed_bfloat16". By default as the layers' dtype policies say, with TF32 for float32 where
+  /// the device has it.
   std::string precision;
 
-  /// Told of arrays that the model cannot learn from. By default standard error is.
+  /// Receives warnings about arrays that the model cannot learn from. By default they go to
+  /// standard error.
   std::function<void(std::string_view)> on_warning;
 };
 
@@ -94,7 +96,7 @@ struct InferenceOptions {
   bool verbose = true;  ///< Shows a bar if standard error is a terminal.
   double timeout = 300;
   int64_t prefetch = 2;
-  std::string device = "cpu";  ///< These two are as in FitOptions.
+  std::string device = "cpu";  ///< `device` and `precision` are as in FitOptions.
   std::string precision;
 };
 

@@ -16,7 +16,7 @@ class Logs {
   /// Null if the name is missing.
   const double* find(std::string_view name) const;
 
-  /// Throws InputError, listing the names, if this one is missing.
+  /// Throws InputError, listing the names, if `name` is missing.
   double at(std::string_view name) const;
 
   /// Adds the entry, as 0, if it is missing.
@@ -36,13 +36,13 @@ struct Epoch {
   int64_t index = 0;         ///< From 0, as in Keras.
   int64_t samples = 0;       ///< The rows trained on.
   double seconds = 0;        ///< Wall time with the input pipeline, without validation and saving.
-  double learning_rate = 0;  ///< That of its last step.
+  double learning_rate = 0;  ///< The rate of the epoch's last step.
   Logs logs;
 };
 
 struct History {
   std::vector<Epoch> epochs;
-  int64_t steps = 0;         ///< Of the whole run, also if it was resumed.
+  int64_t steps = 0;         ///< The whole run's steps, including those before a resume.
   bool interrupted = false;  ///< By its time limit or request_stop(), with steps left to take.
 
   /// One value for each epoch, like Keras's `history.history[name]`.
