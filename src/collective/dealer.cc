@@ -14,7 +14,7 @@ Dealer::Dealer(Group& group, IndexRange work, int64_t granule)
 
 Dealer::~Dealer() { group_.forget(*this, {mail_}); }
 
-// Grants shrink towards the end, so that all finish at about the same time.
+// Grants shrink towards the end, so that all processes finish at about the same time.
 IndexRange Dealer::grant(const Claim& claim) {
   if (claim.stop != 0) left_.end = (left_.begin + granule_ - 1) / granule_ * granule_;
   const int64_t fair = std::max<int64_t>(1, left_.size() / (4 * group_.size()));

@@ -9,20 +9,21 @@
 namespace tahr::collective {
 
 /// Deals out numbered pieces of work, each once and in order, to processes as they ask. The leader
-/// keeps the count. Every process must make one, and take() until it is done.
+/// keeps the count. Every process must make a Dealer, and take() until it is done.
 class Dealer final : private Operation {
  public:
   /// Work that is cut short ends at a multiple of `granule`.
   Dealer(Group& group, IndexRange work, int64_t granule);
   ~Dealer() override;
 
-  /// Asks for up to `wanted` more, unless it has asked already, and returns any that have come.
-  /// With `must_have`, waits for some or for the end. `stop` cuts the work short for all.
+  /// Asks for up to `wanted` more pieces, unless a request is pending, and returns any that have
+  /// come. With `must_have`, waits for some or for the end. `stop` ends the work early on every
+  /// process.
   IndexRange take(int64_t wanted, bool must_have, bool stop);
 
   bool is_done() const { return is_done_; }
 
-  /// Waits for the others, and returns where the work ended.
+  /// Waits for the other processes, and returns where the work ended.
   int64_t finish();
 
  private:

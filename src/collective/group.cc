@@ -65,7 +65,8 @@ void Group::stop_polling() {
   poller_.join();
 }
 
-// After a failure, operations' memory may be gone. MPI is then called only to pass the word.
+// After a failure, the operations' memory may be freed, so MPI is then called only to report the
+// failure.
 void Group::poll() {
   try {
     watch_->poll();

@@ -24,7 +24,7 @@ class HealthMonitor;
 /// nothing unless it is called.
 class Group {
  public:
-  /// While this lives, the others wait for this process as long as it answers them.
+  /// Suspends the peers' timeout for this process while it answers health checks.
   class BusyScope {
    public:
     explicit BusyScope(Group& group);
@@ -36,7 +36,7 @@ class Group {
     Group& group_;
   };
 
-  /// Without a transport, a process alone, whose calls do nothing.
+  /// Without a transport, the group is this process alone, and its calls do nothing.
   explicit Group(std::unique_ptr<Transport> transport = {});
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
@@ -46,12 +46,12 @@ class Group {
   int size() const { return size_; }
   bool leads() const { return rank_ == 0; }
 
-  /// To single processes, so far. That is how gradients travel.
+  /// The bytes sent so far in point-to-point messages, which is how gradients travel.
   int64_t bytes_sent();
 
   void set_timeout(double seconds) { timeout_ = seconds; }
 
-  /// Whether waiting should give the core away, because processes outnumber cores.
+  /// Whether waiting should yield the core, because processes outnumber cores.
   void set_crowded(bool crowded) { crowded_ = crowded; }
 
   /// Replaces each value with its greatest among the processes.
@@ -70,20 +70,23 @@ class Group {
   /// group then keeps.
   void forget(Operation& operation, std::vector<std::shared_ptr<void>> memory);
 
-  /// For work that not every process joins. Both call back with the lock that operations run under.
+  /// For work that not every process joins. Both functions call back while holding the lock that
+  /// operations run under.
   void act(const std::function<void(Transport&)>& action);
   void wait_until(const std::function<bool()>& is_done);
 
-  /// Shows that this process is not stuck, in long work that needs no other. Throws if one failed.
+  /// Shows that this process is not stuck, during long work that needs no peer. Throws if any
+  /// process has failed.
   void note_progress();
 
-  /// Makes the others stop. Returns the failure that they are told of: the first, with its rank.
+  /// Makes the other processes stop. Returns the failure that they are told of: the first, with its
+  /// process's rank.
   std::exception_ptr announce(const std::exception_ptr& failure);
 
-  /// After announce(), calls `print` on one process: the leader, if it is well enough.
+  /// After announce(), calls `print` on one process: the leader, if it is still able to.
   void report_once(const std::function<void()>& print);
 
-  /// Waits for the others to finish too, and ends MPI. Does nothing after a failure.
+  /// Waits for the other processes to finish too, and ends MPI. Does nothing after a failure.
   void leave();
 
  private:
@@ -112,7 +115,7 @@ class Group {
   std::thread poller_;
 };
 
-/// This process by itself, whatever the launcher started.
+/// A group of only this process, whatever the launcher started.
 Group& alone();
 
 /// Runs `work`. If it throws, the other processes are made to stop too.

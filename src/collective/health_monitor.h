@@ -16,9 +16,9 @@ inline double now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-/// What a process knows of the others' health: it answers their questions, passes on failures, and
-/// finds who is holding the rest up. Nothing is sent while all goes well. Apart from the atomic
-/// members, it needs the Transport's lock.
+/// What a process knows of its peers' health: it answers their questions, passes on failures, and
+/// finds which process is holding the rest up. Nothing is sent while all goes well. Apart from the
+/// atomic members, it needs the Transport's lock.
 class HealthMonitor {
  public:
   explicit HealthMonitor(Transport& transport);
@@ -28,8 +28,8 @@ class HealthMonitor {
   /// The first failure that was heard of, with its process's rank in the message.
   const std::exception_ptr& failure() const { return failure_; }
 
-  /// Tells the others, unless they know of a failure already. One that `is_own` gets this
-  /// process's rank before its message.
+  /// Tells the other processes of `failure`, unless they know of one already. If `is_own`, this
+  /// process's rank goes before its message.
   void announce(const std::exception_ptr& failure, bool is_own = true);
 
   void announce_reported();
@@ -46,8 +46,8 @@ class HealthMonitor {
   bool is_flushed() { return sends_.test(transport_); }
   void close();
 
-  std::atomic<int64_t> operations = 0;  ///< Begun together, so far.
-  std::atomic<int> excuses = 0;         ///< While above 0, the others wait for this process.
+  std::atomic<int64_t> operations = 0;  ///< The collective operations begun so far.
+  std::atomic<int> excuses = 0;         ///< While above 0, peers do not time this process out.
   std::atomic<double> last_progress = now();
 
  private:
@@ -61,7 +61,7 @@ class HealthMonitor {
 
   struct Peer {
     std::optional<Notice> answer;
-    std::optional<int64_t> left_after;  // That many operations.
+    std::optional<int64_t> left_after;  // The count of operations after which it left.
     bool is_silent = false;
   };
 

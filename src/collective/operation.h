@@ -19,7 +19,7 @@ class Requests {
     open_.push_back({request, std::move(on_arrival)});
   }
 
-  /// Whether all are done, also those that an OnArrival added.
+  /// Whether all requests are done, including any that an OnArrival added.
   bool test(Transport& transport) {
     for (size_t i = 0; i < open_.size();) {
       const std::optional<Transport::Arrival> arrival = transport.test(open_[i].request);
@@ -54,7 +54,7 @@ class Operation {
   /// Posts the first requests. `tag` and the one after it are this operation's own.
   virtual void begin(Transport& transport, int tag) = 0;
 
-  /// Never waits. True when it is done.
+  /// Makes progress without waiting. Returns true when the operation is done.
   virtual bool advance(Transport& transport) { return requests.test(transport); }
 
  protected:

@@ -30,8 +30,8 @@ pid_t parent_of(pid_t process) {
   return found == std::string::npos ? 0 : std::strtol(&status[found + 6], nullptr, 10);
 }
 
-// Unasked, Open MPI pins each process to one core or socket, which suits programs without threads.
-// The cores that the job was given are its launcher's.
+// By default, Open MPI pins each process to one core or socket, which suits programs without
+// threads. The cores that the job was given are its launcher's.
 std::vector<int> offered_processors() {
   const bool is_pinned_by_default =
       is_set("OMPI_MCA_orte_bound_at_launch") && !is_set("OMPI_MCA_hwloc_base_binding_policy") &&
@@ -48,7 +48,7 @@ std::vector<int> offered_processors() {
   return own;
 }
 
-// So that neighbours in the list share a socket, and a core's hardware threads stay together.
+// Sorts so that neighbours in the list share a socket, and a core's hardware threads stay together.
 void sort_by_place(std::vector<int>& processors) {
   std::vector<std::array<int, 3>> places;
   for (const int processor : processors) {

@@ -12,13 +12,13 @@ struct Bucket {
   bool compressible = false;
 };
 
-/// One bucket's memory, and its journey in each step: prepare(), start(), then finish().
-/// Every process must plan, and start, the same reductions in the same order.
+/// One bucket's memory, and its sum in each step: prepare(), start(), then finish(). Every process
+/// must plan, and start, the same reductions in the same order.
 class Reduction {
  public:
   virtual ~Reduction() = default;
 
-  /// Where one of this process's replicas puts its part, which is left as it is.
+  /// Where one of this process's replicas writes its part. The sum leaves that memory unchanged.
   virtual float* input(int64_t replica) = 0;
   virtual float* output() = 0;
 
@@ -26,7 +26,7 @@ class Reduction {
   virtual int64_t tasks() const = 0;
   virtual void prepare(int64_t task) = 0;
 
-  /// Between these two it goes on in the background.
+  /// Between start() and finish(), the sum proceeds in the background.
   virtual void start() = 0;
   virtual void finish() = 0;
 };
@@ -38,13 +38,13 @@ class Reducer {
 
   virtual std::unique_ptr<Reduction> plan(const Bucket& bucket) = 0;
 
-  /// A bucket with this many floats leaves without waiting for more.
+  /// A bucket with this many floats is sent without waiting for more.
   virtual int64_t full_bucket() const = 0;
 
-  /// Otherwise compressible arrays may share a bucket with others.
+  /// Whether buckets are compressed. If not, compressible arrays may share a bucket with others.
   virtual bool compresses() const { return false; }
 
-  /// Whether it only adds this process's replicas, which a back end may then do by itself.
+  /// Whether the reducer only adds this process's replicas, which a back end may then do by itself.
   virtual bool is_plain_sum() const { return false; }
 };
 

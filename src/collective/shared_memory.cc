@@ -23,7 +23,8 @@ std::shared_ptr<void> map(int descriptor) {
   return {block, [bytes](void* start) { munmap(start, bytes); }};
 }
 
-// In another process namespace the path is some other file's, which the name shows.
+// In another PID namespace the offered path leads to some other file, so the file's name is
+// checked.
 std::shared_ptr<void> map_offer(const std::string& offer) {
   const size_t space = offer.find(' ');
   const std::string path = offer.substr(0, space);
@@ -44,7 +45,8 @@ bool fits_file_limit(size_t bytes) {
 
 }  // namespace
 
-// Anonymous files, since a container's /dev/shm is small, and a killed job would leave files there.
+// Uses anonymous files, since a container's /dev/shm is small, and a killed job would leave files
+// there.
 std::vector<std::shared_ptr<void>> share_memory(Group& group, size_t bytes) {
   std::random_device random;
   const std::string name = fmt::format("tahr-{:08x}{:08x}", random(), random());

@@ -29,21 +29,22 @@ class Transport {
   virtual Request send(int to, int tag, const void* data, size_t bytes) = 0;
   virtual Request receive(int from, int tag, void* data, size_t most_bytes) = 0;
 
-  /// By send(), so far.
+  /// The bytes passed to send() so far.
   virtual int64_t bytes_sent() const = 0;
 
-  // Every process must make these in the same order.
+  // Every process must make these collective calls in the same order.
   virtual Request broadcast(void* data, size_t bytes, int root) = 0;
   virtual Request maximum(int64_t* values, size_t count) = 0;
   virtual Request sum(const float* values, float* sums, size_t count) = 0;
 
-  /// Nothing until the request is done, which ends it. Only a receive's Arrival means anything.
+  /// Returns nothing until the request is done, and then releases it. The Arrival is meaningful
+  /// only for a receive.
   virtual std::optional<Arrival> test(Request request) = 0;
 
   /// Ends a receive that no message will come for.
   virtual void cancel(Request request) = 0;
 
-  /// Waits for every process to call it.
+  /// Waits until every process has called close().
   virtual void close() = 0;
 };
 

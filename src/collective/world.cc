@@ -21,8 +21,8 @@ struct Launch {
 };
 
 Launch find_launch() {
-  // Open MPI's; MPICH's and Intel MPI's; MVAPICH's; srun's. Slurm's SLURM_NTASKS would not do, as a
-  // batch script has it too.
+  // The size variables of Open MPI, MPICH and Intel MPI, MVAPICH, and srun. Slurm's SLURM_NTASKS
+  // would not do, as a batch script has it too.
   for (const char* name :
        {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
     if (const char* size = std::getenv(name)) {
@@ -32,7 +32,8 @@ Launch find_launch() {
   return {};
 }
 
-// Beside the program or library that holds this code, or else where it was built.
+// Looks for the MPI module beside the program or library that holds this code, or else where it was
+// built.
 fs::path find_module() {
   if (const char* named = std::getenv("TAHR_MPI_MODULE")) return named;
   constexpr const char* kName = "libtahr_mpi.so";

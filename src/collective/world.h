@@ -8,10 +8,10 @@ namespace tahr::collective {
 /// are several, and throws InputError if it cannot.
 Group& world();
 
-/// What this process has of its machine.
+/// This process's share of its machine.
 struct HostResources {
   int neighbours = 1;          ///< The processes on this machine, with this one.
-  int threads = 0;             ///< Its part of the cores; 0 if no launcher started it.
+  int threads = 0;             ///< This process's share of the cores; 0 if no launcher started it.
   bool shares_memory = false;  ///< All the processes are here, and MPI may use shared memory.
 };
 const HostResources& seat();

@@ -12,7 +12,7 @@
 namespace tahr {
 namespace {
 
-// In cores; infinite where none is set.
+// The CPU quota of a control group's folder, in cores; infinite where none is set.
 double quota_in(const std::string& folder) {
   double quota = 0;
   double period = 0;
@@ -59,7 +59,7 @@ int usable_cores(int processors, int processes) {
   return std::max(1, static_cast<int>(cores));
 }
 
-// Not the affinity mask, which the OpenMP library narrows to one place under OMP_PROC_BIND.
+// Avoids the affinity mask, which the OpenMP library narrows to one place under OMP_PROC_BIND.
 int usable_cores() { return usable_cores(omp_get_num_procs(), 1); }
 
 }  // namespace tahr

@@ -13,7 +13,7 @@ std::vector<int> allowed_processors(pid_t process = 0);
 /// process's part of the control group's quota, which `processes` share.
 int usable_cores(int processors, int processes);
 
-/// The same for a process that is alone on the processors that it may run on.
+/// The threads to run in a process that has its allowed processors to itself.
 int usable_cores();
 
 }  // namespace tahr

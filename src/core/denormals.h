@@ -4,8 +4,8 @@
 
 namespace tahr {
 
-/// Makes this thread flush denormals to zero while it lives. They cost a hundred cycles each, and
-/// vanishing gradients are full of them.
+/// Makes this thread flush denormals to zero while the object lives. Denormals cost a hundred
+/// cycles each, and vanishing gradients are full of them.
 class FlushDenormals {
  public:
   FlushDenormals();

@@ -5,7 +5,7 @@
 namespace tahr {
 namespace {
 
-// Every name in it stands between commas.
+// The list of disabled names, each of which stands between commas.
 std::string& disabled() {
   static std::string list = [] {
     const char* names = std::getenv("TAHR_DISABLE");

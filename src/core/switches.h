@@ -9,7 +9,8 @@ namespace tahr {
 /// lists, with commas, those that may not; "all" names every one.
 bool enabled(std::string_view name);
 
-/// Adds `names` to that list while it lives. For tests and benchmarks; not thread-safe.
+/// Disables `names`, as TAHR_DISABLE does, while the object lives. For tests and benchmarks; not
+/// thread-safe.
 class ScopedDisable {
  public:
   explicit ScopedDisable(std::string_view names);

@@ -69,7 +69,7 @@ class Waiter {
     return now - last_shared_ < kSharingRemembered;
   }
 
-  Clock::time_point window_start_;  // Put off by the time that the thread sleeps here.
+  Clock::time_point window_start_;  // Moved later by the time that the thread sleeps here.
   Clock::duration cpu_time_{};      // At the window's start.
   Clock::time_point last_shared_;
 };
@@ -116,8 +116,9 @@ class Team {
   }
 
  private:
-  // The next task in the low half, and the end in the high. With both in one word, a claim that
-  // succeeds is of the current round, however late its thread comes.
+  // A thread's range of tasks: the next task in the low half of a word, and the end in the high.
+  // With both in one word, a claim that succeeds is of the current round, however late its thread
+  // comes.
   struct alignas(64) Share {
     std::atomic<uint64_t> range = 0;
   };
@@ -163,7 +164,8 @@ class Team {
 
 thread_local std::map<size_t, std::unique_ptr<Team>> teams;  // By size.
 
-// A forked child has none of the helpers, so it can neither use its parent's teams nor end them.
+// A forked child has none of the helper threads, so it can neither use its parent's teams nor end
+// them.
 void abandon_teams() {
   for (auto& [size, team] : teams) std::ignore = team.release();
 }

@@ -6,7 +6,8 @@
 
 namespace tahr {
 
-/// `thread` is 0 for the caller, and below the team's size for the others. It must not throw.
+/// `thread` is 0 for the caller, and below the team's size for the other threads. A task must not
+/// throw.
 using TeamTask = std::function<void(int thread, int64_t task)>;
 
 /// Runs the tasks from 0 to before `ends.back()` on a team of `ends.size()` threads, of which the
@@ -18,7 +19,7 @@ using TeamTask = std::function<void(int thread, int64_t task)>;
 /// this.
 void run_on_team(std::span<const int64_t> ends, const TeamTask& run);
 
-/// The same, with even shares.
+/// As above, with the tasks divided evenly among the threads.
 void run_on_team(int threads, int64_t tasks, const TeamTask& run);
 
 }  // namespace tahr

@@ -13,8 +13,9 @@ namespace {
 
 constexpr int64_t kMostStepsApart = 65536;
 
-// The timeline's room is counted in eighths. Stages have one, and steps are thinned at four.
-// Kernels stop at six, so that a huge step keeps its outer spans, which end last.
+// The timeline's capacity is counted in eighths. Long spans may fill one eighth, and steps are
+// thinned at four. Kernels are no longer recorded at six, so that a huge step keeps its outer
+// spans, which end last.
 constexpr size_t kStageEighths = 1;
 constexpr size_t kThinningEighths = 4;
 constexpr size_t kKernelEighths = 6;
@@ -28,7 +29,7 @@ struct alignas(64) ThreadLog {
 };
 
 struct State {
-  std::mutex mutex;  // Taken before any thread's.
+  std::mutex mutex;  // Locked before any thread's own mutex.
   std::map<Name, int> ids;
   std::vector<Name> names;
   std::vector<std::shared_ptr<ThreadLog>> logs;

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string_view>
 
-// Where a run's time goes. Unless a profile is being recorded, each of these costs one test of a
-// flag. Any thread may open spans, and they may nest.
+// Where a run's time goes. Unless a profile is being recorded, each span costs one test of a flag.
+// Any thread may open spans, and they may nest.
 
 namespace tahr::trace {
 
@@ -70,7 +70,8 @@ class LongSpan {
   Span span_;
 };
 
-/// One training step. The timeline keeps the spans of evenly spread steps, and the totals all.
+/// One training step. The timeline keeps the spans of evenly spread steps, and the totals cover all
+/// steps.
 class StepSpan {
  public:
   explicit StepSpan(int64_t number);

@@ -36,7 +36,7 @@ struct Interval {
 struct Total {
   int64_t count = 0;
   int64_t length = 0;
-  int64_t own_length = 0;  ///< Without the spans inside.
+  int64_t own_length = 0;  ///< The length without the spans inside.
 };
 
 struct ThreadRecord {
@@ -49,16 +49,16 @@ struct Record {
   std::vector<ThreadRecord> threads;  ///< The one that began the recording comes first.
   int64_t length = 0;
   int64_t steps = 0;
-  int64_t stride = 1;  ///< The timeline has one step in so many.
+  int64_t stride = 1;  ///< The timeline keeps one step in every `stride`.
 
   /// The first thread's time in steps, by Kind.
   std::array<int64_t, kKindNames.size()> in_steps = {};
 
-  /// The Communication of that, step by step. A long run's steps wrap round, and add up.
+  /// The Communication part of `in_steps`, step by step. A long run's steps wrap round, and add up.
   std::vector<int64_t> communication;
 };
 
-/// Records the whole process while it lives. Throws InputError if another does already.
+/// Records the whole process while the object lives. Throws InputError if another Recording exists.
 class Recording {
  public:
   /// The timeline holds at most `most_spans`, however long the run.
@@ -67,7 +67,7 @@ class Recording {
   Recording& operator=(const Recording&) = delete;
   ~Recording();
 
-  /// Ends it. Spans that are still open are left out.
+  /// Ends the recording. Spans that are still open are left out.
   Record finish();
 
  private:

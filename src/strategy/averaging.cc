@@ -31,7 +31,7 @@ class Averaging : public Strategy, protected nn::Replication {
   void compile(const Setting& setting, int64_t count, collective::Reducer& reducer) {
     step_.emplace(setting.model, nn::Mode::Train, setting.layout,
                   static_cast<const Replication*>(this));
-    // In the model's order, which is the checkpoint's.
+    // The variables go in the model's order, which is the checkpoint's.
     nn::ModelImpl& model = setting.model.impl();
     std::vector<graph::VariablePtr> variables;
     for (const nn::Weight* weight : model.drawn_weights()) variables.push_back(weight->variable);

@@ -54,7 +54,7 @@ void Copies::show_own() {
   note_versions();
 }
 
-// A variable at a time, so that it takes little memory.
+// Averages one variable at a time, to need little memory.
 void Copies::average() {
   adopt_changes();
   int64_t differ = is_averaged_ ? 0 : 1;

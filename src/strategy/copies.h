@@ -22,13 +22,13 @@ class Copies {
     return own_;
   }
 
-  /// Call before a step. Takes up what has been assigned to the model's variables.
+  /// Call before a step. Gives the copies whatever has been assigned to the model's variables.
   void begin_step();
 
-  /// Gives the model this process's first copy, with no help from the others.
+  /// Gives the model this process's first copy, without communicating.
   void show_own();
 
-  // Every process must call these.
+  // Every process must call average() and keep_first().
   void average();
   void keep_first();
 

@@ -19,7 +19,7 @@ class RowTotal {
 
   graph::Value value(graph::Graph& graph) const { return graph.variable(variable_); }
 
-  /// The running replica's part of it, from 0 to 1.
+  /// The running replica's share of the total, from 0 to 1.
   graph::Value share(graph::Graph& graph) const;
 
  private:

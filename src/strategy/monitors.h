@@ -23,10 +23,11 @@ class Monitors {
   /// Adds outputs to the graph. `share` is the replica's part of the batch.
   void watch(const std::vector<Gradient>& gradients, graph::Value share) const;
 
-  /// Takes those outputs off the end, after a step in which `replicas` shared `rows`.
+  /// Takes watch()'s outputs off the end of `outputs`, after a step in which `replicas` shared
+  /// `rows`.
   void read(std::vector<Tensor>& outputs, int64_t rows, int64_t replicas);
 
-  /// As of the last step that had two replicas to compare.
+  /// The monitors' values, as of the last step that had two replicas to compare.
   nn::Logs logs() const;
 
   Config state() const;

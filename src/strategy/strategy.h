@@ -17,7 +17,7 @@ namespace tahr::strategy {
 /// What a strategy is made from. All of it must outlive the strategy.
 struct Setting {
   const Model& model;
-  nn::BatchLayout layout;     ///< With the rows of the largest share.
+  nn::BatchLayout layout;     ///< Sized for the rows of the largest share.
   DistributeOptions options;  ///< Checked, with the replicas and the change step filled in.
   uint64_t seed = 0;
   collective::Group& group;
@@ -27,10 +27,10 @@ struct Setting {
 
 /// This process's part of one batch.
 struct Shares {
-  std::span<const Tensor> inputs;  ///< Of the step's graph: its replicas' rows, one after another.
-  std::span<const int64_t> rows;   ///< Of each of its replicas.
-  int64_t batch_rows = 0;          ///< Of all the replicas.
-  int64_t step_rows = 0;           ///< Of all the batches in the step.
+  std::span<const Tensor> inputs;  ///< The step graph's inputs: the replicas' rows, concatenated.
+  std::span<const int64_t> rows;   ///< The row count of each local replica.
+  int64_t batch_rows = 0;          ///< The rows of all the replicas.
+  int64_t step_rows = 0;           ///< The rows of all the batches in the step.
   bool begins_step = true;
   bool ends_step = true;
 };
@@ -42,10 +42,10 @@ class Strategy {
   virtual ~Strategy() = default;
 
   /// Starts to learn from a batch. The outputs are the sums for a Tally: over all the replicas, or,
-  /// if it is asynchronous, over this process's.
+  /// if the strategy is asynchronous, over this process's.
   virtual backend::Pending run(const Shares& shares) = 0;
 
-  /// Call before each step, with the number that the run has taken.
+  /// Call before each step, with the number of steps that the run has taken.
   virtual void reach(int64_t /*steps*/) {}
 
   /// Null while the replicas share the model's own variables.
@@ -55,13 +55,13 @@ class Strategy {
   virtual void open() {}
   virtual void close() {}
 
-  /// What it logs, and what it needs to go on logging after a checkpoint.
+  /// What the strategy logs, and what it needs to go on logging after a checkpoint.
   virtual nn::Logs logs() const { return {}; }
   virtual Config state() const { return {}; }
   virtual void restore(const Config& /*state*/) {}
 };
 
-/// Every process must call it. Throws InputError if the step would not fit in memory.
+/// Every process must call this function. Throws InputError if the step would not fit in memory.
 std::unique_ptr<Strategy> make_strategy(const Setting& setting);
 
 }  // namespace tahr::strategy

@@ -89,7 +89,7 @@ class Sync final : public Strategy, private nn::Replication {
     };
   }
 
-  // The step's last batch gives the sums of all.
+  // The outputs of the step's last batch carry the sums of all its batches.
   backend::Pending count_and_hold(const Shares& shares) {
     add_to(counted_, count_->run(shares.inputs, shares.rows));
     held_.push_back({shares, {}, {shares.rows.begin(), shares.rows.end()}});
@@ -208,7 +208,8 @@ class Sync final : public Strategy, private nn::Replication {
   Monitors monitors_;
   RowTotal batch_rows_;
   RowTotal step_rows_;
-  mutable std::vector<Totals> totals_;  // These three are made as the step's graph is.
+  // This member and the next two are filled in while the step's graph is built.
+  mutable std::vector<Totals> totals_;
   mutable std::vector<Value> counts_;
   mutable std::vector<graph::VariablePtr> means_;
   std::vector<Tensor> counted_;

@@ -11,12 +11,12 @@
 
 namespace tahr::train {
 
-/// These throw InputError, with the way out, if it cannot be had.
+/// These throw InputError, with a remedy, if the back end is not available.
 std::unique_ptr<backend::Backend> open_backend(const Model& model, const FitOptions& options);
 std::unique_ptr<backend::Backend> open_backend(const Model& model, const InferenceOptions& options,
                                                collective::Group& group = collective::world());
 
-/// Of all the processes. The CPU is one for each.
+/// The devices of all the processes. The CPU counts as one device for each process.
 int64_t count_devices(const backend::Backend& backend);
 
 }  // namespace tahr::train

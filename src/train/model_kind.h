@@ -16,8 +16,8 @@
 namespace tahr::train {
 
 struct Classifier {
-  int64_t scores = 1;   ///< In a row of the output.
-  float threshold = 0;  ///< Above which a lone score means class 1.
+  int64_t scores = 1;   ///< The number of scores in a row of the output.
+  float threshold = 0;  ///< A lone score above this means class 1.
 
   int64_t classes() const { return std::max<int64_t>(scores, 2); }
   int64_t label(std::span<const float> row) const {
@@ -29,13 +29,14 @@ struct Classifier {
 /// Nothing unless the model's one output chooses a class for each row.
 std::optional<Classifier> as_classifier(const Model& model);
 
-/// Throws InputError if it is not one, and so can have no report.
+/// Throws InputError if the model is no classifier, and so can have no class report.
 Classifier expect_classifier(const Model& model);
 
-/// Of each output that has a loss.
+/// The kind of each output that has a loss.
 std::vector<OutputKind> output_kinds(const Model& model);
 
-/// By label: those saved with the model, or else `others`. A class without one has its number.
+/// The classes' names by label: those saved with the model, or else `others`. A class without a
+/// name has its number.
 std::vector<std::string> class_names_of(const Model& model, int64_t classes,
                                         const std::vector<std::string>& others = {});
 

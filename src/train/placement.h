@@ -17,7 +17,7 @@ int64_t checked_prefetch(int64_t batches);
 
 void set_timeout(double seconds);
 
-/// Whether the processes can hold the replicas, whose number is filled in.
+/// Checks that the processes can hold the replicas, whose number must be filled in.
 void check_placement(const DistributeOptions& distribute, bool is_resumed);
 
 /// A line for the start of a run with several replicas.

@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kLineFloats = 16;
 constexpr int64_t kTaskFloats = 16384;
 
-// Between arrays that are walked side by side, so that they do not meet in the same cache sets.
+// The gap between arrays that are read together, so that they do not map to the same cache sets.
 constexpr int64_t kStaggerFloats = 19 * kLineFloats;
 
 }  // namespace

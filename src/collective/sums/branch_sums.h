@@ -30,10 +30,10 @@ class BranchSums : public Reduction {
   struct Branch {
     IndexRange replicas;
     int process = 0;
-    float* values = nullptr;  ///< Null if they cannot be read from here.
+    float* values = nullptr;  ///< Null if this process cannot read the values.
   };
 
-  /// Each process's memory begins with so many that are left to derived classes.
+  /// The floats at the start of each process's memory that are left to derived classes.
   static constexpr int64_t kSpareFloats = 64;
 
   BranchSums(Group& group, const Bucket& bucket, int64_t all_replicas, Arrays kind);
@@ -48,7 +48,7 @@ class BranchSums : public Reduction {
 
   Group& group_;
   Bucket bucket_;
-  std::vector<Branch> branches_;               ///< Of all the processes, in order.
+  std::vector<Branch> branches_;               ///< The branches of all the processes, in order.
   std::vector<std::shared_ptr<void>> memory_;  ///< By process, then whatever else is to be kept.
 
  private:

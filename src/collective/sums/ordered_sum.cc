@@ -7,7 +7,7 @@
 namespace tahr::collective {
 namespace {
 
-constexpr int64_t kLeastSliceFloats = 4096;  // A shorter message costs as much.
+constexpr int64_t kLeastSliceFloats = 4096;  // A shorter message is no cheaper.
 
 }  // namespace
 
@@ -36,7 +36,7 @@ void OrderedSum::begin(Transport& transport, int tag) {
   for (size_t branch = 0; branch < branches_.size() && !is_added_; ++branch) {
     if (!is_own(branch)) receive_part(transport, tag, branch);
   }
-  // Each starts with its neighbour, so that no owner hears from all at once.
+  // Each process starts with its neighbour, so that no owner hears from all at once.
   for (int turn = 1; turn < group_.size(); ++turn) {
     const int owner = (group_.rank() + turn) % group_.size();
     if (slice_of(owner).size() == 0) continue;

@@ -21,22 +21,22 @@ class OrderedSum : public BranchSums, protected Operation {
   virtual void send_part(Transport& transport, int tag, size_t branch, int owner) = 0;
   virtual void receive_part(Transport& transport, int tag, size_t branch) = 0;
 
-  /// When the parts of this process's slice have all come.
+  /// Called when all the parts of this process's slice have arrived.
   virtual void add_slice() = 0;
 
   virtual void send_sums(Transport& transport, int tag, int to) = 0;
   virtual void receive_sums(Transport& transport, int tag, int owner) = 0;
 
-  /// Empty for a process that owns none. In whole rows, for a table.
+  /// The slice that a process owns, which may be empty. A table's slices are whole rows.
   IndexRange slice_of(int process) const;
 
-  /// Zeroed, and kept as long as this is.
+  /// A zeroed array that lives as long as this object.
   template <typename T>
   T* new_array(int64_t count) {
     return static_cast<T*>(new_bytes(count * sizeof(T)));
   }
 
-  Requests parts_;  ///< Those that add_slice() waits for.
+  Requests parts_;  ///< The requests that add_slice() waits for.
 
  private:
   void begin(Transport& transport, int tag) override;

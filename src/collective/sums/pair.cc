@@ -15,7 +15,7 @@ constexpr int64_t kTaskFloats = 65536;
 
 float* floats(const Array& array) { return static_cast<float*>(array.get()); }
 
-// As an Operation it answers the others' requests, from opening to closing.
+// As an Operation, it answers its peers' requests for weights between open() and close().
 class PairReduction final : public Reduction, private Operation {
  public:
   PairReduction(Group& group, int64_t size, uint64_t seed)
@@ -45,7 +45,7 @@ class PairReduction final : public Reduction, private Operation {
   void start() override {
     group_.act([&](Transport& transport) {
       published_ = snapshots_[draft_];
-      // One that is being sent has another owner.
+      // Picks a snapshot that is not being sent: one that is has a second owner.
       draft_ = std::ranges::find(snapshots_, 1, &Array::use_count) - snapshots_.begin();
       if (draft_ == snapshots_.size()) snapshots_.push_back(new_array());
       if (pull_ == Pull::None) ask(transport);

@@ -12,7 +12,8 @@ namespace tahr::collective {
 /// when the sum is due, the input counts twice, and the answer serves a later step.
 class PairSum : public Reducer {
  public:
-  /// Steps are taken only between these, which every process must call. The second waits for all.
+  /// Steps are taken only between open() and close(), which every process must call. close() waits
+  /// for all the processes.
   virtual void open() = 0;
   virtual void close() = 0;
 };

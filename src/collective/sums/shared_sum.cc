@@ -9,8 +9,9 @@ namespace {
 
 constexpr int64_t kPieceFloats = 16384;
 
-// For processes on one host. Nothing is copied: each adds pieces of the bucket from where the parts
-// lie, until none is left. One that is ahead so does the work of one that is behind.
+// Sums a bucket among processes on one host. Nothing is copied: each process adds pieces of the
+// bucket straight from shared memory, until none is left. A process that is ahead thus does the
+// work of one that is behind.
 class SharedSum final : public BranchSums, private Operation {
  public:
   SharedSum(Group& group, const Bucket& bucket, int64_t replicas)
@@ -21,7 +22,7 @@ class SharedSum final : public BranchSums, private Operation {
 
   void start() override {
     counter(group_.rank(), kStarted) = ++rounds_;
-    group_.start(*this);  // It sends nothing, but shows how far this process has come.
+    group_.start(*this);  // The operation sends nothing, but shows how far this process has come.
   }
 
   void finish() override {
@@ -38,7 +39,8 @@ class SharedSum final : public BranchSums, private Operation {
   }
 
  private:
-  // A cache line apart. They only grow: by one, or by the pieces, in each round.
+  // The counters' offsets, a cache line apart. In each round a counter grows by one, or by the
+  // number of pieces.
   enum Counter { kStarted = 0, kClaimed = 8, kAdded = 16 };
   static_assert(std::atomic_ref<int64_t>::is_always_lock_free);
   static_assert(kAdded * sizeof(int64_t) < kSpareFloats * sizeof(float));

@@ -10,7 +10,7 @@ namespace tahr::collective {
 
 struct SumOptions {
   int64_t replicas = 1;        ///< In all. Each process has its share_of() them.
-  bool native = false;         ///< By MPI's own all-reduce, whose order is its own.
+  bool native = false;         ///< Uses MPI's all-reduce, which chooses the order.
   bool compress = false;       ///< Compressible buckets are rounded to float16.
   bool shares_memory = false;  ///< Try to read the other processes' parts where they lie.
 };

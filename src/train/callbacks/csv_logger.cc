@@ -15,7 +15,7 @@
 namespace tahr {
 namespace {
 
-// Keras's: sorted, and with columns for validation even if there is none.
+// The columns as Keras has them: sorted, and with columns for validation even if there is none.
 std::vector<std::string> columns_for(const Logs& logs) {
   std::vector<std::string> columns;
   for (const auto& [name, value] : logs) columns.push_back(name);
@@ -66,7 +66,8 @@ class CsvWriter : public Callback {
     text += "\r\n";
 
     std::ofstream file(path, appends ? std::ios::app : std::ios::trunc);
-    // A log is not worth a run. Its last line may be cut short, so nothing can follow.
+    // A failed write must not end the run. The log's last line may be cut short, so nothing more is
+    // appended.
     has_failed_ = !(file << text << std::flush);
     if (has_failed_) {
       train::print_warning(fmt::format("{}: cannot be written, so the log ends before epoch {}: {}",

@@ -42,7 +42,7 @@ std::string format_field(const std::string& field, const Logs& values) {
   }
 }
 
-// As Python's str.format does.
+// Fills in the pattern's fields, as Python's str.format does.
 std::string fill_in(const std::string& pattern, const Logs& values) {
   std::string path;
   for (size_t at = 0; at < pattern.size(); ++at) {
@@ -119,7 +119,8 @@ class Checkpointer : public Callback {
         return;
       }
       best_ = value;
-      // A run resumed from before an earlier best would write that one again, over this.
+      // Without a checkpoint now, a resumed run could overwrite this file with an earlier best
+      // model.
       training.request_checkpoint();
     }
     training.average_weights();
@@ -147,7 +148,7 @@ class Checkpointer : public Callback {
   train::PathCheck check_path_;
   train::Monitor monitor_;
 
-  // As in Keras, both carry over to a later fit().
+  // As in Keras, the best value and the count of steps carry over to a later fit().
   std::optional<double> best_;
   int64_t steps_since_saving_ = 0;
 };

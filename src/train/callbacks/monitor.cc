@@ -19,8 +19,8 @@ std::string in_lower_case(std::string name) {
   return name;
 }
 
-// A name ends with what it measures, after "val_" and an output's name, and before a number that
-// tells it from its like.
+// A logged name ends with what it measures. "val_" and an output's name may come before that, and a
+// number that tells duplicates apart may follow.
 bool measures(const std::string& logged, std::initializer_list<std::string_view> kinds) {
   const std::string name =
       in_lower_case(logged.substr(0, logged.find_last_not_of("_0123456789") + 1));

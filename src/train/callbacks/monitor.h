@@ -25,7 +25,8 @@ class Monitor {
   const std::string& name() const { return name_; }
   double read(const Logs& logs) const { return logs.at(name_); }
 
-  /// By more than min_delta. Anything beats a missing reference.
+  /// Whether `value` is better than `reference` by more than min_delta. Anything beats a missing
+  /// reference.
   bool beats(double value, std::optional<double> reference) const;
 
  private:

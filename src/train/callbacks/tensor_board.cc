@@ -50,7 +50,7 @@ fs::path newest_file_in(const fs::path& folder) {
   return newest;
 }
 
-// It grows by whole events, so that it can be followed while the run goes on.
+// The file grows by whole events, so that it can be followed while the run goes on.
 class EventFile {
  public:
   explicit EventFile(fs::path folder) : folder_(std::move(folder)) {}
@@ -90,7 +90,7 @@ class EventFile {
   std::ofstream file_;
 };
 
-// It keeps nothing in a checkpoint: the epoch at which training goes on tells what to drop.
+// The writer keeps nothing in a checkpoint: the epoch at which training goes on tells what to drop.
 class EventWriter : public Callback {
  public:
   EventWriter(fs::path folder, bool owns_folder, train::HadFinishedAt had_finished_at = {})
@@ -118,7 +118,7 @@ class EventWriter : public Callback {
   }
 
  private:
-  // Curves are not worth a run.
+  // A failure to write the curves must not end the run.
   template <typename Action>
   void guarded(Training& training, int64_t epoch, const Action& action) {
     if (is_off_) return;

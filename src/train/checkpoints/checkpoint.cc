@@ -103,7 +103,8 @@ void restore(const RunParts& run, const CheckpointData& checkpoint, Training& tr
   }
   for (size_t i = 0; i < variables.size(); ++i) variables[i]->assign(checkpoint.shared[i]);
 
-  // Pair averaging has a copy for each process. On another number of them, all take the mean.
+  // Pair averaging has a copy for each process. On another number of processes, all start from the
+  // mean.
   strategy::Copies* copies = run.strategy.copies();
   if (copies != nullptr && copies->count() == header.at("copies").as_int()) {
     copies->scatter(checkpoint.copies);

@@ -9,8 +9,8 @@
 #include "train/engine/loop_state.h"
 #include "train/engine/model_state.h"
 
-// From a run in progress to a checkpoint, and back. Every process must make each call; only the
-// leader touches a file.
+// Captures a run in progress as a checkpoint, and restores it. Every process must make each call;
+// only the leader touches a file.
 
 namespace tahr::train {
 
@@ -23,15 +23,15 @@ struct RunParts {
   collective::Group& group;
 };
 
-/// The checkpoint to resume from, if any. Only the leader's has the copies.
+/// The checkpoint to resume from, if any. Only the leader's result has the replicas' copies.
 std::optional<CheckpointData> open_checkpoint(const CheckpointOptions& options,
                                               collective::Group& group);
 
-/// The replicas' weights must have been averaged. It is whole only on the leader, and shares the
-/// model's memory.
+/// The replicas' weights must have been averaged. The result is complete only on the leader, and
+/// shares the model's memory.
 CheckpointData capture(const RunParts& run, const Config& identity);
 
-/// Of the callbacks that keep one. Their arrays follow the model's so many variables.
+/// The states of the callbacks that keep one. Their arrays follow the model's `variables` tensors.
 std::vector<CallbackState> callback_states(const CheckpointData& checkpoint, size_t variables);
 
 void restore(const RunParts& run, const CheckpointData& checkpoint, Training& training);

@@ -13,7 +13,8 @@
 #include "storage/text/json.h"
 #include "train/reporting/progress.h"
 
-// A Preamble, the header as JSON, the tensors' bytes in order, and the CRC-32 of all that.
+// A checkpoint file holds a Preamble, the header as JSON, the tensors' bytes in order, and the
+// CRC-32 of all that.
 
 namespace tahr::train {
 namespace {
@@ -45,7 +46,7 @@ std::map<int64_t, fs::path> list_by_step(const fs::path& folder) {
   return files;
 }
 
-// What a writer that was killed has left.
+// Removes the partial files that a killed writer has left.
 void remove_unfinished(const fs::path& folder) {
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
@@ -145,7 +146,7 @@ fs::path write_checkpoint(const fs::path& folder, int64_t step, const Checkpoint
   file.write({reinterpret_cast<const char*>(&sum), sizeof(sum)});
   file.commit();
 
-  // Any from later steps are damaged, or the run would have gone on from them.
+  // Any checkpoints from later steps are damaged, or the run would have gone on from them.
   std::map<int64_t, fs::path> files = list_by_step(folder);
   files.erase(files.upper_bound(step), files.end());
   for (std::error_code ignored; std::ssize(files) > keep; files.erase(files.begin())) {

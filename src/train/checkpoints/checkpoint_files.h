@@ -17,7 +17,7 @@ struct CheckpointData {
   Config header;
   std::vector<Tensor> shared;  ///< What every process needs.
   std::vector<Tensor> copies;  ///< One for each replica that has its own variables.
-  std::string file;            ///< If it was read.
+  std::string file;            ///< The path, if it was read from a file.
 };
 
 /// Each tensor's type and shape, and tensors of zeros made from that.
@@ -28,8 +28,8 @@ std::vector<Tensor> make_tensors(const Config& description);
 std::filesystem::path write_checkpoint(const std::filesystem::path& folder, int64_t step,
                                        const CheckpointData& data, int64_t keep);
 
-/// The newest that is not damaged; each that is may draw a warning. Throws InputError for one that
-/// a later release wrote.
+/// The newest undamaged checkpoint. Each damaged one draws a warning if `warns`. Throws InputError
+/// for a checkpoint that a later release wrote.
 std::optional<CheckpointData> read_newest_checkpoint(const std::filesystem::path& folder,
                                                      bool warns = true);
 

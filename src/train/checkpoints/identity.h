@@ -10,7 +10,8 @@
 
 namespace tahr::train {
 
-/// `options` are resolved. It leaves out how long the run goes on, and where it is placed.
+/// `options` must be resolved. An identity leaves out how long the run goes on, and where it is
+/// placed.
 Config identify(const FitOptions& options);
 Config identify(const Model& model, const Dataset& rows, const Dataset& validation,
                 const FitOptions& options);
@@ -18,13 +19,14 @@ Config identify(const Model& model, const Dataset& rows, const Dataset& validati
 /// What the processes must have in common to share out an evaluation or a prediction.
 Config identify_scoring(const Model& model, const Dataset& rows, int64_t batch_size);
 
-/// With its present scalars.
+/// The optimizer's identity, with its present scalars.
 Config identify_optimizer(const Model& model);
 
-/// Throws InputError, naming what differs, unless all the processes give the same.
+/// Throws InputError, naming what differs, unless all the processes give the same identity.
 void check_processes_agree(collective::Group& group, const Config& own);
 
-/// The same, between a run and the checkpoint in `file`.
+/// Throws InputError, naming what differs, unless the run's identity is that of the checkpoint in
+/// `file`.
 void check_unchanged(const Config& saved, const Config& now, const std::string& file);
 
 }  // namespace tahr::train

@@ -111,7 +111,7 @@ BoundDataset::BoundDataset(StepProgramPtr program, const Dataset& dataset)
 }
 
 void BoundDataset::check(const Dataset& rows) const {
-  // Only a value that is out of range is asked about, so most checks need not look for padding.
+  // Padding is looked for only once a value is out of range, so most checks never pay for it.
   std::optional<data::IsPadding> is_padding;
   data::check_rows(rows, layout_, [&](size_t field, int64_t row, int64_t element) {
     if (!is_padding) is_padding = find_padding(program_->step().graph(), rows, layout_);

@@ -19,7 +19,7 @@ data::Layout lay_out(const Model& model, nn::Mode mode, const Dataset& dataset);
 /// Whether evaluation gives other numbers, beyond rounding, with another batch size.
 bool logs_depend_on_batches(const Model& model, const Dataset& dataset);
 
-/// What a step of training leaves out of these rows.
+/// Finds the values of these rows that a training step leaves out as padding.
 data::IsPadding padding_in_training(const Model& model, const Dataset& dataset);
 
 /// A data set, and the step that its batches are the arguments of.
@@ -39,7 +39,8 @@ class BoundDataset {
   /// Throws InputError, naming the row, for a value that is not finite, or is no label or token.
   void check(const Dataset& rows) const;
 
-  /// Valid until the next call. `first_place` is that of the first row among all the replicas'.
+  /// The step's arguments, valid until the next call. `first_place` is the index of the batch's
+  /// first row among all the replicas'.
   std::span<const Tensor> arguments(const data::Batch& batch,
                                     std::optional<int64_t> first_place = {});
 

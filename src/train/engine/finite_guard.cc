@@ -10,19 +10,21 @@
 namespace tahr::train {
 namespace {
 
-// Copying this many takes a few percent of the shortest step.
+// Copying this many floats takes a few percent of the shortest step.
 constexpr int64_t kFloatsCopiedInStep = 1024;
 constexpr int64_t kLongestInterval = 100;
 constexpr int64_t kIntervalOnDevice = 1000;
 
-// A larger weight that is not trainable is frozen, and no statistic that steps change.
+// A non-trainable weight larger than this is taken to be frozen, and not a statistic that steps
+// update.
 constexpr int64_t kLargestStatistic = int64_t{1} << 16;
 
-// Growth beyond these shows a run that diverges.
+// Growth by more than these factors shows that a run diverges.
 constexpr double kLossGrowth = 100;
 constexpr float kWeightGrowth = 1e4F;
 
-// NaN if one of them is. Magnitudes order as their bits do, and integers' maximum vectorizes.
+// Returns NaN if any value is NaN. Magnitudes order as their bits do, and integers' maximum
+// vectorizes.
 float largest_magnitude(std::span<const float> values) {
   int32_t largest = 0;
   for (const float value : values) {

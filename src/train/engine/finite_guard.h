@@ -17,7 +17,8 @@ class FiniteGuard {
   /// `steps` is how many the run has taken. Reading a variable `is_costly` if a device holds it.
   FiniteGuard(Model model, int64_t steps, bool is_costly);
 
-  /// These throw Error. `loss` is the mean over an epoch so far; `step` and `epoch` count from 1.
+  /// Both checks throw Error. `loss` is the mean over an epoch so far; `step` and `epoch` count
+  /// from 1.
   void check_loss(double loss, std::string_view name, int64_t step, int64_t epoch);
   void check_weights(int64_t steps);
 

@@ -18,7 +18,7 @@ struct LoopState {
   /// later fit() goes on as the last one would have.
   int64_t origin = 0;
 
-  // Of this epoch so far.
+  // The tally and the time of this epoch so far.
   nn::Tally tally;
   double seconds = 0;
   double learning_rate = 0;

@@ -25,12 +25,12 @@ class ModelState {
   void broadcast_variables(collective::Group& group, int root);
   void broadcast_numbers(collective::Group& group, int root);
 
-  /// Notes the state, so that these two can tell what a callback changes.
+  /// Notes the state, so that the queries below can tell what a callback changes.
   void mark();
   bool variables_changed() const;
   bool scalars_changed() const { return scalars() != marked_scalars_; }
 
-  /// Gives all the processes each variable that has changed, from the first on which it has.
+  /// Sends each changed variable to all the processes, from the first process on which it changed.
   void share_changed_variables(collective::Group& group);
 
  private:

@@ -10,13 +10,14 @@
 
 namespace tahr::train {
 
-/// Computes some of a tape's values on the CPU, for checks. It changes no weight.
+/// Computes some of a tape's values on the CPU, for checks. A probe changes no weight.
 class Probe {
  public:
   Probe(const nn::Tape& tape, const nn::Tape::Ids& values, int64_t max_rows);
 
-  /// For the rows from `begin` to `end` of data whose first fields are the tape's inputs. The
-  /// results are valid until the next run, and those of a batch may have spare rows at their end.
+  /// Computes the values for the rows from `begin` to `end` of data whose first fields are the
+  /// tape's inputs. The results are valid until the next run, and those of a batch may have spare
+  /// rows at their end.
   const std::vector<Tensor>& run(const Dataset& rows, int64_t begin, int64_t end);
 
  private:

@@ -14,27 +14,27 @@ namespace tahr::train {
 /// Adds tallies in the order of their numbers, whichever processes they come from.
 class TallySum {
  public:
-  /// Equal numbers go by the processes' ranks.
+  /// Parts with equal numbers are added in the order of their processes' ranks.
   void add(int64_t number, const nn::Tally& part);
 
-  /// Every process must call it, and gets the same bits.
+  /// Returns the sum over all the processes. Each must call this, and gets the same bits.
   nn::Tally gather(collective::Group& group, nn::Tally start = {}) const;
 
  private:
-  std::vector<double> parts_;  // Each is its number, its rows, a count, and so many sums.
+  std::vector<double> parts_;  // Each part: its number, its rows, a count of sums, and the sums.
 };
 
 enum class Sharing {
   SplitBatches,  ///< The processes have the same rows, and each scores some of the batches.
-  Repeat,        ///< Each scores all of them, and needs no other.
-  Shards,        ///< Each has rows of its own.
+  Repeat,        ///< Each process scores all the batches by itself.
+  Shards,        ///< Each process has rows of its own.
 };
 
 struct ScorerOptions {
   Sharing sharing = Sharing::SplitBatches;
   int64_t prefetch = 2;
   int threads = 1;
-  uint64_t seed = 0;  ///< Of layers that draw at inference.
+  uint64_t seed = 0;  ///< For layers that draw random numbers at inference.
 };
 
 /// One pass of evaluation or prediction, over a data set or over many in turn. Each row counts
@@ -48,25 +48,25 @@ class Scorer {
 
   static void compile(StepProgram& program, std::shared_ptr<backend::Backend> backend);
 
-  /// Scores the first so many batches, of up to `batch_size` rows. If `may_change_model`, none
-  /// starts before `after_batch` has returned from the last.
+  /// Scores the first `batches` batches, of up to `batch_size` rows. If `may_change_model`, no
+  /// batch starts before `after_batch` has returned from the one before.
   void score(BoundDataset& rows, int64_t batch_size, int64_t batches, const AfterBatch& after_batch,
              bool may_change_model = false);
 
-  /// The same, and returns the exposed outputs for all the rows that were scored. Throws Error,
+  /// As score(), and returns the exposed outputs for all the rows that were scored. Throws Error,
   /// naming the first row whose prediction is NaN.
   std::vector<Tensor> predict(BoundDataset& rows, int64_t batch_size, int64_t batches,
                               const AfterBatch& after_batch, bool may_change_model = false);
 
-  /// Makes the tally that of all the processes, which must all call it.
+  /// Sums the tally over all the processes, which must all call this.
   void finish();
 
   const nn::Tally& tally() const { return tally_; }
 
-  /// Of the last batch, until the next is started.
+  /// The last batch's exposed outputs, valid until the next batch starts.
   const std::vector<Tensor>& exposed() const { return exposed_; }
 
-  /// These two score all the rows, and show a bar.
+  /// evaluate_all() and predict_all() score all the rows, and show a bar.
   Logs evaluate_all(BoundDataset& rows, const std::string& title, bool verbose);
   std::vector<Tensor> predict_all(BoundDataset& rows, bool verbose);
 

@@ -50,7 +50,7 @@ StepFeed::StepFeed(BoundDataset rows, FeedOptions options, const FitOptions& run
                                  ? largest_share(options_.batch_size, replicas_) * own_.size()
                                  : options_.batch_size,
                .shuffle = options_.shuffle,
-               // Rows at the same place in two shards must not draw alike.
+               // Rows at the same place in two shards must not get the same random draws.
                .seed = options_.shard_rows.empty() || rank_ == 0 ? run.seed
                                                                  : derive_key(run.seed, rank_),
                .training = true,
@@ -62,7 +62,7 @@ int64_t StepFeed::rows_in(IndexRange batches, int64_t of_rows) const {
          std::min(batches.begin * options_.batch_size, of_rows);
 }
 
-// In the first so many shards, or in all the data if it has none.
+// The rows of these batches in the first `shards` shards, or in all the data if it is not sharded.
 int64_t StepFeed::rows_of_all(IndexRange batches, size_t shards) const {
   if (options_.shard_rows.empty()) return rows_in(batches, own_rows_);
   int64_t rows = 0;

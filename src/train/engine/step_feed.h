@@ -12,14 +12,14 @@
 namespace tahr::train {
 
 struct FeedOptions {
-  int64_t batch_size = 32;  ///< Of all the processes, or with shards of each.
+  int64_t batch_size = 32;  ///< The rows of all the processes, or with shards of each one.
   bool shuffle = false;
 
   /// Whether the rows are only one step's, of a stream of batches.
   bool is_one_step = false;
 
-  /// If each process has rows of its own, how many each has. One that has none still needs a data
-  /// set, which is not read.
+  /// If each process has rows of its own, how many each has. A process that has none still needs a
+  /// data set, which is not read.
   std::vector<int64_t> shard_rows;
 };
 
@@ -37,7 +37,7 @@ bool joins_rows(const StepProgram& program, const DistributeOptions& distribute)
 /// number, so a run can go on from any step, on any processes.
 class StepFeed {
  public:
-  /// `run` has its replicas filled in.
+  /// `run` must have its number of replicas filled in.
   StepFeed(BoundDataset rows, FeedOptions options, const FitOptions& run);
 
   const StepProgramPtr& program() const { return rows_.program(); }
@@ -50,14 +50,14 @@ class StepFeed {
   /// `origin` is the optimizer's step count at the run's step 0.
   void set_origin(int64_t origin) { origin_ = origin; }
 
-  /// Queues this process's shares of those steps from `first` on that it reads ahead, short of
-  /// `end`.
+  /// Queues this process's shares of the steps from `first` on, as far as it reads ahead, and
+  /// before `end`.
   void request_steps(int64_t first, int64_t end);
 
   /// Queues one replica's share of one step: number step * replicas + replica.
   void request_share(int64_t number);
 
-  /// The oldest in the queue, valid until the next call.
+  /// The oldest queued shares, valid until the next call.
   const strategy::Shares& next();
 
   double seconds_waited() const { return loader_.seconds_waited(); }

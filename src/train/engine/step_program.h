@@ -16,7 +16,7 @@ namespace tahr::train {
 /// compiles it, and it can then serve any number of runs.
 class StepProgram {
  public:
-  /// These throw InputError if the rows do not fit.
+  /// Both constructors throw InputError if the rows do not fit.
   StepProgram(Model model, nn::Mode mode, nn::BatchLayout layout);
   StepProgram(std::shared_ptr<const nn::Tape> tape, nn::Mode mode, int64_t batch_size);
 
@@ -24,14 +24,14 @@ class StepProgram {
   const nn::Tape* tape() const { return tape_.get(); }
   const nn::BatchLayout& layout() const { return layout_; }
 
-  /// As one replica alone takes it. A tape's has no gradients.
+  /// The step's graph, as a single replica runs it. A tape's graph has no gradients.
   const nn::StepGraph& step() const { return step_; }
 
-  /// The outputs that are handed back as they are. They follow the sums for a Tally.
+  /// The number of outputs that are handed back as they are. They follow the sums for a Tally.
   size_t exposed_count() const;
 
-  /// The loss and the metrics over the tallied batches, in float32 as Keras's are. A tape's have no
-  /// names, and can only be read in order.
+  /// The loss and the metrics over the tallied batches, in float32 as Keras's are. A tape's logs
+  /// have no names, and can only be read in order.
   Logs read(const nn::Tally& tally) const;
   nn::Logs read_in_order(const nn::Tally& tally) const;
   std::vector<std::string> log_names() const;
@@ -39,10 +39,10 @@ class StepProgram {
   /// Whether another batch size gives other logs, beyond rounding.
   bool depends_on_batch_size() const;
 
-  /// Of its ops, shapes and constants, but of no name.
+  /// A checksum of the step's ops, shapes and constants. Names do not count.
   uint32_t checksum() const;
 
-  std::shared_ptr<backend::Backend> backend;  ///< It outlives these two.
+  std::shared_ptr<backend::Backend> backend;  ///< Outlives the compiled programs below.
   std::unique_ptr<strategy::Strategy> trainer;
   std::unique_ptr<backend::Program> scorer;
 

@@ -16,13 +16,14 @@
 
 namespace tahr::train {
 
-/// Throws InputError for one out of range, and sets how long to wait for a silent process.
+/// Throws InputError for an option that is out of range, and sets how long to wait for a silent
+/// process.
 void accept_options(const FitOptions& options);
 
-/// What only a model that lives in Keras asks for.
+/// The options that only a live Keras model needs.
 struct LiveOptions {
   bool is_sharded = false;  ///< Each process has rows of its own, and a batch is one process's.
-  bool allows_nan = false;  ///< A callback sees to a loss that is not finite.
+  bool allows_nan = false;  ///< A callback handles a loss that is not finite.
 };
 
 /// One run of training, of a model's layers or of a tape: its steps, what its processes decide
@@ -43,16 +44,16 @@ class Stepper final : public Training {
 
   using AfterStep = std::function<void(int64_t batch, const Logs& logs)>;
 
-  /// Reads the checkpoint to resume from. `options` have been accepted.
+  /// Reads the checkpoint to resume from. `options` must have passed accept_options().
   Stepper(Model model, FitOptions options, std::shared_ptr<backend::Backend> backend,
           LiveOptions live = {});
 
-  // Setting out: stepper_setup.cc.
+  // Setting up: stepper_setup.cc.
 
-  /// With what follows from the processes, the devices and the checkpoint filled in.
+  /// The options, completed from the processes, the devices and the checkpoint.
   const FitOptions& options() const { return options_; }
 
-  /// In steps, if that is known.
+  /// Sets the number of steps in an epoch, if that is known.
   void set_epoch_length(std::optional<int64_t> steps);
   int64_t planned_steps() const;
 
@@ -65,7 +66,7 @@ class Stepper final : public Training {
 
   void compile(StepProgram& program);
 
-  /// What the checkpoint to resume from has of the callbacks that keep a state, until begin().
+  /// The callbacks' states in the checkpoint to resume from. Available until begin().
   std::vector<CallbackState> saved_callbacks() const;
 
   /// Calls the callbacks, and restores the checkpoint. `first` is compiled.
@@ -79,7 +80,7 @@ class Stepper final : public Training {
   bool has_epoch_left() const;
   int64_t end_epoch_index() const { return end_epoch_; }
 
-  /// Within max_steps.
+  /// The steps of this epoch, limited by max_steps.
   int64_t steps_in_epoch() const;
 
   /// Does nothing within an epoch that is resumed.
@@ -97,7 +98,7 @@ class Stepper final : public Training {
   /// With `averages_weights`, an optimizer's moving averages replace the weights.
   History finish(bool averages_weights = true);
 
-  /// Forgets the steps of this epoch, but not what they have taught.
+  /// Resets this epoch's counts, but keeps the weights that its steps have trained.
   void restart_epoch();
   void skip_to_epoch(int64_t epoch);
 
@@ -108,11 +109,12 @@ class Stepper final : public Training {
   void pause() { is_paused_ = true; }
   bool is_paused() const { return is_paused_; }
 
-  /// Of this epoch. In a callback, it covers the step just taken only if one needs_batch_logs().
+  /// This epoch's tally. In a callback, it covers the step just taken only if some callback
+  /// needs_batch_logs().
   nn::Tally& tally() { return state_.tally; }
   nn::Logs strategy_logs() const { return program_->trainer->logs(); }
 
-  /// Of the batches that were tallied since the last call.
+  /// The exposed outputs of the batches that were tallied since the last call.
   std::vector<Exposed> take_exposed() { return std::exchange(exposed_, {}); }
 
   // Deciding together, and saving: stepper_agreement.cc.
@@ -148,7 +150,7 @@ class Stepper final : public Training {
     bool ends_step = true;
   };
 
-  /// While the processes step apart, each tallies its own shares.
+  /// While the processes step asynchronously, each tallies its own shares.
   struct Apart {
     nn::Tally before;
     nn::Tally own;
@@ -191,7 +193,7 @@ class Stepper final : public Training {
   std::optional<CheckpointData> resumed_;
   std::optional<ModelState> model_state_;
   std::optional<FiniteGuard> guard_;
-  StepProgramPtr program_;  // The last that ran.
+  StepProgramPtr program_;  // The program that ran last.
   std::vector<std::string> batch_log_names_;
   std::vector<std::string> epoch_log_names_;
   Config identity_;

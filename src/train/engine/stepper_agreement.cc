@@ -19,7 +19,7 @@ bool Stepper::is_checkpoint_overdue(double seconds) const {
   return !checkpoints.folder.empty() && !checkpoints.every && since_saving_.seconds() >= seconds;
 }
 
-// With an infinite time between checkpoints, this is no place to interrupt the run.
+// An infinite time between checkpoints marks a point at which the run may not be interrupted.
 void Stepper::agree(double seconds_between_checkpoints) {
   const bool may_break = seconds_between_checkpoints < INFINITY;
   const bool has_others = group_.size() > 1;
@@ -96,7 +96,7 @@ void Stepper::save_checkpoint() {
     }
   }
   int64_t nothing = 0;
-  group_.maximum({&nothing, 1});  // None may end as if it were saved before it is.
+  group_.maximum({&nothing, 1});  // No process may exit before the save is complete.
   since_saving_ = {};
 }
 

@@ -13,7 +13,8 @@
 namespace tahr::train {
 namespace {
 
-// A process holds this much work, so that a slow answer from the dealer does not stall it.
+// A process claims this many seconds of work ahead, so that a slow answer from the dealer does not
+// stall it.
 constexpr double kSecondsOfSharesInHand = 0.25;
 
 }  // namespace

@@ -172,7 +172,7 @@ void Stepper::begin(StepProgramPtr first, const std::vector<std::string>& valida
     for (std::string& name : callback->added_logs()) epoch_log_names_.push_back(std::move(name));
   }
   model_state_->mark();
-  agree();  // So that none begins if another's check has failed.
+  agree();  // No process may begin if another's check has failed.
 
   if (options_.verbose && options_.device != "cpu") {
     print_message("Training on " + backend_->describe());

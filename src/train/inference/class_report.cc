@@ -102,7 +102,7 @@ ClassReport class_report(const Model& model, const Dataset& data, const Inferenc
   for (int64_t row = 0; row < data.size(); ++row) {
     const std::span<const float> target = targets.values<float>().subspan(row * width, width);
     const bool is_number = width != classifier.scores;
-    // What a loss may be told to ignore.
+    // Skips labels outside the classes, which a loss may be told to ignore.
     if (is_number && !(target[0] >= 0 && target[0] < static_cast<float>(classes))) continue;
     const int64_t label = is_number ? static_cast<int64_t>(target[0]) : of_targets.label(target);
     const int64_t predicted = classifier.label(

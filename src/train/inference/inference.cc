@@ -62,7 +62,7 @@ Logs evaluate(const Model& model, const Dataset& data, const InferenceOptions& o
                       return scorer.evaluate_all(rows, "Evaluating", options.verbose);
                     });
   if (std::isnan(logs.at("loss"))) {
-    predict(model, data, options);  // It names the row, if a prediction is the cause.
+    predict(model, data, options);  // predict() names the row, if a prediction is the cause.
     fail("{}: the loss is NaN, though no prediction is; does it suit the labels and the output?",
          data.name());
   }

@@ -14,7 +14,8 @@ std::string csv_text(std::string_view text, char separator) {
                           std::ranges::any_of(kStarts, [&](const char* start) {
                             return storage::trimmed(text).starts_with(start);
                           });
-  // Semicolons and tabs too, since a spreadsheet may split on them whatever the separator.
+  // Semicolons and tabs are quoted too, since a spreadsheet may split on them whatever the
+  // separator.
   const bool needs_quotes =
       text.find_first_of(std::string("\"\r\n,;\t") + separator) != std::string_view::npos;
   std::string cell = is_formula && !storage::trimmed(text).empty() ? "'" : "";

@@ -147,7 +147,7 @@ void ProgressBar::update(int64_t done, const Logs& logs) {
       fmt::format("{:>3} left {:>5}/step{}{}{}", format_time_left(step * (steps_ - done)),
                   format_duration(step), describe_waiting(), metrics.empty() ? "" : " - ", metrics);
 
-  // A line that wraps cannot be redrawn: the bar gives way first, then the last metrics.
+  // A line that wraps cannot be redrawn: the bar is dropped first, then the last metrics.
   const size_t width = terminal_width() - 1;
   const auto room = static_cast<int64_t>(width - head.size() - tail.size()) - 4;
   std::string line =

@@ -26,8 +26,8 @@ std::string format_duration(double seconds);
 /// number of bytes written, or -1 with errno set.
 int64_t write_unless_stopping(int descriptor, std::string_view text);
 
-/// Writes a line to standard error, in place of any bar that is showing. Like all here, it shows
-/// only on the leading process.
+/// Writes a line to standard error, in place of any bar that is showing. Like all output of this
+/// header, it shows only on the leading process.
 void print_message(std::string_view text);
 void print_warning(std::string_view text);
 
@@ -50,7 +50,7 @@ class ProgressBar {
   /// Redraws at most ten times a second, so it is cheap to call after each step.
   void update(int64_t done, const Logs& logs);
 
-  /// Leaves the line that stays.
+  /// Replaces the bar with a final line, which stays.
   void finish(int64_t done, double seconds, const Logs& logs);
 
  private:
