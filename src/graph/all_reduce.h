@@ -8,7 +8,7 @@ namespace tahr::graph {
 enum class PayloadKind : int64_t {
   Exact,
   Gradient,       ///< May be compressed.
-  TableGradient,  ///< The same, and most of its rows (along axis 0) are zero.
+  TableGradient,  ///< As Gradient, and most of its rows (along axis 0) are zero.
 };
 
 /// The sum over the replicas of `x`, which is not a batch. For one replica, `x` itself.

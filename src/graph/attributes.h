@@ -131,8 +131,8 @@ struct Attending {
   float scale = 1;
   float cap = 0;        ///< If not 0, a scaled product s becomes cap * tanh(s).
   bool zeroes = false;  ///< A query that may see no key gives zeros, not equal shares.
-  float dropout = 0;    ///< A share is dropped where its draw from `stream` is less,
-  float boost = 1;      ///< and else multiplied by this.
+  float dropout = 0;    ///< A share is dropped where its draw from `stream` is below this.
+  float boost = 1;      ///< The factor of the shares that are kept.
   int64_t stream = 0;
   // Which AttentionExtras the node has. attention() sets these.
   bool biased = false;
@@ -146,7 +146,7 @@ struct Attending {
 
 struct Normalizing {
   float epsilon = 0;
-  bool centred = true;  ///< Else it divides by the root of the mean square.
+  bool centred = true;  ///< If false, divides by the root of the mean square.
 
   bool operator==(const Normalizing&) const = default;
 };
@@ -164,7 +164,7 @@ using LoopPtr = std::shared_ptr<const Loop>;
 
 enum class Intent;
 
-/// What an unknown length keeps the other ops from saying: see stand_ins.h.
+/// An operation that the other ops cannot express, because a length is unknown: see stand_ins.h.
 struct StandIn {
   Intent intent;
   std::vector<int64_t> numbers;

@@ -26,7 +26,7 @@ struct Type {
 
   bool batched() const { return !shape.empty() && shape[0] == kBatch; }
 
-  /// The elements in one row if batched, else in all.
+  /// The number of elements in one row if batched, else in the whole array.
   int64_t size() const;
 
   /// The shape with the batch axis bound.
@@ -75,7 +75,7 @@ struct Origin {
 
 struct Node {
   Graph* graph = nullptr;
-  int id = 0;  ///< Its place in Graph::nodes(), which is after all of its inputs.
+  int id = 0;  ///< The node's index in Graph::nodes(), where it follows all of its inputs.
   Op op = Op::Constant;
   std::vector<Value> inputs;
   Attributes attributes;
@@ -99,7 +99,7 @@ class Graph {
     Value value;
   };
 
-  /// While this lives, new nodes have the given origin.
+  /// While a Scope lives, new nodes have the given origin.
   class Scope {
    public:
     Scope(Graph& graph, Origin origin);
@@ -133,7 +133,7 @@ class Graph {
   /// The next result of Program::run.
   void add_output(Value value);
 
-  /// Makes `value` the variable's after the run. Every read in the graph sees the old value.
+  /// Makes `value` the variable's value after the run. Every read in the graph sees the old value.
   void update(const VariablePtr& variable, Value value);
 
   const Origin& origin() const { return origin_; }

@@ -31,7 +31,7 @@ Value zeros(Graph& graph, const Type& type) {
   return broadcast(cast(graph.scalar(0), type.dtype), type.shape);
 }
 
-// Under a label that no caller uses, and that no other node has.
+// Marks x with a label that no caller uses, and that no other node has.
 Value told_apart(Value x) { return mark(x, -1 - std::ssize(x.graph().nodes())); }
 
 // The body's outputs, written in the graph of `inputs`.
@@ -124,7 +124,8 @@ Values scan(const Turn& turn, const Course& course) {
   loop->sliced = turn.slices.size();
   loop->turns = course.turns;
   loop->reverse = course.reverse;
-  // The gradient needs what each turn started from, so that is kept too, last.
+  // The gradient needs what each turn started from, so those values are kept too, as the last
+  // results.
   const Values results =
       joined(joined(turn.next, turn.kept), course.turns > 0 ? turn.carried : Values());
   const Values fixed = extract_body(joined(turn.carried, turn.slices), results, loop->body);
@@ -190,7 +191,7 @@ Values scan_gradients(const Node& node, const Values& given, const std::vector<b
   MarkRules stops = rules;  // Only this gradient ends at the fixed values: a further one goes on.
   Values inputs;
   Values sources;
-  std::vector<size_t> positions;  // Of the sources.
+  std::vector<size_t> positions;  // The sources' positions among the node's inputs.
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Type& type = loop.body.inputs()[i].type();
     const auto history = static_cast<int>(node.types.size() - loop.carried + i);

@@ -22,7 +22,7 @@ struct OpRecord {
   std::string_view name;
   ShapeRule* shape;
   GradientRule* gradient;              ///< Null if it has none.
-  Decomposition* decompose = nullptr;  ///< Of the fused ops.
+  Decomposition* decompose = nullptr;  ///< Set for the fused ops.
 };
 
 const OpRecord& record_of(Op op);

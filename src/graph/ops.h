@@ -52,7 +52,7 @@ Value greater_equal(Operand a, Operand b);
 Value equal(Operand a, Operand b);
 Value select(Value condition, Operand then, Operand otherwise);  ///< `then` where not zero.
 
-// Of Int32, as in NumPy: the remainder has the divisor's sign, and a divisor of 0 gives 0.
+// Division of Int32, as in NumPy: the remainder has the divisor's sign, and a divisor of 0 gives 0.
 Value floor_quotient(Value a, Value b);
 Value floor_remainder(Value a, Value b);
 
@@ -90,7 +90,7 @@ struct Moments {
 };
 Moments moments(Value x);
 
-// Over the last axis.
+// The four functions below work over the last axis.
 Value argmax(Value x);            ///< Int32: the first maximum, or the first NaN.
 Value top_k(Value x, int64_t k);  ///< Int32: the places of the k largest, of either type. NaN
                                   ///< leads, and ties keep their order.
@@ -122,8 +122,9 @@ Value batch_matmul(Value a, Value b, Transposes transposes = {});
 /// [batch, T, C] with [K, C / groups, N]. window.size and the groups are taken from the filter.
 Value conv(Value x, Value filter, Window window);
 
-/// Of images or sequences. Padding never wins, NaN always does, and the first of equal maxima takes
-/// the gradient. The node's second output is the winner's tap, row * window.size[1] + column.
+/// Max-pools images or sequences. Padding never wins, NaN always does, and the first of equal
+/// maxima takes the gradient. The node's second output is the winner's tap, row * window.size[1] +
+/// column.
 Value max_pool(Value x, const Window& window);
 
 struct RecurrentOutputs {
@@ -131,7 +132,8 @@ struct RecurrentOutputs {
   std::vector<Value> states;  ///< After the last step visited, each [batch, H]. The first is h.
 };
 
-/// In the order of a node's inputs. All are optional, but that a Cell::Gru must have its bias.
+/// Recurrent's extra operands, in the order of a node's inputs. All are optional, except that a
+/// Cell::Gru must have its bias.
 struct RecurrentExtras {
   Value bias;                         ///< [H], added to the candidate's product before the reset.
   std::vector<Value> initial_states;  ///< Each [batch, H]. Otherwise zeros.
@@ -139,7 +141,7 @@ struct RecurrentExtras {
   Value dropout;  ///< [batch, gates * H]: for each gate, factors of h in its product.
 };
 
-/// Those of a Recurrent or RecurrentGrad node.
+/// The extras of a Recurrent or RecurrentGrad node.
 RecurrentExtras extras_of(const Node& node);
 
 /// Runs a cell over the steps. `projected` [batch, T, gates * H] is the input times the kernel

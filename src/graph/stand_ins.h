@@ -27,7 +27,7 @@ enum class Intent {
 /// Beyond the end of any axis.
 inline constexpr int64_t kFarEnd = INT32_MAX;
 
-/// Of the first operand's dtype.
+/// A StandIn node, whose result has the first operand's dtype.
 Value stand_in(Intent intent, std::vector<Value> operands, const Shape& shape,
                std::vector<int64_t> numbers = {});
 
@@ -36,7 +36,7 @@ bool is_stand_in(Value value, Intent intent);
 /// Whether the shapes alone tell a Reshape's unknown lengths: it has only one, or the input's own.
 bool tells_lengths(const Shape& from, const Shape& to);
 
-/// Makes one axis of the `count` from `first` on. Where that includes the batch's, the result is a
+/// Merges `count` axes, from `first` on, into one. Where that includes the batch's, the result is a
 /// batch of more rows.
 Value merge_axes(Value x, int first, int count);
 

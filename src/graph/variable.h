@@ -23,7 +23,8 @@ class Variable {
   const std::string& name() const { return name_; }
   const Shape& shape() const { return value_.shape(); }
 
-  /// Changes with later steps: clone() it to keep it. Waits for a device that has a newer one.
+  /// The value changes with later steps: clone() it to keep it. Waits for a device that has a newer
+  /// value.
   const Tensor& value() const;
 
   /// Copies `value` in, which must have the same shape. No Program needs recompiling.
@@ -36,7 +37,7 @@ class Variable {
   /// Grows with each change, so that a back end knows when what it derived is stale.
   uint64_t version() const { return version_; }
 
-  /// A change that is fetched only if something reads it here.
+  /// Assigns a value that a device holds. It is fetched only if the host reads the variable.
   void assign(std::shared_ptr<const RemoteValue> value);
 
  private:

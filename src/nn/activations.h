@@ -11,15 +11,15 @@ namespace tahr::nn {
 
 void read_activation(OptionReader& reader, std::string_view key, std::string& name);
 
-/// `name` has been through read_activation().
+/// `name` must have passed read_activation().
 graph::Value activate(const std::string& name, graph::Value x);
 
-/// False for those that work along the last axis, such as softmax.
+/// False for activations that work along the last axis, such as softmax.
 bool is_elementwise_activation(const std::string& name);
 
 std::vector<std::string_view> activation_names();
 
-// Those that have parameters.
+// The activations that have parameters.
 graph::Value elu(graph::Value x, double alpha);
 graph::Value rectify(graph::Value x, double slope, std::optional<double> most = {},
                      double threshold = 0);

@@ -11,7 +11,7 @@ namespace {
 
 using graph::Value;
 
-/// Pairs of a first place and an end.
+/// The runs of consecutive places, each as its first place and its end.
 std::vector<std::pair<int64_t, int64_t>> runs_of(const std::vector<int64_t>& places) {
   std::vector<std::pair<int64_t, int64_t>> runs;
   for (const int64_t place : places) {

@@ -11,11 +11,11 @@
 
 namespace tahr::nn {
 
-/// kUnknown if any of them is.
+/// The product of the lengths; kUnknown if any is unknown.
 int64_t product_of(const Shape& lengths);
 
 graph::Value expand_dims(graph::Value x, int axis);
-graph::Value drop_axis(graph::Value x, int axis);  ///< One of length 1.
+graph::Value drop_axis(graph::Value x, int axis);  ///< The axis must have length 1.
 
 /// `count` elements of an axis, `step` apart from `first` on. `step` may be negative.
 graph::Value strided_slice(graph::Value x, int axis, int64_t first, int64_t count, int64_t step);
@@ -26,7 +26,7 @@ graph::Value pick(graph::Value x, int axis, std::vector<int64_t> places);
 /// As NumPy's take_along_axis: the other axes broadcast. An index out of range is clamped.
 graph::Value take_along_axis(graph::Value x, graph::Value indices, int axis);
 
-/// As they are if all are Int32, and else all as float32.
+/// The values in one type: unchanged if all are Int32, and else all as float32.
 std::vector<graph::Value> promoted(std::vector<graph::Value> values);
 
 graph::Value round_down(graph::Value x);  ///< Of floats.
@@ -38,15 +38,15 @@ graph::Value drop_elements(graph::Value x, graph::Value draws, graph::Operand ra
 /// their steps on `axis`.
 graph::Value band(graph::Value queries, graph::Value keys, double least, double most, int axis = 1);
 
-/// Over any axes.
+/// Softmax, or its logarithm, over any axes.
 graph::Value softmax_over(graph::Value x, const graph::Axes& axes, bool logarithm = false);
 
-/// Leaves out the elements where `allowed`, which broadcasts to x, is 0. If that is all of them,
-/// the result is zeros if `zeroes`, and else equal shares.
+/// A softmax that leaves out the elements where `allowed`, which broadcasts to x, is 0. If that is
+/// all of them, the result is zeros if `zeroes`, and else equal shares.
 graph::Value masked_softmax(graph::Value x, graph::Value allowed, const graph::Axes& axes,
                             bool zeroes);
 
-/// To length 1 along `axis`, or to less where the length is under `epsilon`.
+/// Scales x to length 1 along `axes`, or to less where its length is under `epsilon`.
 graph::Value unit_length(graph::Value x, const graph::Axes& axes, double epsilon = 1e-7);
 
 /// Float32 1 where x is not 0.
@@ -68,7 +68,7 @@ graph::Value contract(const std::vector<Labelled>& factors, const std::vector<in
 
 graph::Value einsum(std::string_view subscripts, const std::vector<graph::Value>& operands);
 
-/// `how` is such as "a sum over axis 0".
+/// Throws InputError for an op that would mix rows. `how` is such as "a sum over axis 0".
 [[noreturn]] void reject_mixing(std::string_view how);
 
 }  // namespace tahr::nn

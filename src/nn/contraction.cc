@@ -32,7 +32,7 @@ Shape lengths_of(const Labelled& x, const Labels& labels) {
   return lengths;
 }
 
-/// With its axes in the order of `labels`, and of length 1 for those that it lacks.
+/// x with its axes in the order of `labels`, and an axis of length 1 for each label that it lacks.
 Value arrange(const Labelled& x, const Labels& labels) {
   graph::Axes order;
   for (const int label : labels) {

@@ -76,7 +76,7 @@ Results LayerImpl::invoke(ForwardContext& pass, Arguments arguments) {
     for (graph::Value& input : inputs) input = cast(input, DType::Float32);
   }
   if (!built_) {
-    weights_.clear();  // Of a build that failed.
+    weights_.clear();  // A failed build may have left some.
     build(inputs[0].shape());
     built_ = true;
   }

@@ -25,10 +25,11 @@ struct Call {
   LayerPtr layer;
   std::vector<Symbol> inputs;  ///< None for an Input.
   std::vector<graph::Type> outputs;
-  int64_t depth = 0;       ///< The most calls between it and an Input.
+  int64_t depth = 0;       ///< The most calls on a path from an Input to this one.
   bool inference = false;  ///< Keras's `training=False`: runs as at inference, also in training.
 
-  /// The keywords of the last so many of `inputs`, sorted. A list repeats its keyword.
+  /// The sorted keywords of the inputs that are given by keyword, which come last in `inputs`. A
+  /// list repeats its keyword.
   std::vector<std::string> keywords;
   Config flags;  ///< The keyword arguments that are not tensors: a map, or null.
 };
@@ -38,7 +39,7 @@ struct Call {
 struct Arguments {
   Values inputs;
   Values masks;  ///< One for each input, empty where it has none. Or none at all.
-  std::vector<std::pair<std::string, graph::Value>> tensors;  ///< Those given by keyword.
+  std::vector<std::pair<std::string, graph::Value>> tensors;  ///< The tensors given by keyword.
   Config flags;
 
   graph::Value mask(size_t input = 0) const {
@@ -54,19 +55,20 @@ struct Results {
   Values masks;  ///< LayerImpl::invoke() returns one for each value, empty where it has none.
 };
 
-/// What becomes of a mask has changed among Keras's releases. These defaults are what it documents.
+/// What becomes of a mask has changed among Keras's releases. These defaults are what Keras
+/// documents.
 struct MaskRules {
   /// A merged step counts if it does in any input, and products and extrema leave out the masked
   /// inputs. Otherwise it must count in all that have a mask.
   bool merges_take_any = true;
-  bool recurrence_passes_on = true;  ///< Also of Bidirectional and TimeDistributed.
+  bool recurrence_passes_on = true;  ///< Also for Bidirectional and TimeDistributed.
   bool states_hide_mask =
       false;  ///< A call with an initial state uses only a mask that it is given.
   bool attention_strips_inputs = false;  ///< Later users of its inputs find no mask.
   bool softmax_zeroes = true;  ///< A row that is all masked gives zeros, not equal shares.
 };
 
-/// Deals the values and masks of a call's inputs into positional and keyword arguments.
+/// Splits the values and masks of a call's inputs into positional and keyword arguments.
 Arguments arguments_of(const Call& call, Results given);
 
 /// The outputs of a call that has all but `outputs` and `depth` filled in.
@@ -78,7 +80,7 @@ struct CommonOptions {
   bool trainable = true;
   Config activity_regularizer;
 
-  /// Takes those that a layer's struct of options has.
+  /// Copies the common options that a layer's struct of options has.
   template <typename Options>
   static CommonOptions of(const Options& options) {
     CommonOptions common{.name = options.name};
@@ -108,23 +110,23 @@ class LayerImpl {
   /// Builds the layer if this is its first call, and adds its ops to the pass.
   Results invoke(ForwardContext& pass, Arguments arguments);
 
-  /// The same, with no masks and no keywords.
+  /// As invoke(), with no masks and no keywords.
   Values call(ForwardContext& pass, Values inputs);
 
   const std::string& class_name() const { return class_name_; }
   const std::string& name() const { return common_.name; }  ///< Empty if a model is to choose it.
   bool trainable() const { return common_.trainable; }
 
-  /// Freezes or thaws it, with its parts unless `alone`.
+  /// Freezes or unfreezes the layer, and its parts unless `alone`.
   void set_trainable(bool trainable, bool alone = false);
 
-  /// As a Keras file holds them.
+  /// The layer's options, as a Keras file holds them.
   const Config& options() const { return keras_options_; }
   void set_options(Config options) { keras_options_ = std::move(options); }
 
   std::deque<Weight>& own_weights() { return weights_; }
 
-  /// Its own and its parts', each once, in Keras's order.
+  /// The layer's weights and its parts', each once, in Keras's order.
   std::vector<Weight*> weights();
 
   virtual std::vector<Part> parts() const { return {}; }
@@ -132,17 +134,17 @@ class LayerImpl {
   /// The group that holds its own weights in a weights file.
   virtual std::string weights_path() const { return "vars"; }
 
-  /// Whether it is called with a list of inputs, not with one.
+  /// Whether the layer is called with a list of inputs, not with one.
   virtual bool takes_list() const { return false; }
 
   /// Whether its calls may have this keyword argument. A tensor 'mask' replaces the inputs' own.
   virtual bool takes_keyword(std::string_view /*keyword*/) const { return false; }
 
-  /// Those of the Keras that wrote it.
+  /// The mask rules of the Keras release that wrote the layer.
   const MaskRules& mask_rules() const { return mask_rules_; }
   void set_mask_rules(const MaskRules& rules) { mask_rules_ = rules; }
 
-  /// The layer calls that one call of it makes, its own included.
+  /// The layer calls that one call of this layer makes, its own included.
   virtual int64_t call_count() const { return 1; }
 
  protected:
@@ -160,7 +162,7 @@ class LayerImpl {
   /// Whether forward()'s output has its input's mask: Keras's `supports_masking`.
   virtual bool keeps_mask() const { return false; }
 
-  /// Otherwise Int32 inputs are cast to float32 for it.
+  /// Whether the layer takes Int32 inputs. If not, they are cast to float32.
   virtual bool takes_integers() const { return false; }
 
   const Weight& add_weight(Weight weight);
@@ -180,7 +182,7 @@ std::string describe_layer(std::string_view class_name, std::string_view name);
 /// Refuses a name that Keras would.
 void check_name(OptionReader& reader, const std::string& name);
 
-/// With None for the batch axis, as Keras shows it.
+/// The shape with None for the batch axis, as Keras shows it.
 Shape public_shape(const Shape& shape);
 
 /// Throws InputError if `shape` has too many axes or elements, or an empty axis.

@@ -79,7 +79,7 @@ Spec parse_unwrapped(const Config& config) {
   return spec;
 }
 
-/// Whether a Keras file says that it comes from among the losses.
+/// Whether a Keras file says that the object comes from among the losses.
 bool is_from_losses(const Config& config) {
   if (!config.is_map()) return false;
   const Config* options = config.find("config");
@@ -110,7 +110,7 @@ bool is_known_name(const std::string& name, std::string_view class_name) {
                           : name == class_name || name == snake_case(class_name);
 }
 
-/// Reads the options that all have, and the rest with `read`.
+/// Reads the options that all measures have, and the rest with `read`.
 Measure read_measure(const Spec& spec, std::string_view module, std::string_view class_name,
                      Measure measure, const std::function<void(OptionReader&, Measure&)>& read) {
   if (measure.name.empty()) measure.name = default_name(spec, class_name);
@@ -135,7 +135,8 @@ Measure read_loss_class(const Spec& spec, const ScoreRow& row) {
                       });
 }
 
-/// Saved as a wrapped function, since of a loss object Keras would log the mean over batches.
+/// A loss used as a metric is saved as a wrapped function, since for a loss object Keras would log
+/// the mean over batches.
 Measure read_loss_function(const Spec& spec, const ScoreRow& row) {
   return read_measure(
       spec, "keras.metrics", "MeanMetricWrapper", {.name = default_name(spec, row.loss)},

@@ -17,7 +17,7 @@ class Replication;
 /// What a loss expects of the targets.
 enum class TargetKind {
   Numbers,        ///< In the prediction's shape.
-  Probabilities,  ///< The same, from 0 to 1.
+  Probabilities,  ///< In the prediction's shape, from 0 to 1.
   Distributions,  ///< One-hot or soft along the class axis. Class numbers serve too.
   ClassNumbers,   ///< Without the prediction's class axis.
 };
@@ -26,7 +26,7 @@ enum class TargetKind {
 struct Outcome {
   graph::Value target;  ///< Float32 in the prediction's shape, or Int32 class numbers.
   graph::Value prediction;
-  graph::Value weight;  ///< Of each row, or of each step or pixel. May be missing.
+  graph::Value weight;  ///< One for each row, step or pixel. May be missing.
   graph::Value mask;    ///< 1 for the steps that count, else 0. May be missing.
   const Replication* replicas = nullptr;
 };
@@ -40,7 +40,7 @@ struct MetricSums {
   Read read;
 };
 
-/// The mean over all rows, from a sum over a batch's.
+/// A metric that is the mean over all rows, from `sum`, which is over one batch's rows.
 MetricSums row_mean(graph::Value sum);
 
 using Meter = std::function<MetricSums(const Outcome&)>;
@@ -52,10 +52,10 @@ struct Measure {
   TargetKind target = TargetKind::Numbers;
   int64_t class_axis = -1;
   std::optional<int64_t> ignored_class;
-  Meter gauge;  ///< A loss's is a row_mean().
+  Meter gauge;  ///< A loss gives a row_mean().
 };
 
-/// Both throw InputError for what is unknown or unsupported.
+/// Both functions throw InputError for what is unknown or unsupported.
 Measure read_loss(const Config& config);
 Measure read_metric(const Config& config);
 

@@ -24,7 +24,7 @@ constexpr auto kArithmeticKeys = std::to_array<std::string_view>(
 constexpr auto kLabelKeys =
     std::to_array<std::string_view>({"label", "class_names", kLabelScalingKey});
 
-// The names of the layers start with these.
+// The prefixes of the added layers' names.
 constexpr const char* kNormalization = "tahr_normalization";
 constexpr const char* kRescaling = "tahr_rescaling";
 constexpr const char* kCentering = "tahr_samplewise";
@@ -173,7 +173,7 @@ class ArithmeticLayers {
   UniqueNames names_;
   std::map<const Call*, std::vector<Layer>> by_input_;
 
-  // Of the input in hand.
+  // The shape and the layers of the input being handled.
   Shape shape_;
   std::vector<Layer>* layers_ = nullptr;
 };
@@ -223,7 +223,7 @@ std::shared_ptr<Network> without_arithmetic_layers(const Network& network,
                                                    const Config& preprocessing) {
   if (!arithmetic_fits(network, preprocessing)) return nullptr;
   const ArithmeticLayers layers(network, preprocessing);
-  // For an Input, and each of those layers behind it: the layers that must still follow.
+  // For an Input, and each arithmetic layer behind it: the layers that must still follow.
   std::map<const Call*, std::span<const Layer>> awaited;
   bool is_whole = true;
   std::shared_ptr<Network> bare =

@@ -17,20 +17,23 @@ Config arithmetic_of(const Config& preprocessing);
 Config without_arithmetic(const Config& preprocessing);
 Config without_labels(const Config& preprocessing);
 
-/// For another network with the same weights, whose fixed lengths replace the saved ones.
+/// The preprocessing for another network with the same weights, whose fixed lengths replace the
+/// saved ones.
 Config fitted_to(const Network& network, Config preprocessing);
 
 bool arithmetic_fits(const Network& network, const Config& preprocessing);
 
-/// With Keras layers after each input that do the arithmetic. Throws InputError if it does not fit.
+/// The network with Keras layers after each input that do the arithmetic. Throws InputError if the
+/// arithmetic does not fit.
 std::shared_ptr<Network> with_arithmetic_layers(const Network& network,
                                                 const Config& preprocessing);
 
-/// The reverse. Null unless all of those layers are there, and nothing bypasses them.
+/// Undoes with_arithmetic_layers(). Null unless all of those layers are there, and nothing bypasses
+/// them.
 std::shared_ptr<Network> without_arithmetic_layers(const Network& network,
                                                    const Config& preprocessing);
 
-/// Whether it holds such layers, at any depth.
+/// Whether the layer holds arithmetic layers, at any depth.
 bool has_arithmetic_layers(const LayerImpl& layer);
 
 }  // namespace tahr::nn

@@ -10,14 +10,14 @@
 
 namespace tahr::graph {
 
-/// In the order of a node's inputs. All are optional.
+/// Attention's extra operands, in the order of a node's inputs. All are optional.
 struct AttentionExtras {
   Value bias;  ///< Added to the scores. Of four axes, which broadcast to [batch, H, T, S].
   Value mask;  ///< The same shape: 0 where a query may not see a key.
-  Value keys;  ///< Those of random_uniform(), for dropout.
+  Value keys;  ///< The rows' keys for random_uniform(), for dropout.
 };
 
-/// Those of an Attention or AttentionGrad node.
+/// The extras of an Attention or AttentionGrad node.
 AttentionExtras attention_extras(const Node& node);
 
 /// Queries [batch, T, H, D], keys [batch, S, G, D] and values [batch, S, G, E] to [batch, T, H, E].
@@ -26,19 +26,19 @@ AttentionExtras attention_extras(const Node& node);
 Value attention(Value query, Value key, Value value, Attending attending,
                 const AttentionExtras& extras = {});
 
-/// To unit variance, or mean square, along the last axis.
+/// Scales x to unit variance, or unit mean square, along the last axis.
 Value normalize(Value x, const Normalizing& normalizing);
 
 Value gelu(Value x, bool approximate);
-Value plain_gelu(Value x, bool approximate);  ///< Its decomposition.
+Value plain_gelu(Value x, bool approximate);  ///< gelu() written in plain ops.
 
 struct Classified {
   Value losses;  ///< [batch, T]. Zero where the label is no class.
   Value top;     ///< The argmax of the logits.
 };
 
-/// Of the logits x [batch, T, K] times w [K, V] plus `bias` [V], which is optional, against Int32
-/// `labels` [batch, T].
+/// The cross-entropy of the logits x [batch, T, K] times w [K, V] plus `bias` [V], which is
+/// optional, against Int32 `labels` [batch, T].
 Classified softmax_cross_entropy(Value x, Value labels, Value w, Value bias, bool transposed);
 
 /// The same graph with no fused op.

@@ -33,7 +33,7 @@ std::vector<bool> influenced(const Graph& graph, const Values& sources, int last
   return reached;
 }
 
-// For each input that is `wanted`, from the gradients of the node's outputs.
+// The gradient of each input that is `wanted`, from the gradients of the node's outputs.
 Values input_gradients(const Node& node, const Values& given, const std::vector<bool>& wanted,
                        const MarkRules& rules) {
   if (node.op == Op::Scan) return scan_gradients(node, given, wanted, rules);

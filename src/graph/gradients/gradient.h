@@ -19,7 +19,7 @@ Value mark(Value x, int64_t label, std::vector<Value> others = {});
 /// The gradients of a mark's inputs, from its own. An empty Value stands for zero.
 using MarkRule = std::function<std::vector<Value>(Value given)>;
 
-/// By label. A null rule stops the gradient, which passes a mark that has none.
+/// The rules by label. A null rule stops the gradient. A mark with no rule passes it on.
 using MarkRules = std::map<int64_t, MarkRule>;
 
 /// A value, and the gradient that it starts with.
@@ -28,7 +28,7 @@ struct Seed {
   Value gradient;
 };
 
-/// The same, from the gradients of any values.
+/// As above, starting from the given gradients of any values.
 std::vector<Value> gradients(const std::vector<Seed>& seeds, const std::vector<Value>& sources,
                              const MarkRules& rules = {});
 

@@ -67,7 +67,7 @@ Value sigmoid(const Node& node, Given g, int /*position*/) {
   return g[0] * (node.output() * (1 - node.output()));
 }
 
-// From the output, so that the input need not be kept.
+// Computed from the output, so that the input need not be kept.
 Value relu(const Node& node, Given g, int /*position*/) {
   return graph::select(node.output(), g[0], 0);
 }
@@ -207,7 +207,7 @@ Value conv(const Node& node, Given g, int position) {
                        : emit(Op::ConvFilterGrad, {node.inputs[0], g[0]}, node.attributes, type);
 }
 
-// It is also a transposed convolution's forward pass.
+// ConvInputGrad is also a transposed convolution's forward pass.
 Value conv_input_grad(const Node& node, Given g, int position) {
   return position == 0 ? emit(Op::Conv, {g[0], node.inputs[1]}, node.attributes)
                        : emit(Op::ConvFilterGrad, {g[0], node.inputs[0]}, node.attributes,

@@ -27,12 +27,13 @@ Axes swapping_last_two(int rank) {
   return order;
 }
 
-// Of the axes between the batch's and the last two.
+// The product of the lengths of the axes between the batch axis and the last two.
 int64_t count_stacked(Value x) {
   return element_count({x.shape().begin() + 1, x.shape().end() - 2});
 }
 
-// Whether a transposition leaves alone the last axis, and the first ones that count `stacked`.
+// Whether a transposition leaves alone the last axis, and the leading axes whose lengths multiply
+// to `stacked`.
 bool moves_only_rows(Value transposed, int64_t stacked) {
   const Axes& order = transposed.node().get<Axes>();
   int64_t count = 1;
@@ -42,7 +43,8 @@ bool moves_only_rows(Value transposed, int64_t stacked) {
   return count == stacked && order.back() == transposed.rank() - 1;
 }
 
-// What keys or values [batch, S, H, D] are if each of their heads is repeated; else empty.
+// If each head of the keys or values [batch, S, H, D] is repeated, returns them without the
+// repeats; else empty.
 Value unrepeated(Value x) {
   if (x.op() != Op::Reshape || x.input(0).op() != Op::Broadcast) return {};
   const Value source = x.input(0).input(0);
@@ -90,7 +92,7 @@ class Matcher {
   }
 
  private:
-  // What has other readers would be computed twice.
+  // A value that has other readers would be computed twice.
   bool step_to(int input) {
     if (rewriter_.is_shared(x_) || x_.input(input).type().size() != x_.type().size() ||
         !x_.input(input).batched()) {
@@ -197,7 +199,7 @@ class Matcher {
     return true;
   }
 
-  // With the four axes that Attention takes, and as few elements as it can have.
+  // x with the four axes that Attention takes, and as few elements as it can have.
   Value as_extra(Value x) const {
     if (!x) return x;
     while (x.op() == Op::Broadcast) x = x.input(0);
@@ -241,7 +243,7 @@ class Matcher {
 
   Rewriter& rewriter_;
   Value x_;
-  Shape shape_;  // The softmax's.
+  Shape shape_;  // The shape of the softmax.
   Attending attending_;
   Value keys_;
   Value mask_;

@@ -2,8 +2,8 @@
 
 #include "graph/rewrites/rewrite_rules.h"
 
-// The rules that recognize a transformer's parts. They run before the others, which would move
-// what these look for.
+// The rules that recognize a transformer's parts. They run before the other rules, which would move
+// the patterns that these look for.
 
 namespace tahr::graph {
 

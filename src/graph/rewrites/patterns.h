@@ -26,7 +26,7 @@ inline bool is_mask(Value value) {
   return value.op() == Op::Select && constant_of(value.input(2)) == 0.0F;
 }
 
-/// Not a batch, and varying along no axis but the last.
+/// Whether the value is no batch, and varies along no axis but the last.
 inline bool is_per_channel(Value value) {
   for (int axis = 0; axis + 1 < value.rank(); ++axis) {
     if (value.shape()[axis] != 1) return false;

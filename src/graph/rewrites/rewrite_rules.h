@@ -21,7 +21,7 @@ class Rewriter {
   void mark_shared(Value value) { shared_.insert(value); }
   bool is_shared(Value value) const { return shared_.contains(value); }
 
-  /// Depends on variables and constants alone.
+  /// Whether the value depends on variables and constants alone.
   bool is_static(Value value);
 
   int64_t rows() const { return rows_; }

@@ -7,7 +7,7 @@ namespace tahr {
 namespace nn {
 namespace {
 
-/// Leaves its input's mask as it is.
+/// A layer that leaves its input's mask as it is.
 class Pointwise : public LayerImpl {
  protected:
   Pointwise(OptionReader& reader, CommonOptions common) : LayerImpl(reader, std::move(common)) {}

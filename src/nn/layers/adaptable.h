@@ -37,7 +37,7 @@ class AdaptableLayer : public LayerImpl {
     return *(adapted_ = &add_weight(std::move(weight)));
   }
 
-  /// Call it after every other weight is added.
+  /// Call this after every other weight is added.
   void add_adapters() {
     if (!rank_) return;
     Shape down = adapted_->shape;

@@ -133,7 +133,7 @@ class AttentionLayer : public LayerImpl {
 
   void build(const Shape& query) override {
     const auto projection = [&](const char* part, int taken, Shape made) {
-      // This layer's own penalty on its output stands for the last projection's.
+      // This layer's own penalty on its output takes the place of the last projection's.
       const CommonOptions common = {
           fmt::format("{}/{}", name().empty() ? snake_case(class_name()) : name(), part),
           trainable(), taken == 1 ? options().at("activity_regularizer") : Config()};
@@ -161,7 +161,8 @@ class AttentionLayer : public LayerImpl {
 
   Value input_mask(const Arguments& arguments, size_t input, std::string_view keyword) const {
     const Value given = arguments.find(keyword);
-    // The releases that strip their inputs' masks also take the query's from nowhere else.
+    // The Keras releases that strip their inputs' masks take the query's mask only from the query
+    // itself.
     const bool counts =
         given && (input > 0 || is_grouped() || !mask_rules().attention_strips_inputs);
     return counts ? truth(given) : arguments.mask(input);

@@ -70,7 +70,7 @@ class BatchNormalizationLayer : public LayerImpl {
     return {{move_axis(y, last, axis)}, {arguments.mask()}};
   }
 
-  // Two rounds, since a variance from the mean of the squares would lose its digits.
+  // Takes two rounds of sums, since a variance from the mean of the squares would lose its digits.
   static graph::Moments join(const ForwardContext& pass, const graph::Moments& own) {
     const Value mean = pass.synchronized_mean(own.mean);
     if (mean == own.mean) return own;

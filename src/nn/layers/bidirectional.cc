@@ -63,7 +63,7 @@ class BidirectionalLayer : public LayerImpl {
   }
 
   bool takes_keyword(std::string_view keyword) const override {
-    return forward_ && forward_->takes_keyword(keyword);  // A refused one has no directions.
+    return forward_ && forward_->takes_keyword(keyword);  // Null if the layer was refused.
   }
 
  private:

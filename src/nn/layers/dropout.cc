@@ -17,7 +17,7 @@ class DropoutLayer : public LayerImpl {
       for (const Config& axis : given.as_list()) {
         shape.push_back(axis.is_null() ? kUnknown : axis.as_int());
       }
-      // Keras's documentation puts the batch size there.
+      // Keras's documentation puts the batch size first in noise_shape.
       if (!shape.empty() && shape[0] > 1) shape[0] = kUnknown;
       if (shape.empty() || shape[0] != kUnknown) {
         reject("rows cannot share a mask, so it must start with null; got {}", to_string(given));

@@ -46,7 +46,7 @@ class EinsumDenseLayer : public AdaptableLayer {
   }
 
  private:
-  // Into the letters of its three terms.
+  // Splits the equation into the letters of its three terms.
   bool split_equation() {
     const size_t comma = equation_.find(',');
     const size_t arrow = equation_.find("->");
@@ -64,7 +64,8 @@ class EinsumDenseLayer : public AdaptableLayer {
            std::ranges::all_of(input_ + kernel_ + output_, is_letter);
   }
 
-  // Of each letter. `output_shape` has the output's, less the batch's.
+  // The length of each letter's axis. `output_shape` has the output's lengths, without the batch
+  // axis.
   std::map<char, int64_t> lengths_for(const Shape& input) const {
     const int64_t elided = std::ssize(input) - std::ssize(input_);
     if (elided < 0 || (elided > 0 && !leads_ && !trails_)) {

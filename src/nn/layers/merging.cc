@@ -76,7 +76,7 @@ class MergeLayer : public LayerImpl {
     return merged_mask && arguments.mask() ? select(mask_for(merged_mask, total), total, 0) : total;
   }
 
-  // A masked input stands aside for the others.
+  // The maximum or minimum of the inputs, leaving out those that are masked.
   static Value extremum(const Arguments& arguments,
                         Value (*choose)(graph::Operand, graph::Operand)) {
     Value best = arguments.inputs[0];

@@ -6,7 +6,7 @@
 
 namespace tahr::nn {
 
-/// From the standard normal distribution. The arguments are those of ForwardContext::uniform.
+/// Draws from the standard normal distribution. The arguments are those of ForwardContext::uniform.
 graph::Value normal_draws(ForwardContext& pass, const Shape& shape, std::optional<int64_t> seed);
 
 }  // namespace tahr::nn

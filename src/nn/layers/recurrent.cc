@@ -44,7 +44,7 @@ CellActivation cell_activation(OptionReader& reader, std::string_view key,
   return CellActivation::Tanh;
 }
 
-/// The maths of all three.
+/// The maths that LSTM, GRU and SimpleRNN share.
 class RecurrentLayer : public LayerImpl {
  public:
   std::string weights_path() const override { return "cell/vars"; }
@@ -219,7 +219,7 @@ class RecurrentLayer : public LayerImpl {
   graph::Recurrence recurrence_;
   Settings settings_ = {};
   bool opens_forget_gate_ = false;
-  Weight kernel_spec_;  // These three lack their shapes.
+  Weight kernel_spec_;  // The three specs lack their shapes.
   Weight recurrent_spec_;
   std::optional<Weight> bias_spec_;
   const Weight* kernel_ = nullptr;

@@ -17,7 +17,7 @@ class MaskingLayer : public LayerImpl {
  public:
   explicit MaskingLayer(OptionReader& reader, const MaskingOptions& options = {})
       : LayerImpl(reader, CommonOptions::of(options)), mask_value_(options.mask_value) {
-    // It may be NaN or infinite, which number() refuses.
+    // The mask value may be NaN or infinite, which number() refuses.
     const Config* given = reader.take("mask_value");
     if (given != nullptr && given->is_number() && !std::isfinite(given->as_number())) {
       mask_value_ = given->as_number();

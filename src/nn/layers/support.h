@@ -54,13 +54,14 @@ Weight bias_of(const Options& options, int64_t length) {
           options.bias_constraint};
 }
 
-/// `axes` says what they are: "(batch, steps, features)".
+/// Refuses a shape of another rank. `axes` names the expected axes: "(batch, steps, features)".
 void expect_rank(const Shape& shape, int rank, std::string_view axes);
 
 /// A user's axis, which may be negative, as a positive one. The batch axis is refused.
 int row_axis(const Shape& shape, int64_t axis);
 
-/// The same for several, which are then sorted. There must be one, and none may repeat.
+/// As row_axis() for several axes, which are then sorted. There must be at least one, and none may
+/// repeat.
 graph::Axes row_axes(const Shape& shape, const std::vector<int64_t>& axes);
 
 /// The length of an axis that a weight's shape depends on.

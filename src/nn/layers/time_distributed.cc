@@ -30,7 +30,7 @@ Value mask_of_steps(Value mask) {
   return mask;
 }
 
-/// Without the axis of the steps.
+/// One step of x, without the axis of the steps.
 Value step_of(Value x, int64_t step) {
   // What a TimeDistributed before this one has joined need not be cut again.
   const bool is_joined = x.op() == graph::Op::Concat && x.node().get<int64_t>() == 1 &&
@@ -96,7 +96,7 @@ class TimeDistributedLayer : public LayerImpl {
 
   // The graph never merges the steps into the batch, so each has its own call, as in Keras 3.
   Results unroll(ForwardContext& pass, Value x, Value mask) const {
-    if (mask && mask.rank() < 3) mask = {};  // It says nothing about the inside of a step.
+    if (mask && mask.rank() < 3) mask = {};  // Such a mask says nothing inside a step.
     const int64_t steps = x.shape()[1];
     if (steps == kUnknown) return on_merged_steps(pass, x, mask);
     if (steps > kMostCalls / inner_->call_count()) {

@@ -8,10 +8,10 @@
 
 namespace tahr::nn {
 
-/// Along the last axis, which the result lacks.
+/// The cross-entropy along the last axis, which the result lacks.
 graph::Value categorical_crossentropy(graph::Value y, graph::Value p, double epsilon = kEpsilon);
 
-/// Element by element.
+/// The cross-entropy of each element.
 graph::Value binary_crossentropy(graph::Value y, graph::Value p, double epsilon = kEpsilon);
 
 }  // namespace tahr::nn

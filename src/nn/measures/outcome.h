@@ -5,7 +5,7 @@
 #include "graph/ops.h"
 #include "nn/measure.h"
 
-// What losses and metrics are made of.
+// The building blocks of losses and metrics.
 
 namespace tahr::nn {
 
@@ -47,7 +47,7 @@ graph::Value histogram(graph::Value bins, graph::Value weights, int64_t count);
 graph::Value along_last_axis(graph::Value like, const std::vector<double>& numbers,
                              std::string_view option);
 
-/// Zero if `denominator` is.
+/// The quotient, or zero if `denominator` is zero.
 inline double ratio(double numerator, double denominator) {
   return denominator == 0 ? 0 : numerator / denominator;
 }

@@ -18,7 +18,7 @@ Value move_last(Value x, int axis) {
   return transpose(x, order);
 }
 
-/// With the classes along the last axis, and no padding in the target.
+/// The outcome with the classes along the last axis, and no padding in the target.
 Outcome prepared(const Score& score, Outcome outcome) {
   const int axis = place_of_axis(score.class_axis, outcome.prediction.shape());
   outcome.prediction = move_last(outcome.prediction, axis);
@@ -36,7 +36,8 @@ Value heeded(const Score& score, const Outcome& outcome) {
   return 1.0 - equal(expected_classes(outcome), static_cast<double>(*score.ignored_class));
 }
 
-/// `total` over the whole step's mean of what `own_sum` adds up for this replica, or zero.
+/// `total` divided by the whole step's mean of the values that `own_sum` adds up for this replica.
+/// Zero if that mean is zero.
 Value divide_by_mean(Value total, Value own_sum, const Outcome& outcome) {
   const Value mean = outcome.replicas->step_mean(own_sum);
   return total * select(mean, 1.0 / mean, 0.0);

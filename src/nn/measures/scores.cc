@@ -140,7 +140,7 @@ Value divergence(Value y, Value p) {
 
 // Margins and overlaps.
 
-/// A batch whose labels are all 0 or 1 means -1 or 1.
+/// If a batch's labels are all 0 or 1, they stand for -1 and 1.
 Value margin(const Outcome& outcome) {
   const Value y = expected_values(outcome);
   const Value others = whole_batch_mean(1.0 - equal(y, 0.0) - equal(y, 1.0), outcome);

@@ -9,8 +9,8 @@
 #include "nn/options/option_values.h"
 #include "nn/weights/constraints.h"
 
-// Metrics made from a few sums for each class or column. Where Keras gives a number for each of
-// those, the log has their mean.
+// Metrics made from a few sums for each class or column. Where Keras gives a number for each class
+// or column, the log has their mean.
 
 namespace tahr::nn {
 namespace {

@@ -20,8 +20,8 @@ struct Score {
 };
 
 struct ScoreRow {
-  std::string_view loss;    ///< Keras's class of losses, if it has one.
-  std::string_view metric;  ///< And of metrics.
+  std::string_view loss;    ///< Keras's loss class, if there is one.
+  std::string_view metric;  ///< Keras's metric class, if there is one.
   Score (*read)(OptionReader&);
   TargetKind target = TargetKind::Numbers;
 };
@@ -44,7 +44,7 @@ std::span<const MeterRow> summary_metric_rows();
 Meter reduce_loss(Score score, OptionReader& reader);
 Meter average_metric(Score score);
 
-/// For a meter that knows only of weights.
+/// Folds the mask into the weights, for a meter that reads only weights.
 Meter with_mask_as_weight(Meter meter);
 
 }  // namespace tahr::nn

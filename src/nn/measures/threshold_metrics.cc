@@ -48,7 +48,7 @@ struct Confusion {
   int64_t count() const { return even_thresholds > 0 ? even_thresholds : std::ssize(thresholds); }
 };
 
-/// The first of equal scores wins.
+/// Keeps the top `k` scores. Of equal scores, the first wins.
 Value keep_top(Value scores, int64_t k) {
   constexpr int64_t kMostPlaces = 1000;
   const int64_t classes = scores.shape().back();
@@ -75,7 +75,8 @@ Value thresholds_below(const Confusion& confusion, Value p) {
   return reshape(sum(passed, {-1}), p.shape());
 }
 
-/// `bins` has a negative and a positive for each number of thresholds below, from none to all.
+/// `bins` has a count of negatives and one of positives for each number of thresholds below a
+/// prediction, from none to all.
 Curve curve_of(std::span<const double> bins) {
   Curve curve(bins.size() / 2 - 1);
   Counts below;

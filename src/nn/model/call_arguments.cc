@@ -10,7 +10,7 @@
 namespace tahr::nn {
 namespace {
 
-/// In the order of their positions.
+/// The keywords of the inputs, in the order of their positions.
 constexpr auto kInputKeywords =
     std::to_array<std::string_view>({"inputs", "sequences", "query", "value", "key"});
 

@@ -7,7 +7,7 @@
 namespace tahr::nn {
 
 struct CallOrder {
-  std::vector<const Call*> calls;  ///< Each after its inputs.
+  std::vector<const Call*> calls;  ///< Each call comes after its inputs.
   std::vector<LayerPtr> layers;
 };
 

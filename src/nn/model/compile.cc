@@ -19,7 +19,8 @@ std::shared_ptr<Optimizer> try_optimizer(const Config& config, const std::string
   return optimizer;
 }
 
-/// Checks `part` of the settings by itself, as the others may be a file's, and unsupported.
+/// Replaces `part` of the settings, and checks it by itself, since the other parts may come from a
+/// file and be unsupported.
 void replace(Model& model, Config ObjectiveSettings::* part, const Config& value) {
   ObjectiveSettings alone;
   alone.*part = value;

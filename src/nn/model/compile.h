@@ -19,7 +19,7 @@ void set_loss_weights(Model& model, const Config& loss_weights);
 void set_metrics(Model& model, const Config& metrics);
 void set_weighted_metrics(Model& model, const Config& metrics);
 
-/// A number or a schedule, in place of either. Keeps the optimizer's state.
+/// Replaces the rate or its schedule with a number or a schedule. Keeps the optimizer's state.
 void set_learning_rate(Model& model, const Config& rate);
 
 /// The model's settings as a recipe would write them; the optimizer's are complete, with the
@@ -30,7 +30,8 @@ CompileOptions compile_options(const Model& model);
 /// not supported. A StepGraph that needs one of them throws.
 std::vector<std::string> compile_problems(const Model& model);
 
-/// A float32 rate as it was typed: 0.001, and not 0.0010000000474974513. Others are left alone.
+/// A float32 rate as it was typed: 0.001, and not 0.0010000000474974513. Other numbers are left
+/// alone.
 double shortest_form(double rate);
 
 /// The steps that the optimizer has taken; 0 if there is none.

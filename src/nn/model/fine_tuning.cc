@@ -66,7 +66,7 @@ const Located& find_layer(const std::vector<Located>& all, const std::string& na
   reject("two layers are named '{}'; say '{}' or '{}'", name, first->path, second->path);
 }
 
-/// With all of the network's inputs.
+/// The wiring up to these members, with all of the network's inputs.
 Network::Wiring wiring_up_to(const Network& network,
                              std::span<const Network::Member* const> members) {
   const Network::Member& member = *members[0];
@@ -100,7 +100,7 @@ void drop_unused_inputs(Network::Wiring& wiring) {
   }
 }
 
-/// By its own name or path, or by those of a model that holds it.
+/// Whether the glob matches the layer's name or path, or those of a model that holds it.
 bool matches(const std::string& glob, const Located& layer) {
   std::string path;
   return std::ranges::any_of(layer.members, [&](const Network::Member* member) {

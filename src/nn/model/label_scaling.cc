@@ -45,7 +45,8 @@ bool is_scaling(const Symbol& output) {
   return layer.class_name() == "Rescaling" && layer.name().starts_with(kLabelScaling);
 }
 
-// That of the last layer which changes values. Empty if the model scales them in a way of its own.
+// The activation of the last layer that changes values. Empty if the model scales them in a way of
+// its own.
 std::string last_activation(Symbol output) {
   for (;; output = output.call()->inputs[0]) {
     output = innermost(output);

@@ -8,26 +8,26 @@
 #include "nn/model/model_impl.h"
 
 // A model learns a quantity best at a scale of about 1, and must answer in the label's own units.
-// So a last Rescaling layer turns the one into the other, for Tahr, Keras and exports alike, and
-// the loss is taken as if it were not there.
+// So a last Rescaling layer converts to those units, for Tahr, Keras and exports alike, and the
+// loss is taken as if it were not there.
 
 namespace tahr::nn {
 
-/// Starts the name of such a layer. The rest is the name of the output that it scales.
+/// The prefix of a label-scaling layer's name. The rest is the name of the output that it scales.
 inline constexpr std::string_view kLabelScaling = "tahr_label_";
 
 /// The key of the preprocessing that lists, by output, that layer's `scale` and `offset`, or null.
 /// It lets a file of weights bring the layers.
 inline constexpr const char* kLabelScalingKey = "label_scaling";
 
-/// That entry for an output whose labels have this mean and stddev along the last axis. Null unless
-/// the output and its loss suit a quantity.
+/// The kLabelScalingKey entry for an output whose labels have this mean and stddev along the last
+/// axis. Null unless the output and its loss suit a quantity.
 Config scaling_for(const Symbol& output, const Objective& objective, std::vector<double> mean,
                    std::vector<double> stddev);
 
 bool has_label_scaling(const Symbol& output);
 
-/// Adds, replaces or removes the layers, as the model's preprocessing says.
+/// Adds, replaces or removes the label-scaling layers, as the model's preprocessing says.
 void apply_label_scaling(ModelImpl& model);
 
 /// Makes a loss of distances measure them in the scale that the output is learned in.

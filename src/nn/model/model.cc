@@ -15,7 +15,8 @@ namespace nn {
 namespace {
 
 void draw(Weight& weight, uint64_t seed, size_t place) {
-  constexpr uint64_t kWeightsStream = 0x77656967687473;  // Apart from the seed's other uses.
+  // Separates weights from the seed's other uses.
+  constexpr uint64_t kWeightsStream = 0x77656967687473;
   const std::span<float> values = weight.allocate().edit();
   try {
     initialize(weight.initializer, weight.shape,

@@ -14,7 +14,7 @@ namespace tahr::nn {
 
 /// A file's LossScaleOptimizer. Float32 needs none, so it is only kept to be written back.
 struct LossScaling {
-  Config wrapper;  ///< Its entry in the file. Null if there was none.
+  Config wrapper;  ///< The wrapper's entry in the file. Null if there was none.
   float scale = 0x1p15F;
 };
 
@@ -28,19 +28,19 @@ struct ModelImpl {
   std::shared_ptr<Optimizer> optimizer;
   Config unsupported_optimizer;  ///< A file's, kept to be reported and written back.
   LossScaling loss_scaling;
-  std::string file;        ///< Where it was read from, for messages.
-  bool untrained = false;  ///< That file held only the architecture.
+  std::string file;        ///< The file that the model was read from, for messages.
+  bool untrained = false;  ///< The file held only the architecture.
 
-  /// How the old settings of that file were understood, for its user to be told.
+  /// Notes for the user on how the file's old settings were understood.
   std::vector<std::string> notes;
 
-  /// All of them, in Keras's order. Those that have no values yet are drawn from the seed.
+  /// All the weights, in Keras's order. Any that has no values yet is drawn from the seed.
   std::vector<Weight*> drawn_weights();
 
-  /// Adds to `problems` what is wrong with them.
+  /// Reads the losses and metrics, and adds what is wrong with them to `problems`.
   std::vector<Objective> read_objectives(Problems& problems) const;
 
-  /// Says why the file's optimizer could not be read, if so.
+  /// If the file's optimizer could not be read, adds the reason to `problems`.
   void check_optimizer(Problems& problems) const;
 };
 

@@ -34,18 +34,19 @@ class Network : public LayerImpl {
 
   const Wiring& wiring() const { return wiring_; }
 
-  /// In the order of Keras's `model.layers`, on which its weights files depend. Inputs are here.
+  /// The layers, Inputs included, in the order of Keras's `model.layers`, on which its weights
+  /// files depend.
   const std::vector<Member>& members() const { return members_; }
   const Member& member(const Symbol& symbol) const;
 
   /// The names by which losses, metrics and logs refer to the outputs.
   std::vector<std::string> output_names() const;
 
-  /// Those that an optimizer changes, in Keras's order.
+  /// The weights that an optimizer changes, in Keras's order.
   std::vector<Weight*> trainable_weights();
 
-  /// As invoke(), but for the casts and penalties of the model as a layer. `observe` sees each call
-  /// after it has run, Inputs included.
+  /// As invoke(), but without the casts and penalties of the model as a layer. `observe` sees each
+  /// call after it has run, Inputs included.
   using Observer = std::function<void(const Call&, const Arguments&, const Results&)>;
   Results run(ForwardContext& pass, const Arguments& arguments, const Observer& observe) const;
 

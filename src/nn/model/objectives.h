@@ -27,7 +27,8 @@ struct Objective {
   std::vector<Measure> weighted_metrics;
 };
 
-/// One for each output. What is wrong goes to `problems`, under `origin` if it has none itself.
+/// Returns an Objective for each output. What is wrong goes to `problems`, under `origin` if it has
+/// none itself.
 std::vector<Objective> read_objectives(const ObjectiveSettings& settings,
                                        const std::vector<std::string>& outputs,
                                        const std::string& origin, Problems& problems);

@@ -18,7 +18,7 @@ class Problems {
   bool empty() const { return lines_.empty(); }
   const std::vector<std::string>& lines() const { return lines_; }
 
-  /// Throws InputError if there are any: one line for one, else a list.
+  /// Throws InputError if there are any problems: one line for a single problem, else a list.
   void raise() const;
 
  private:

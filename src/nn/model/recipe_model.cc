@@ -54,7 +54,8 @@ LayerPtr find_reused(const Config& options, std::span<const Entry> earlier) {
   return found->layer;
 }
 
-/// Gives every layer a name first, so that `inputs` and messages can use those that were left out.
+/// Gives every layer a name first, so that `inputs` and messages can use the names that were not
+/// given.
 std::vector<Entry> read_entries(const Config& layers, UniqueNames names,
                                 const PretrainedReader& read_pretrained, Problems& problems) {
   if (layers.as_list().empty()) reject_at(layers, "a model needs a layer");
@@ -163,7 +164,7 @@ std::vector<Symbol> read_inputs(const Config& recipe, UniqueNames& names) {
   return inputs;
 }
 
-/// A model that starts with another needs no input of its own.
+/// The named outputs, or the last layer's if `names` is null.
 Symbol implied_input(const Config& recipe, const Entry& first) {
   const auto* nested = dynamic_cast<const Network*>(first.layer.get());
   if (nested == nullptr || nested->takes_list()) reject_at(recipe, "'input' is missing");

@@ -10,9 +10,9 @@ namespace tahr::nn {
 /// Makes a `Pretrained` layer from its options, and a name for it if they have none.
 using PretrainedReader = std::function<Layer(const Config& options, const std::string& name)>;
 
-/// From a recipe's `model`: {input: ..., layers: [...]}, and optionally `name` and `outputs`.
-/// Throws InputError, listing every unsupported layer and option. Weights are drawn only when they
-/// are first needed, from the seed that the model has by then.
+/// Builds a model from a recipe's `model`: {input: ..., layers: [...]}, and optionally `name` and
+/// `outputs`. Throws InputError, listing every unsupported layer and option. Weights are drawn only
+/// when they are first needed, from the seed that the model has by then.
 Model model_from_recipe(const Config& recipe, const PretrainedReader& read_pretrained = {});
 
 }  // namespace tahr::nn

@@ -16,7 +16,7 @@ using Remake = std::function<std::vector<Symbol>(const Call& call, std::vector<S
 
 std::shared_ptr<Network> rewired(const Network& network, const Remake& remake);
 
-/// The same call on other inputs, and of another layer if one is given.
+/// Repeats `call` on other inputs, and with another layer if one is given.
 std::vector<Symbol> call_again(const Call& call, std::vector<Symbol> inputs, LayerPtr layer = {});
 
 }  // namespace tahr::nn

@@ -11,7 +11,7 @@
 namespace tahr::nn {
 namespace {
 
-/// Whether it makes no difference to a base if the arithmetic comes before this layer.
+/// Whether a base gets the same input if its scaling comes before this layer.
 bool only_moves_values(const LayerImpl& layer) {
   constexpr auto kClasses = std::to_array<std::string_view>(
       {"CenterCrop", "Identity", "RandomCrop", "RandomFlip", "RandomRotation", "RandomTranslation",

@@ -21,7 +21,8 @@ class TrainedBase : public Network {
 bool scales(const LayerImpl& layer);
 
 /// Gives the model the preprocessing of its bases. A base that does not take the model's input
-/// alone gets its arithmetic as layers. Throws InputError if two would read the input differently.
+/// alone gets its arithmetic as layers. Throws InputError if two bases would read the input
+/// differently.
 void inherit_preprocessing(ModelImpl& model);
 
 }  // namespace tahr::nn

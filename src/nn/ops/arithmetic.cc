@@ -13,7 +13,8 @@ namespace {
 
 using graph::is_integer;
 
-// By squaring. As in JAX, only six bits count of an exponent that is not a constant.
+// Raises to a power by squaring. As in JAX, only the low six bits of an exponent count, unless it
+// is a constant.
 Value integer_power(Value base, Value exponent) {
   const auto number = [&](int32_t n) {
     return base.graph().constant(Tensor::of<int32_t>({}, {n}));

@@ -11,7 +11,7 @@
 #include "nn/array_ops.h"
 
 // The functions of keras.ops that a model can record. Int32 stands for every type of integer, and
-// for truth values. As in Keras, integers become floats only where they meet one.
+// for truth values. As in Keras, integers become floats only where they meet a float.
 
 namespace tahr::nn::ops {
 
@@ -21,20 +21,20 @@ using Values = std::vector<Value>;
 /// What one call of a function is given.
 struct Given {
   graph::Graph& graph;
-  std::string_view function;  ///< Its name.
+  std::string_view function;  ///< The function's name.
   Config settings;            ///< Options and constant operands, by name.
   std::vector<std::pair<std::string_view, Value>> tensors;
 
-  /// These throw InputError if it is missing.
-  Values operands(std::string_view name) const;  ///< Of a list.
+  /// These throw InputError if the operand is missing.
+  Values operands(std::string_view name) const;  ///< For a list operand.
   Value operand(std::string_view name) const;
   Value floats(std::string_view name = "x") const { return cast(operand(name), DType::Float32); }
   const Config& required(std::string_view name) const;
 
-  /// Those operands, promoted to one type.
+  /// The named operands, promoted to one type.
   Values alike(std::initializer_list<std::string_view> names) const;
 
-  bool has(std::string_view name) const;  ///< An operand.
+  bool has(std::string_view name) const;  ///< Whether the operand is given.
 
   const Config& option(std::string_view name) const;  ///< Null if it is missing.
   double number(std::string_view name, double otherwise) const;
@@ -43,14 +43,14 @@ struct Given {
   /// The option "axis", among `rank` axes; never the batch's.
   int axis(int rank, int64_t otherwise) const;
 
-  /// The same for a reduction, where none stands for all.
+  /// The option "axis" of a reduction, where no axis stands for all axes.
   graph::Axes axes(int rank) const;
 };
 
 /// `axis` counted from the first of `rank`.
 int positive_axis(int64_t axis, int rank);
 
-/// The same, but it refuses the batch's.
+/// As positive_axis(), but refuses the batch axis.
 int inner_axis(int64_t axis, int rank);
 
 /// The permutation that exchanges two axes.
@@ -59,10 +59,10 @@ graph::Axes swapped_axes(int rank, int a, int b);
 /// One number, or a list.
 std::vector<int64_t> integers(const Config& config);
 
-/// To Keras's type of that name. Null leaves it as it is.
+/// Casts x to the Keras type that `dtype` names. Null leaves x as it is.
 Value converted(Value x, const Config& dtype);
 
-/// What a comparison of the graph gives, as a function's truth values.
+/// Converts the result of a graph comparison to a function's truth values, which are Int32.
 inline Value as_bool(Value zero_or_one) { return cast(zero_or_one, DType::Int32); }
 
 struct Function {

@@ -14,10 +14,11 @@ inline constexpr std::string_view kOpPrefix = "ops.";
 
 inline bool is_op(const LayerImpl& layer) { return layer.class_name().starts_with(kOpPrefix); }
 
-/// For a spec whose name has the prefix. Throws InputError if there is no such function.
+/// Reads an op from a spec whose name starts with "ops.". Throws InputError if there is no such
+/// function.
 LayerPtr read_op(OptionReader& reader);
 
-/// The functions, without the prefix.
+/// The functions' names, without the prefix.
 std::vector<std::string> op_names();
 
 /// Whether an entry among a Keras file's layers is an op.
@@ -26,7 +27,7 @@ bool is_keras_op(const Config& entry);
 /// What read_layer() takes, from such an entry and one of its calls. Throws InputError.
 Config op_from_keras(const Config& entry, const Config& call);
 
-/// The entry, but for its calls.
+/// The op's entry in a Keras file, without its calls.
 Config op_to_keras(const LayerImpl& op, const std::string& name);
 
 /// The positional arguments of a call on `tensors`.

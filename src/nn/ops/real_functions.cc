@@ -20,7 +20,7 @@ Value reciprocal(Value x) { return 1 / x; }
 Value ceil(Value x) { return -round_down(-x); }
 Value rsqrt(Value x) { return 1 / sqrt(x); }
 
-// Where the usual formula cancels near 0 or 1, these take another.
+// Where the usual formula cancels near 0 or 1, these functions use another.
 Value exp2(Value x) { return exp(x * ln2); }
 Value expm1(Value x) {
   return select(greater(abs(x), 1), exp(x) - 1, tanh(x * 0.5) * (exp(x) + 1));

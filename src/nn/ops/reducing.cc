@@ -18,7 +18,7 @@ Value floats(Value x) { return cast(x, DType::Float32); }
 // Reverses the order of numbers. The lowest integer has no negative.
 Value mirrored(Value x) { return is_integer(x) ? -1 - x : -x; }
 
-// These keep the axes, with length 1.
+// The reductions below keep the axes, with length 1.
 
 Value total(Value x, const Axes& axes) { return sum(x, axes, kKeep); }
 Value average(Value x, const Axes& axes) { return mean(floats(x), axes, kKeep); }
@@ -34,7 +34,7 @@ Value deviation(Value x, const Axes& axes) { return sqrt(variance(x, axes)); }
 Value log_sum_exp(Value x, const Axes& axes) {
   x = floats(x);
   const Value top = stop_gradient(largest(x, axes));
-  const Value shift = select(equal(top - top, 0), top, 0);  // Not by an infinity.
+  const Value shift = select(equal(top - top, 0), top, 0);  // Never shifts by an infinity.
   return log(total(exp(x - shift), axes)) + shift;
 }
 

@@ -15,7 +15,7 @@ namespace {
 using graph::Axes;
 using graph::kBatch;
 
-constexpr int64_t kMostParts = 4096;  // Of a split, each of which is an op.
+constexpr int64_t kMostParts = 4096;  // Limits a split, since each part is an op.
 
 Values reshape(const Given& given) {
   const Value x = given.operand("x");
@@ -207,13 +207,13 @@ Values get_item(const Given& given) {
   return {subscript(given.operand("x"), given.required("key"))};
 }
 
-/// Int32, where -1 has become the last.
+/// The indices as Int32, with negative ones counted from the end.
 Value wrapped(Value indices, int64_t length) {
   const Value places = cast(indices, DType::Int32);
   return select(greater(0, places), places + static_cast<double>(length), places);
 }
 
-/// By indices that are the same for every row, but are not constants.
+/// Gathers by indices that are the same for every row, but are not constants.
 Value take_shared(Value x, Value indices, int axis) {
   Shape in_line(x.rank(), 1);
   in_line[axis] = indices.type().size();

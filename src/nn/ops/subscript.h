@@ -19,13 +19,13 @@ struct Range {
 
 graph::Value take_range(graph::Value x, int axis, const Range& range);
 
-/// The axis gives way to those of `indices`, which is a number or nested lists.
+/// Indexes `axis` by `indices`, a number or nested lists, whose axes take its place.
 graph::Value take_constant(graph::Value x, int axis, const Config& indices);
 
 /// x[key], where `key` is as Keras writes it: numbers, slices, nulls, an ellipsis, and one list.
 graph::Value subscript(graph::Value x, const Config& key);
 
-/// The same key with Keras's objects for the strings "1:-1:2" and "...".
+/// The key with Keras's objects for the strings "1:-1:2" and "...".
 Config keras_key(const Config& key);
 
 }  // namespace tahr::nn::ops

@@ -115,7 +115,7 @@ const Scalar& Optimizer::add_scalar(OptionReader& reader, const char* name, doub
 
 const Scalar* Optimizer::add_momentum(OptionReader& reader, double value) {
   reader.number("momentum", value, kFraction);
-  // Warm-up's momentum correction can take it past 1 for a step.
+  // Warm-up's momentum correction can take the momentum past 1 for a step.
   return value == 0 ? nullptr : &scalars_.emplace_back("momentum", value, kNonNegative);
 }
 

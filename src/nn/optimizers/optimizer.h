@@ -26,7 +26,7 @@ class Scalar {
 
   graph::Value value(graph::Graph& graph) const { return graph.variable(variable_); }
 
-  /// 1 minus it, which float32 could not work out accurately for a rate like 0.9999.
+  /// 1 minus the value, which float32 could not work out accurately for a rate like 0.9999.
   graph::Value complement(graph::Graph& graph) const { return graph.variable(complement_); }
 
  private:
@@ -57,26 +57,26 @@ class Optimizer {
 
   const std::string& class_name() const { return class_name_; }
 
-  /// All of them, with the scalars as they are now.
+  /// All the options, with the scalars' present values.
   Config options() const;
   void set_options(Config options) { options_ = std::move(options); }
 
   std::deque<Scalar>& scalars() { return scalars_; }
 
-  /// With a schedule it is the next step's, and only follows the count of steps.
+  /// With a schedule, the rate is the next step's, and only follows the count of steps.
   Scalar& learning_rate() { return scalars_.front(); }
   bool is_scheduled() const { return schedule_.has_value(); }
 
-  /// A number or a schedule, in place of either.
+  /// Replaces the rate or its schedule with a number or a schedule.
   void set_learning_rate(const Config& rate);
 
-  /// Multiplies the rate, for scaling and warm-up. It belongs to a run, and is not saved.
+  /// Multiplies the rate, for scaling and warm-up. The factor belongs to a run, and is not saved.
   void set_rate_factor(double factor) { rate_factor_->assign(static_cast<float>(factor)); }
 
   /// Whether the rows of a table that a batch does not use stay as they are.
   virtual bool skips_unused_rows() const { return false; }
 
-  /// It counts every step, also those that only accumulate a gradient.
+  /// The count of all steps, including those that only accumulate a gradient.
   int64_t iterations() const { return iterations_; }
   void set_iterations(int64_t iterations);
 
@@ -93,7 +93,7 @@ class Optimizer {
 
   struct SlotPlace {
     int64_t weight;  ///< -1 for a number that all weights share.
-    size_t slot;     ///< Among that weight's.
+    size_t slot;     ///< The index among that weight's slots.
     Shape shape;
     size_t placeholders = 0;  ///< As in Slot.
   };
@@ -112,9 +112,9 @@ class Optimizer {
   struct Slot {
     std::string name;
     float initial = 0;
-    std::optional<Shape> shape;  ///< If it is not the weight's.
+    std::optional<Shape> shape;  ///< Set only if it differs from the weight's.
 
-    /// How many unused numbers Keras 3 lists before it, unless inside a LossScaleOptimizer.
+    /// How many unused numbers Keras 3 lists before this slot, unless inside a LossScaleOptimizer.
     size_t placeholders = 0;
   };
 
@@ -131,7 +131,8 @@ class Optimizer {
 
   const Scalar& add_scalar(OptionReader& reader, const char* name, double value, Interval interval);
 
-  /// Null, with nothing to set later, if it is zero: the slots depend on that.
+  /// Adds the momentum scalar. Returns null if `value` is zero: the slots depend on that, so it
+  /// cannot be set later.
   const Scalar* add_momentum(OptionReader& reader, double value);
 
   /// Keras lists the slots of one call weight by weight, and the calls one after another.
@@ -146,7 +147,7 @@ class Optimizer {
 
   graph::Value rate(graph::Graph& graph) const;
 
-  /// Of the update, from 1. Steps that only accumulate a gradient do not count.
+  /// The update's number, from 1. Steps that only accumulate a gradient do not count.
   graph::Value step_number(graph::Graph& graph) const { return graph.variable(step_number_); }
 
   virtual void step(graph::Value gradient, State& state) const = 0;

@@ -106,7 +106,7 @@ class RmspropOptimizer : public Optimizer {
   bool keras2_ = false;
 };
 
-/// Adam and its kin: the first slot follows the gradient, and the second its size.
+/// Adam and similar optimizers: the first slot follows the gradient, and the second its size.
 class MomentOptimizer : public Optimizer {
  protected:
   MomentOptimizer(OptionReader& reader, std::string class_name,
@@ -215,7 +215,7 @@ class NadamOptimizer : public MomentOptimizer {
     state.weight = state.weight - descent / corrected_root(next_square(gradient, state));
   }
 
-  double pace_;  // Of the momentum's rise.
+  double pace_;  // How fast the momentum rises.
 };
 
 class LambOptimizer : public MomentOptimizer {

@@ -21,7 +21,7 @@ struct Interval {
   double high = std::numeric_limits<float>::max();
   bool below_high = false;
 
-  /// Throws InputError unless `value` is in it.
+  /// Throws InputError unless `value` is in the interval.
   double check(double value) const;
 };
 
@@ -71,7 +71,8 @@ class OptionReader {
   void omit(std::string_view key) { recorded_.erase(key); }
 
   void refuse(std::string_view key, const std::string& why);
-  void require(std::string_view key);  ///< Of a spec. C++ cannot tell what was left out.
+  /// Requires the option in a spec. C++ cannot tell what was left out.
+  void require(std::string_view key);
 
   /// Refuses the options that were never declared, and returns the record.
   Config finish();
@@ -95,7 +96,7 @@ Config read_options(const Spec& spec, const std::function<void(OptionReader&)>& 
 /// A copy without origins, for messages that say by themselves where it came from.
 Config without_origins(const Config& config);
 
-/// With null for kUnknown.
+/// The shape as a list, with null for kUnknown.
 Config shape_config(const Shape& shape);
 
 }  // namespace tahr::nn

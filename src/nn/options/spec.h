@@ -13,7 +13,7 @@ namespace tahr::nn {
 /// A class and its options, from any of the three ways to write one: "Dense",
 /// {Dense: {units: 1}}, or Keras's {class_name: "Dense", config: {units: 1}}.
 struct Spec {
-  /// Throws InputError if `config` is none of them.
+  /// Throws InputError if `config` has none of the three forms.
   static Spec parse(const Config& config);
 
   std::string name;

@@ -38,27 +38,27 @@ class ForwardContext {
   /// While paused, layers run as at inference. Returns whether it was paused before.
   bool pause_training(bool paused) { return std::exchange(paused_, paused); }
 
-  /// Without this, the pass is of a replica alone. `replication` must outlive it.
+  /// Without this call, the pass is that of a single replica. `replication` must outlive the pass.
   void replicate(const Replication& replication) { replication_ = &replication; }
 
   /// See Replication.
   graph::Value batch_mean(graph::Value mean) const;
   graph::Value synchronized_mean(graph::Value mean) const;
 
-  /// As any earlier assign() of this pass left it.
+  /// The weight's value, as any earlier assign() of this pass left it.
   graph::Value read(const Weight& weight);
 
-  /// For state that is not trained, such as moving statistics.
+  /// Sets a weight's next value. For state that is not trained, such as moving statistics.
   void assign(const Weight& weight, graph::Value value);
 
   /// The rows of `table` at Int32 `indices`.
   graph::Value look_up(const Weight& table, graph::Value indices);
 
-  /// Names the layer or generator that makes the next draws. Returns the name before.
+  /// Names the layer or generator that makes the next draws. Returns the previous name.
   std::string draw_as(std::string drawer) { return std::exchange(drawer_, std::move(drawer)); }
 
-  /// Only in training: new draws from [0, 1), of `shape` [kBatch, ...]. As in Keras, two drawers
-  /// with one seed draw the same sequence.
+  /// Only in training: new draws from [0, 1), of `shape` [kBatch, ...]. As in Keras, two layers or
+  /// generators with one seed draw the same sequence.
   graph::Value uniform(const Shape& shape, std::optional<int64_t> seed);
 
   /// In training, zeroes `rate` of x and scales up the rest. One draw is made for each element of
@@ -81,7 +81,7 @@ class ForwardContext {
   bool paused_ = false;
   int64_t draws_ = 0;
   std::string drawer_;
-  std::map<std::string, int64_t> seeded_draws_;  // By drawer.
+  std::map<std::string, int64_t> seeded_draws_;  // By the name from draw_as().
   std::vector<WeightValue> assignments_;
   std::vector<WeightValue> look_ups_;
   std::vector<graph::Value> penalties_;

@@ -9,37 +9,39 @@
 
 namespace tahr::nn {
 
-/// How one replica's training step works with the others'. A strategy derives from it; as it
-/// stands, it is a replica alone.
+/// How one replica's training step works with the other replicas' steps. Strategies derive from
+/// this class, whose defaults describe a single replica.
 class Replication {
  public:
   virtual ~Replication() = default;
 
-  /// From a mean over this replica's rows, the mean over all the rows that a step learns from.
+  /// Turns a mean over this replica's rows into the mean over all the rows that a step learns from.
   virtual graph::Value batch_mean(graph::Value mean) const { return mean; }
 
-  /// The same over every replica's rows, even if each learns from its own.
+  /// As batch_mean(), but over every replica's rows, even if each replica learns only from its own.
   virtual graph::Value synchronized_mean(graph::Value mean) const { return mean; }
 
-  /// From a sum over this replica's rows, its mean for a row of all the batches in the step. No
-  /// gradient may pass through it.
+  /// Turns a sum over this replica's rows into a mean for one row, over all the batches in the
+  /// step. No gradient may pass through it.
   virtual graph::Value step_mean(graph::Value sum) const {
     return batch_mean(sum / sum.graph().row_count());
   }
 
-  /// From a sum over this replica's rows, what the step reports.
+  /// Turns a sum over this replica's rows into the sum that the step reports.
   virtual graph::Value total(graph::Value sum) const { return sum; }
 
   /// The number of rows that batch_mean() is over.
   virtual graph::Value batch_rows(graph::Graph& graph) const { return graph.row_count(); }
 
-  /// From the mean loss of this replica's rows, what to differentiate.
+  /// Turns the mean loss of this replica's rows into the value to differentiate.
   virtual graph::Value objective(graph::Value loss) const { return loss; }
 
-  /// From a sum over this replica's rows, that over the whole batch, for a step to compute with.
+  /// Turns a sum over this replica's rows into the sum over the whole batch, for the step to
+  /// compute with.
   virtual graph::Value batch_sum(graph::Value sum) const { return sum; }
 
-  /// From this replica's gradient of its objective(), the one that a step's own update gets.
+  /// Turns this replica's gradient of objective() into the gradient for a step that does its own
+  /// update.
   virtual graph::Value gradient(graph::Value part, graph::PayloadKind /*kind*/) const {
     return part;
   }

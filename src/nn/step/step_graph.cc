@@ -66,7 +66,7 @@ MetricSums take(const Measure& measure, const Objective& objective, const Outcom
   }
 }
 
-/// The loss first, without the regularizers.
+/// The step's measures. The loss comes first, without the regularizers.
 NamedGauges measure(const std::vector<Objective>& objectives,
                     const std::vector<Outcome>& outcomes) {
   const auto losses =
@@ -97,7 +97,7 @@ NamedGauges measure(const std::vector<Objective>& objectives,
   return report;
 }
 
-/// Each reads its own part of a tally, in which the gauges' sums lie one after another.
+/// Each reader takes its own part of a tally, in which the measures' sums lie one after another.
 std::vector<std::function<double(const Tally&)>> tally_readers(
     const std::vector<MetricSums>& gauges) {
   std::vector<std::function<double(const Tally&)>> readers;

@@ -12,7 +12,7 @@
 #include "graph/gradients/gradient.h"
 #include "graph/graph.h"
 
-// The seam between a Model and the fit loop.
+// The interface between a Model and the fit loop.
 
 namespace tahr::nn {
 
@@ -35,8 +35,9 @@ struct BatchLayout {
   /// One row's shape, if the rows have weights. They are a float32 input after the last y.
   std::optional<Shape> sample_weight;
 
-  /// In place of the model's layers and of the shapes above. The step then takes the tape's inputs
-  /// and the keys, also in evaluation, and gives what the tape exposes after the sums.
+  /// If set, the tape takes the place of the model's layers and of the shapes above. The step then
+  /// takes the tape's inputs and the keys, also in evaluation, and gives what the tape exposes
+  /// after the sums.
   const Tape* tape = nullptr;
 
   /// If not 0, an exposed batch has this many rows and holds every replica's. A last input, Int32
@@ -83,7 +84,7 @@ class StepGraph {
 
   const graph::Graph& graph() const { return graph_; }
 
-  /// For each x and y, in the order of the graph's inputs.
+  /// The bounds of each x and y, in the order of the graph's inputs.
   const std::vector<std::optional<Bounds>>& bounds() const { return bounds_; }
 
   /// Call before each run of the graph. In training it counts the step.
@@ -95,7 +96,7 @@ class StepGraph {
   void play_tape(ModelImpl& model, bool training, const BatchLayout& layout,
                  const Replication& replicas);
 
-  /// Adds the outputs and the updates. The first gauge is the loss, without its regularizers.
+  /// Adds the outputs and the updates. The first of `gauges` is the loss, without its regularizers.
   void conclude(ForwardContext& pass, const std::vector<MetricSums>& gauges,
                 const std::vector<graph::Value>& exposed, const std::vector<Weight*>& trainable,
                 int64_t rows, const Replication& replicas,

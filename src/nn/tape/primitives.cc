@@ -49,7 +49,7 @@ Value draw(const ops::Given& given, ForwardContext& pass) {
 }
 
 ops::Values logits(Value p) {
-  // A gradient may have to end at a mark, or be taken there, so it must not be passed by.
+  // A gradient may have to end at a mark, or be taken there, so the mark must not be bypassed.
   if (p.op() == graph::Op::Mark && !logits(p.input(0)).empty()) {
     const Value safe = clip(p, 1e-30, 1 - 0x1p-24);
     return {p.input(0).op() == graph::Op::Sigmoid ? log(safe) - log1p(-safe) : log(safe)};
@@ -80,7 +80,7 @@ Value all_rows(Value x, Value places, int64_t count, const Replication& replicas
     return cast(whole, x.type().dtype);
   };
   if (!graph::is_integer(x)) return gathered(x);
-  // In two halves, each of which a float holds exactly.
+  // Integers are gathered in two halves, each of which a float holds exactly.
   const Value unit = x.graph().constant(Tensor::of<int32_t>({}, {1 << 16}));
   return gathered(floor_quotient(x, unit)) * unit + gathered(floor_remainder(x, unit));
 }
@@ -94,7 +94,7 @@ Value add_along(Value x, Value indices, int64_t length) {
   return x.graph().add(graph::Op::TakeAlongGrad, {x, indices}, {}, sums).output();
 }
 
-// As products with the matrix of waves.
+// The discrete Fourier transform, as products with the matrix of sines and cosines.
 ops::Values fourier(const ops::Given& given) {
   const Value real = given.floats("real");
   const Value imaginary = given.floats("imaginary");

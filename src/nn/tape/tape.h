@@ -33,7 +33,7 @@ int64_t hold_weight(Model& holder, Weight weight);
 /// replicas' results are averaged in the end; any other use needs the function "join" first.
 class Tape {
  public:
-  using Id = int64_t;  ///< Of a value.
+  using Id = int64_t;  ///< Names a value.
   using Ids = std::vector<Id>;
   static constexpr Id kNone = -1;
 
@@ -46,7 +46,8 @@ class Tape {
     std::vector<MetricSums> gauges;
     Values exposed;
 
-    graph::Value places;   ///< Int32 [batch]: each row's in the whole batch, if it takes_places().
+    /// Int32 [batch]: each row's place in the whole batch, if the tape takes_places().
+    graph::Value places;
     int64_t rows = 0;      ///< The usual batch size. If not 0, rewrites precede each gradient.
     bool unrolls = false;  ///< Writes out the turns of each loop.
 
@@ -57,7 +58,8 @@ class Tape {
 
   struct LayerCall {
     LayerPtr layer;
-    std::vector<int64_t> weights;  ///< The holder's that stand for the layer's, in Keras's order.
+    /// The places of the layer's weights among the holder's, in Keras's order.
+    std::vector<int64_t> weights;
     Ids inputs;
     Ids masks;  ///< One for each input.
     std::vector<std::pair<std::string, Id>> tensors;
@@ -113,17 +115,17 @@ class Tape {
   /// what the layer would have assigned, or kNone.
   Ids call(const LayerCall& call);
 
-  /// Profiles put the entries that follow down to this layer. Returns the one before.
+  /// Profiles attribute the entries that follow to this layer. Returns the previous layer.
   std::string set_layer(std::string name) { return std::exchange(layer_, std::move(name)); }
 
   /// The number of entries so far.
   size_t position() const { return entries_.size(); }
 
-  /// Those from `position` on have no effect, though their values may still be used.
+  /// The entries from `position` on have no effect, though their values may still be used.
   void cancel(size_t position);
 
-  /// Of the sum of the targets over the whole batch: one for each weight, and then for each value.
-  /// kNone where the targets do not depend on it.
+  /// The gradients of the targets' sum over the whole batch: one for each weight, and then for each
+  /// value. kNone where the targets do not depend on it.
   Ids gradients(const Differentiation& asked);
 
   /// Stands for any value of that type, in a loop's turn or in a custom gradient.
@@ -137,7 +139,7 @@ class Tape {
   /// assigns or differentiates, since only a loop that is written out can do that in each turn.
   Ids loop(const Loop& loop);
 
-  /// Under a strategy that averages the replicas' weights, moves it as that does.
+  /// Under a strategy that averages the replicas' weights, moves the weight as that strategy does.
   void average(int64_t weight);
 
   /// The mean loss of the batch.
@@ -145,14 +147,14 @@ class Tape {
 
   // Each of these adds an entry to the logs, which start with the loss.
   void log_metric(const Config& metric, const Comparison& of, bool has_class_numbers);
-  void log_ratio(Id numerator, Id denominator);  ///< Of their sums over all batches.
+  void log_ratio(Id numerator, Id denominator);  ///< The ratio of their sums over all batches.
 
-  /// Makes it an output of the step, after the sums.
+  /// Makes the value an output of the step, after the sums.
   void expose(Id value);
   void set_loss(Id loss);
 
-  /// In the graph on which the calls are tried. Its inputs are the rows' keys, their places, and
-  /// then the tape's.
+  /// The value in the graph on which the calls are tried. That graph's inputs are the rows' keys,
+  /// their places, and then the tape's.
   const graph::Value& value(Id id) const;
 
   const graph::Type& type(Id id) const { return value(id).type(); }
@@ -161,7 +163,7 @@ class Tape {
   bool takes_places() const { return takes_places_; }
   const Model& holder() const { return holder_; }
 
-  /// Whether it has no loss. What it exposes are then the model's outputs.
+  /// Whether the tape has no loss. What it exposes are then the model's outputs.
   bool predicts() const { return !trial_->stage.loss; }
 
   /// The pass must be of the kind Training, also for evaluation: each call says how it runs.
@@ -173,7 +175,7 @@ class Tape {
   struct Entry {
     Action action;
     Ids operands;
-    Id first = 0;  // Of its results.
+    Id first = 0;  // The Id of the entry's first result.
     size_t count = 0;
     std::string layer;
     bool is_cancelled = false;
@@ -188,7 +190,7 @@ class Tape {
     Playback stage;
   };
 
-  /// The label of the marks that stand for a weight once it is assigned. A value's is its Id.
+  /// The label of the marks that stand for a weight once it is assigned. A value's label is its Id.
   static int64_t label_of_weight(int64_t place) { return (int64_t{1} << 40) + place; }
 
   Ids record(Ids operands, Action action);

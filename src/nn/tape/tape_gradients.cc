@@ -78,7 +78,7 @@ void Tape::rewrite_values(Playback& stage, size_t position) const {
   for (const auto& [held, value] : assignments) stage.pass.assign(*held, value);
 }
 
-// Empty where there is no gradient.
+// The result is empty where there is no gradient.
 Values Tape::differentiate(Playback& stage, const Differentiation& asked, const Ids& stops) const {
   graph::Graph& graph = stage.pass.graph();
   std::vector<graph::Seed> seeds;
@@ -190,7 +190,7 @@ Tape::Id Tape::custom_gradient(Id output, const Ids& inputs, Id upstream, const 
     stage.values = kept;
     return parts;
   };
-  // Apart from the labels of weights and values.
+  // The label is distinct from the labels of weights and values.
   const int64_t label = 2 * label_of_weight(0) + upstream;
   const auto action = [label, run_backward](Playback& stage, const Values& given) {
     stage.custom_gradients[label] = [&stage, run_backward](Value gradient) {

@@ -49,7 +49,8 @@ Fill variance_scaling(double scale, std::string mode, std::string distribution) 
     double fan = (fan_in + fan_out) / 2;
     if (mode != "fan_avg") fan = mode == "fan_in" ? fan_in : fan_out;
     const double stddev = std::sqrt(scale / fan);
-    constexpr double kTruncatedStddev = 0.8796256610342398;  // Of a unit normal cut at 2.
+    // The stddev of a unit normal cut at 2.
+    constexpr double kTruncatedStddev = 0.8796256610342398;
     Fill fill = normal(0, stddev / kTruncatedStddev, 2);
     if (distribution == "uniform") fill = uniform(-std::sqrt(3) * stddev, std::sqrt(3) * stddev);
     if (distribution == "untruncated_normal") fill = normal(0, stddev);

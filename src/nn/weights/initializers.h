@@ -7,8 +7,8 @@
 
 namespace tahr::nn {
 
-/// Checks an initializer, and returns it as a Keras file holds it. One that came from a Keras
-/// file need not be supported, since the file has the weights too.
+/// Checks an initializer, and returns it as a Keras file holds it. An initializer that came from a
+/// Keras file need not be supported, since the file has the weights too.
 Config resolve_initializer(const Config& initializer);
 
 /// Fills `values`, an array of `shape`, as a function of `key` or of the initializer's own seed.

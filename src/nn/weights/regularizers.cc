@@ -23,7 +23,7 @@ using Penalty = std::function<Value(Value)>;
 Penalty elastic(double l1, double l2) {
   return [=](Value x) {
     if (l1 == 0) return sum(square(x)) * l2;
-    // Not abs(), so that the slope at zero is 1, as on JAX. Biases start there.
+    // Avoids abs(), so that the slope at zero is 1, as on JAX. Biases start there.
     const Value lasso = sum(select(greater_equal(x, 0.0), x, -x)) * l1;
     return l2 == 0 ? lasso : lasso + sum(square(x)) * l2;
   };

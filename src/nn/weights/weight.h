@@ -23,7 +23,7 @@ struct Weight {
   bool trainable = true;
   std::function<void(std::span<float>)> after_initializer;
   graph::VariablePtr variable;
-  bool learned = true;  ///< Whether it is trainable when its layer is. add_weight() sets it.
+  bool learned = true;  ///< Whether the weight trains when its layer does. add_weight() sets this.
 
   /// Keras's `variable.path`, with the names of the layers around it. Optimizers select by it.
   std::string path;

@@ -106,7 +106,8 @@ class RandomContrastLayer : public AugmentationLayer {
       : AugmentationLayer(reader, options) {
     reader.any("factor", options.factor, [&](const Config& given) {
       if (given.is_null()) reject("it is required");
-      // Always saved as two, since versions of Keras differ on what one number means.
+      // The factor is always saved as two numbers, since versions of Keras differ on what one
+      // number means.
       Config both = given.is_list() ? given : Config::List{given, given};
       const Span change = as_span(both, kNonNegative);
       scale_ = {1 - kFraction.check(change.low), 1 + change.high};
@@ -170,14 +171,14 @@ class RandomWarpLayer : public AugmentationLayer {
   }
 
  private:
-  // Places in a motion.
+  // Indices into a motion's parameters.
   static constexpr int kTurn = 0;
   static constexpr int kExtents = 1;
   static constexpr int kShifts = 3;
 
   template <typename Options>
   static graph::Warping read_warping(OptionReader& reader, Options options) {
-    // In the order of the enumeration.
+    // The names go in the order of the enumeration.
     const std::vector<std::string_view> fills = {"constant", "nearest", "reflect", "wrap"};
     reader.choice("fill_mode", options.fill_mode, fills);
     reader.choice("interpolation", options.interpolation, {"bilinear", "nearest"});

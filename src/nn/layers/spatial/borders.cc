@@ -24,7 +24,7 @@ Config as_pairs(const Config& given, int rank) {
   return pairs;
 }
 
-// Before and after the first axis, then the second, and so on.
+// The amounts before and after the first axis, then the second, and so on.
 Shape read_sides(OptionReader& reader, std::string_view key, const Shape& given, int rank) {
   Config::List entries(given.begin(), given.end());
   if (std::ssize(given) == 2 * rank) {

@@ -79,7 +79,7 @@ Shape read_sizes(OptionReader& reader, std::string_view key, const Sizes& given,
 }
 
 graph::Interpolation read_interpolation(OptionReader& reader, std::string name) {
-  // In the order of the enumeration.
+  // The names go in the order of the enumeration.
   const std::vector<std::string_view> names = {"nearest", "bilinear", "bicubic", "lanczos3",
                                                "lanczos5"};
   reader.choice("interpolation", name, names);

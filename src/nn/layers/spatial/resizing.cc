@@ -99,7 +99,7 @@ class UpSamplingLayer : public LayerImpl {
  private:
   Values forward(ForwardContext& /*pass*/, const Values& inputs) override {
     Value x = layout_.enter(inputs[0]);
-    // The last axis first, since the others then move longer runs.
+    // The last axis goes first, since the other axes then move longer runs.
     for (int axis = layout_.rank; axis > 0; --axis) {
       Shape grown = x.shape();
       grown.push_back(factors_[axis - 1]);

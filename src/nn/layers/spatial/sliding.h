@@ -20,7 +20,7 @@ struct Layout {
   /// Reads "data_format", whose default is `given`.
   static Layout read(OptionReader& reader, std::string given);
 
-  /// The same for a class whose one-dimensional form has no such option in Keras.
+  /// As read(), for a class whose one-dimensional form has no such option in Keras.
   static Layout read_unless_1d(OptionReader& reader, std::string given);
 
   bool is_channels_first() const { return data_format == "channels_first"; }
@@ -48,7 +48,7 @@ Shape as_sizes(const Config& given, int count, int64_t least);
 /// "nearest", "bilinear", "bicubic", "lanczos3" or "lanczos5".
 graph::Interpolation read_interpolation(OptionReader& reader, std::string name);
 
-// These take and give the channels last.
+// The functions below take and return the channels last.
 
 /// `filter` is [size..., channels / groups, filters].
 Value convolve(Value x, Value filter, const Slide& slide);
@@ -59,7 +59,7 @@ Value convolve_transposed(Value x, Value filter, const Slide& slide, const Shape
 Value pool_maxima(Value x, const Slide& slide);
 Value pool_means(Value x, const Slide& slide);  ///< Padding is not counted.
 
-/// Without `before` and `after` elements at the ends of `axis`.
+/// x without `before` and `after` elements at the ends of `axis`.
 Value crop(Value x, int axis, int64_t before, int64_t after);
 
 /// keras.ops.image.extract_patches: each window's elements become a pixel's channels.
