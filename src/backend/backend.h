@@ -22,7 +22,7 @@ struct Replicas {
   /// Program.
   collective::Reducer* reducer = nullptr;
 
-  /// For each updated variable that the replicas do not share, the `count` that stand in for it.
+  /// For each updated variable that the replicas do not share, its `count` copies.
   std::map<const graph::Variable*, std::vector<graph::VariablePtr>> copies;
 };
 
@@ -39,14 +39,14 @@ class Program {
   /// The outputs are valid until the next run.
   virtual const std::vector<Tensor>& run(std::span<const Tensor> inputs) = 0;
 
-  /// The same for all the replicas. `inputs` hold their shares one after another, and `rows` the
-  /// size of each, up to the compiled maximum. A replica with no rows adds nothing that depends on
-  /// them to an AllReduce, and skips such updates. The outputs are the first replica's.
+  /// Runs all the local replicas. `inputs` hold their shares one after another, and `rows` the size
+  /// of each, up to the compiled maximum. A replica with no rows adds nothing that depends on them
+  /// to an AllReduce, and skips such updates. The outputs are the first replica's.
   virtual const std::vector<Tensor>& run(std::span<const Tensor> inputs,
                                          std::span<const int64_t> rows) = 0;
 
-  /// The same, but it may return before the run ends. The inputs may then change, and variables
-  /// read as they will be. The outputs stay valid for Backend::runs_ahead() more runs.
+  /// As run(), but may return before the run ends. The inputs may then change, and variables read
+  /// as they will be. The outputs stay valid for Backend::runs_ahead() more runs.
   virtual Pending start(std::span<const Tensor> inputs, std::span<const int64_t> rows) {
     return [&outputs = run(inputs, rows)] { return outputs; };
   }
@@ -63,17 +63,17 @@ class Backend {
   virtual std::unique_ptr<Program> compile(const graph::Graph& graph, int64_t max_rows,
                                            const Replicas& replicas = {}) = 0;
 
-  /// Those that this process spreads its replicas over.
+  /// The number of devices that this process spreads its replicas over.
   virtual int64_t devices() const { return 1; }
 
-  /// The runs to start before waiting for one, to keep the device busy.
+  /// How many runs to start before waiting for one, to keep the device busy.
   virtual size_t runs_ahead() const { return 0; }
 
   /// Such as "cpu (AVX2, 2 threads)".
   virtual std::string describe() const = 0;
 };
 
-/// As many as the affinity mask, the control group's quota and OMP_NUM_THREADS allow.
+/// As many threads as the affinity mask, the control group's quota and OMP_NUM_THREADS allow.
 int default_threads();
 
 /// `threads` is 0 for the default.

@@ -22,18 +22,18 @@ struct DeviceRequest {
   std::set<const graph::Variable*> unmixed;
 };
 
-/// These throw InputError for an unknown name.
+/// Both checks throw InputError for an unknown name.
 void check_device(const std::string& device);
 void check_precision(const std::string& precision);
 
 /// Throws InputError if the device has no plug-in or no driver. Quick: it starts no plug-in.
 void check_installed(const std::string& device);
 
-/// Its large products are in bfloat16 if the request is for that and the processor has it.
+/// The back end's large products use bfloat16 if the request asks for it and the processor has it.
 std::unique_ptr<Backend> make_cpu_backend(const DeviceRequest& request, int threads);
 
-/// For any device but "cpu". Every process must call it. Throws InputError, with the way out, if
-/// the device cannot be used.
+/// For any device but "cpu". Every process must call it. Throws InputError, with a remedy, if the
+/// device cannot be used.
 std::unique_ptr<Backend> make_xla_backend(const DeviceRequest& request, collective::Group& group);
 
 }  // namespace tahr::backend

@@ -15,10 +15,10 @@ class Signature {
   const std::vector<graph::Type>& inputs() const { return inputs_; }
   const std::vector<graph::Type>& outputs() const { return outputs_; }
 
-  /// Of one replica's inputs. Throws Error if they have none.
+  /// The rows in one replica's inputs. Throws Error if they have none.
   int64_t rows_in(std::span<const Tensor> inputs) const;
 
-  /// Throws Error unless these are arguments of Program::run.
+  /// Throws Error unless these are valid arguments of Program::run.
   void check(std::span<const Tensor> inputs, std::span<const int64_t> rows) const;
 
  private:

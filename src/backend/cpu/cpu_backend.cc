@@ -134,9 +134,9 @@ class CpuBackend : public Backend {
 
   int threads_;
   Arithmetic arithmetic_;
-  std::set<const graph::Variable*> trained_;  // By any graph so far.
+  std::set<const graph::Variable*> trained_;  // The variables that any graph so far trains.
   std::shared_ptr<Arena> arena_ = std::make_shared<Arena>();
-  // A trunk runs in turn with its head, and would lose its packed weights to it.
+  // A trunk runs in turn with its head, so in a shared arena it would lose its packed weights.
   std::shared_ptr<Arena> trunk_arena_ = std::make_shared<Arena>();
 };
 

@@ -50,7 +50,8 @@ Executor::Executor(Plan plan, const Replicas& replicas, int threads, bool timed,
   }
   for (int thread = 0; thread < threads; ++thread) {
     workers_[thread].thread = thread;
-    workers_[thread].buffers.resize(most_buffers + 8);  // The rest keeps threads' lines apart.
+    // The spare entries keep threads off each other's cache lines.
+    workers_[thread].buffers.resize(most_buffers + 8);
     if (timed) workers_[thread].seconds.resize(plan_.steps.size());
   }
 }
@@ -253,7 +254,7 @@ void Executor::run(std::span<const Tensor> inputs, std::span<const int64_t> rows
   if (!workers_[0].seconds.empty()) note_times();
 }
 
-// The least, because other work on the machine only ever adds time.
+// Keeps each step's least time, because other work on the machine only ever adds time.
 void Executor::note_times() {
   least_seconds_.resize(plan_.steps.size(), INFINITY);
   for (size_t id = 0; id < least_seconds_.size(); ++id) {

@@ -17,7 +17,8 @@ struct Arena {
   std::mutex mutex;
   std::shared_ptr<void> memory;
   int64_t size = 0;
-  uint64_t tenants = 0;  ///< So far. The latest has its packed weights there.
+  /// The count of users so far. The latest has its packed weights in the arena.
+  uint64_t tenants = 0;
 };
 
 /// Runs a plan's phases on a team of threads, each phase for all replicas.
@@ -54,9 +55,9 @@ class Executor {
 
   struct PhaseState {
     std::vector<Task> tasks;
-    std::vector<int64_t> share_ends;  // Of the tasks that each thread starts with.
-    std::vector<BufferId> summed;     // Of a stage.
-    std::vector<size_t> leaving;      // Buckets.
+    std::vector<int64_t> share_ends;  // Where each thread's initial range of tasks ends.
+    std::vector<BufferId> summed;     // The buffers that a stage's lanes sum into.
+    std::vector<size_t> leaving;      // The buckets that this phase sends.
     std::vector<size_t> arriving;
     int64_t rounds = 1;
     bool is_idle = false;

@@ -24,7 +24,7 @@ using graph::Node;
 using graph::Op;
 using graph::Value;
 
-// For a row, roughly.
+// The node's multiplications for one row, roughly.
 double multiplies_of(const Node& node) {
   if (node.inputs.size() < 2 || !node.inputs[0].batched()) return 0;
   const auto size = [&](int input) {
@@ -202,7 +202,7 @@ class CachedTrunk : public Program {
   std::vector<Tensor> missed_;                        // The trunk's inputs.
   std::vector<std::pair<int64_t, uint64_t>> misses_;  // Rows of the batch, with their hashes.
   std::vector<Tensor> features_;
-  std::vector<size_t> sizes_;  // Of a row of each.
+  std::vector<size_t> sizes_;  // The size of one row of each feature.
   size_t row_bytes_ = 0;
   size_t most_kept_ = 0;
   std::unordered_map<uint64_t, std::vector<std::byte>> kept_;

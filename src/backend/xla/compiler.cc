@@ -31,7 +31,7 @@ std::optional<fs::path> cache_folder() {
   return cache ? std::optional(*cache / "tahr" / "programs") : std::nullopt;
 }
 
-// Machines that share a home folder may differ in these.
+// The processor's features, in which machines that share a home folder may differ.
 std::string processor_features() {
   std::ifstream info("/proc/cpuinfo");
   for (std::string line; std::getline(info, line);) {
@@ -45,7 +45,7 @@ std::string first_line(std::string_view executable) {
                      storage::checksum(executable.data(), executable.size()));
 }
 
-// Those that were used longest ago go first.
+// Shrinks the cache, removing the least recently used files first.
 void prune(const fs::path& folder) {
   std::vector<std::pair<fs::file_time_type, fs::directory_entry>> files;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {

@@ -23,7 +23,7 @@ class Compiler {
   const Client& client_;
   std::vector<CompilerFlag> flags_;
   std::optional<std::filesystem::path> folder_;
-  std::string surroundings_;  // All but the program that the result depends on.
+  std::string surroundings_;  // Everything besides the program that the result depends on.
 };
 
 }  // namespace tahr::backend::xla

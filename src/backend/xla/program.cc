@@ -18,7 +18,7 @@
 namespace tahr::backend::xla {
 namespace {
 
-// Each has its own copy of the code.
+// Limits a device's replicas, since each has its own copy of the code.
 constexpr int64_t kMostSlots = 64;
 
 // An accelerator gains from fewer launches, but a processor from staying in its cache.
@@ -110,7 +110,7 @@ class XlaProgram final : public Program {
 
   struct Housing {
     std::vector<std::shared_ptr<Residence>> by_device;
-    bool is_shared = true;  // Then they are all the same.
+    bool is_shared = true;  // If so, all the replicas use one variable.
   };
 
   void house(const Lowered::State& state, const Replicas& replicas) {
@@ -196,8 +196,8 @@ class XlaProgram final : public Program {
     return std::move(launched.results);
   }
 
-  // The devices have added their parts. That sum goes in as the first replica's, and the others'
-  // stay zero.
+  // The devices have added their parts. That sum goes in as the first replica's, and the other
+  // replicas' parts stay zero.
   void exchange(int stage, std::vector<Held>& held) {
     const auto in_place = [](float* values, hlo::Array array) {
       return Tensor(DType::Float32, array.shape(), {std::shared_ptr<void>(), values});
@@ -222,7 +222,7 @@ class XlaProgram final : public Program {
     }
   }
 
-  /// Returns the buffers that they had.
+  /// Gives the variables their new buffers, and returns their old ones.
   std::vector<Buffer> update_variables(std::vector<std::vector<Buffer>>& results) {
     std::vector<Buffer> donated;
     size_t result = 0;
@@ -248,7 +248,7 @@ class XlaProgram final : public Program {
       std::vector<Buffer> donated;  // Destroying them sooner would hold the host back.
       std::vector<Buffer> buffers;
       std::vector<Download> downloads;
-      std::vector<Tensor> outputs;  // Views of what they fill.
+      std::vector<Tensor> outputs;  // Views of the memory that the downloads fill.
     };
     const auto fetch = std::make_shared<Fetch>();
     fetch->donated = std::move(donated);
@@ -279,7 +279,7 @@ class XlaProgram final : public Program {
   Lowered lowered_;
   std::vector<Segment> stages_;
   std::vector<Executable> executables_;
-  std::map<int, Housing> housings_;  // Of the states, by the id of their array.
+  std::map<int, Housing> housings_;  // For the states, by the id of their array.
   std::vector<std::unique_ptr<collective::Reduction>> reductions_;  // By exchange.
 
   Tensor numbers_;

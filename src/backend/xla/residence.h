@@ -17,8 +17,8 @@ class Residence {
 
   abi::Buffer* on(size_t device);
 
-  /// Makes these the variable's value. There is one for each device, empty where it has none.
-  /// Returns the buffers that it had.
+  /// Makes `buffers` the variable's value: one for each device, empty where the device has none.
+  /// Returns the old buffers.
   std::vector<Buffer> replace(std::vector<Buffer> buffers);
 
  private:
@@ -40,7 +40,7 @@ class Fleet {
   const Client& client() const { return client_; }
   const std::vector<Device>& devices() const { return devices_; }
 
-  /// The Fleet must outlive it.
+  /// The Fleet must outlive the Residence.
   std::shared_ptr<Residence> residence_of(const graph::VariablePtr& variable);
 
  private:

@@ -32,7 +32,7 @@ class Cutter {
     find_homes();
   }
 
-  // Last first, since each asks those before it for what it needs.
+  // Builds the last stage first, since each stage asks the earlier ones for what it needs.
   std::vector<Segment> run() {
     std::vector<Segment> stages(lowered_.stages);
     for (int stage = lowered_.stages - 1; stage >= 0; --stage) stages[stage] = print(stage);

@@ -11,11 +11,11 @@ namespace tahr::backend::xla {
 struct Segment {
   std::string module;          ///< StableHLO.
   std::vector<int> arguments;  ///< The ids of arrays: parameters, or results of earlier stages.
-  std::vector<int> results;    ///< The last stage's are the updates, in order, and the outputs.
+  std::vector<int> results;    ///< The last stage returns the updates, in order, and the outputs.
 };
 
 /// Puts each instruction in the last stage that it can be in, so that little is carried between
-/// them. The last donates the variables that it updates.
+/// them. The last stage donates the variables that it updates.
 std::vector<Segment> cut_into_stages(const Lowered& lowered, int64_t devices);
 
 }  // namespace tahr::backend::xla

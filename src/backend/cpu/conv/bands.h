@@ -13,7 +13,7 @@ struct Band {
   int64_t cell_rows = 0;
   int64_t first_row = 0;
   int64_t rows = 0;
-  std::vector<int32_t> cell_offsets;  ///< For each image that the band may hold.
+  std::vector<int32_t> cell_offsets;  ///< The cells' offsets in each image that the band may hold.
 };
 
 /// Cuts a convolution's input into bands of few pixels. Small images share one. Offsets count the
@@ -41,8 +41,8 @@ struct Bands {
   int64_t most_pixels = 0;
   int64_t most_cells = 0;
   std::vector<Band> bands;
-  std::vector<int32_t> pool_offsets;  ///< From a cell to the patch of each tap of the pool,
-  std::vector<int32_t> tap_offsets;   ///< and from there to each tap of the filter.
+  std::vector<int32_t> pool_offsets;  ///< From a cell to the patch of each tap of the pool.
+  std::vector<int32_t> tap_offsets;   ///< From a patch to each tap of the filter.
 };
 
 }  // namespace tahr::backend::cpu

@@ -35,7 +35,7 @@ struct ConvWork {
   float* dx = nullptr;
   float* sums = nullptr;  ///< The filter's gradient so far, in the kernel's own layout.
   float* scratch = nullptr;
-  Prefetcher* ahead = nullptr;  ///< For a kernel to spread over its work, if it likes.
+  Prefetcher* ahead = nullptr;  ///< A kernel may advance this during its work.
 };
 
 /// One way to do a job, on one thread.
@@ -78,7 +78,8 @@ ConvKernelPtr make_onednn_conv(const ConvJob& job);
 /// F(4x4, 3x3). Null unless the filter is 3x3, with no stride or dilation.
 ConvKernelPtr make_winograd_conv(const ConvJob& job);
 
-/// The same method along a sequence. Null unless the image is one pixel wide, and windows overlap.
+/// Winograd's method along a sequence. Null unless the image is one pixel wide, and windows
+/// overlap.
 ConvKernelPtr make_winograd_1d(const ConvJob& job);
 
 /// A job in which each channel is a group.
@@ -87,7 +88,7 @@ ConvKernelPtr make_depthwise_conv(const ConvJob& job);
 /// Any job, a group at a time.
 ConvKernelPtr make_grouped_conv(const ConvJob& job);
 
-/// The cheapest of those above that can do the job.
+/// The cheapest of the kernels above that can do the job.
 ConvKernelPtr choose_dense_conv(const ConvJob& job);
 
 /// Gradients that visit only the non-zeros of dy, which is the gradient of `pool` if there is one.

@@ -8,11 +8,11 @@ namespace tahr::backend::cpu {
 struct TapRegion {
   int64_t channels = 0;
   int64_t pixels = 0;
-  const int32_t* sources = nullptr;  ///< For each pixel: where its taps are counted from,
-  const int32_t* targets = nullptr;  ///< and where it is itself.
+  const int32_t* sources = nullptr;  ///< For each pixel, where its taps are counted from.
+  const int32_t* targets = nullptr;  ///< For each pixel, where its result goes.
   int64_t taps = 0;
-  const int32_t* reach = nullptr;    ///< For each tap: from a source,
-  const int32_t* weights = nullptr;  ///< and in the filter.
+  const int32_t* reach = nullptr;    ///< For each tap, its offset from a source.
+  const int32_t* weights = nullptr;  ///< For each tap, its offset in the filter.
 };
 
 /// Each target becomes the sum of its taps times their weights, plus `bias` if there is one.

@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t kPassPixels = 192;  // Enough rows of a product to pay for streaming the filter.
 
-constexpr int64_t kPassFloats = 1 << 20;  // But no more images than it takes to fill this.
+constexpr int64_t kPassFloats = 1 << 20;  // A pass takes no more images than fill this many floats.
 
 using Offsets = std::vector<int32_t>;
 
@@ -24,7 +24,7 @@ struct Frame {
   int64_t size() const { return framed_height * pitch(); }
   bool has_border() const { return framed_height != height || framed_width != width; }
 
-  // The images, where they are or else copied into `copy`.
+  // The images with their border: in place if there is none, or else copied into `copy`.
   const float* of(const float* images, int64_t count, float* copy) const {
     if (!has_border()) return images;
     float* done = copy;
@@ -55,8 +55,8 @@ struct AxisPhase {
 
 // The input gradient of a strided convolution is a plain convolution of dy for each phase.
 struct InputPhase {
-  Offsets sources;  // In the framed dy, for each pixel of the phase,
-  Offsets targets;  // and in dx.
+  Offsets sources;  // Each pixel's offset in the padded dy.
+  Offsets targets;  // Each pixel's offset in dx.
   Offsets reach;    // From a source, for each tap and filter.
   std::vector<int64_t> taps;
   int64_t packed_at = 0;
@@ -273,7 +273,7 @@ class DirectConv : public ConvKernel {
   int64_t pass_images_;
   Frame x_frame_{};
   Frame dy_frame_{};
-  Offsets origins_;  // Of each output pixel's patch, in the framed input.
+  Offsets origins_;  // Where each output pixel's patch starts in the padded input.
   Offsets patch_;    // From an origin, for each tap and channel.
   std::vector<InputPhase> phases_;
 };

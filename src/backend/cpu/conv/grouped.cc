@@ -100,7 +100,7 @@ class GroupedConv : public ConvKernel {
     if (work.dx != nullptr) channels_.put(dx, group, in_pixels, work.dx + in);
   }
 
-  ConvJob job_;  // Of one group, as are the sizes below.
+  ConvJob job_;  // One group's job. The sizes below are one group's too.
   ConvKernelPtr kernel_;
   Columns channels_;
   Columns filters_;

@@ -69,7 +69,7 @@ class SparseConv : public ConvKernel {
     };
   }
 
-  // For one image with that share of dy alive.
+  // The cycles for one image, if the share `alive` of dy is not zero.
   double cycles_for(double alive) const {
     const double hits = alive * static_cast<double>(pool_.output_size());
     const auto blocks = static_cast<double>(pool_.pixels() * ceil_div(conv_.filters, 64));
@@ -95,7 +95,7 @@ class SparseConv : public ConvKernel {
 
   void expect(double alive) { needs_.cycles = cycles_for(alive); }
 
-  // Hands tiles with more than that share alive to `dense`.
+  // Hands tiles whose share of non-zeros exceeds `alive` to `dense`.
   void fall_back_to(ConvKernelPtr dense, double alive) {
     dense_ = std::move(dense);
     most_alive_ = alive;
@@ -193,7 +193,7 @@ class SparseConv : public ConvKernel {
     return round_up(slices_ * lanes_ * gathered_.size() * conv_.filters, kMostLanes);
   }
 
-  // Also leaves room for the dense kernel's finished gradient.
+  // The scratch for the unpooled dy, with room for the dense kernel's finished gradient.
   int64_t unpooled_size() const {
     const int64_t images = pooled_ ? dense_->needs().best_images : 0;
     return round_up(std::max(images * conv_.output_size(), conv_.filter_size()), kMostLanes);
@@ -272,8 +272,8 @@ class SparseConv : public ConvKernel {
   int64_t plane_channels_;
   Bands bands_;
   int64_t capacity_;
-  Patch scattered_;  // In the input.
-  Patch gathered_;   // In a plane.
+  Patch scattered_;  // A patch's layout in the input.
+  Patch gathered_;   // A patch's layout in a plane.
   ConvKernelPtr dense_;
   double most_alive_ = 1;
 };
@@ -291,7 +291,7 @@ ConvKernelPtr make_sparse_conv(const ConvJob& job, const std::optional<Sliding>&
   const double least = kernel->cycles_for(0);
   const double most = kernel->cycles_for(1);
   if (kernel->cycles_for(alive) >= dense_cycles) return nullptr;
-  // Where the dense kernel could never gain much, its weights and sums are spared.
+  // Where the dense kernel could never gain much, its weights and sums are not allocated.
   if (most > 1.2 * dense_cycles)
     kernel->fall_back_to(dense, (dense_cycles - least) / (most - least));
   return kernel;

@@ -60,8 +60,8 @@ void gather(const HitLists& lists, const float* plane, const int32_t* offsets, f
 // One pixel of the convolution's output, and which of 64 filters have a non-zero there.
 struct Source {
   uint64_t filters;
-  int32_t values;  // Its offset in dy,
-  int32_t patch;   // and its patch's in dx.
+  int32_t values;  // The pixel's offset in dy.
+  int32_t patch;   // Its patch's offset in dx.
 };
 
 template <int kVectors>

@@ -87,7 +87,7 @@ void TapProducts::run(int64_t task, const ConvWork& work) const {
   spread(task, work);
 }
 
-// Some columns of y, or of dx, for some images.
+// Computes some columns of y, or of dx, for some images.
 void TapProducts::spread(int64_t task, const ConvWork& work) const {
   const Sliding& conv = job_.conv;
   const bool forward = job_.is_forward();
@@ -124,7 +124,7 @@ void TapProducts::spread(int64_t task, const ConvWork& work) const {
   if (work.relu) for_each_pixel([&](float* pixel) { rectify(pixel, width); });
 }
 
-// A block of one tap's gradient.
+// Computes a block of one tap's gradient.
 void TapProducts::correlate(int64_t task, const ConvWork& work) const {
   const auto& [y, x, channels, filters] = job_.conv;
   const int64_t across = ceil_div(filters, kBlock);

@@ -12,7 +12,7 @@ namespace tahr::backend::cpu {
 /// its gradient is written to ConvWork::sums.
 class TapProducts {
  public:
-  /// For the whole batch. Infinite if the job does not suit.
+  /// The cycles for the whole batch. Infinite if the job does not suit this kernel.
   static double cycles_for(const ConvJob& job);
 
   explicit TapProducts(const ConvJob& job);

@@ -5,7 +5,7 @@
 
 namespace tahr::backend::cpu {
 
-// The last point is at infinity. These others lose the fewest digits.
+// The last point is at infinity. The finite points are those that lose the fewest digits.
 ToomCook::ToomCook(int64_t tile_outputs, int64_t tile_taps)
     : outputs(tile_outputs),
       taps(tile_taps),

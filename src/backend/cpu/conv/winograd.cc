@@ -111,7 +111,7 @@ class WinogradConv : public ConvKernel {
     int64_t tile;
   };
 
-  // The elements of x up to the last that so many tiles read.
+  // The number of elements of x, up to the last one that the first `tiles` tiles read.
   int64_t inputs_before(int64_t tiles) const {
     const int64_t bands = ceil_div(tiles % image_tiles_, ceil_div(conv_.x.output, 4));
     const int64_t rows = bands == 0 ? 0 : std::min(conv_.y.input, 4 * bands + 2);
@@ -167,8 +167,8 @@ class WinogradConv : public ConvKernel {
   int64_t image_tiles_;
   Strides in_;
   Strides out_;
-  int64_t depth_;    // The packed filter's rows,
-  int64_t columns_;  // and its columns: it is transposed for the input gradient.
+  int64_t depth_;    // The packed filter's rows.
+  int64_t columns_;  // Its columns. The filter is transposed for the input gradient.
   int64_t packed_stride_;
   int64_t sums_stride_;
   int64_t run_tiles_ = 0;

@@ -15,7 +15,8 @@ namespace tahr::backend::cpu {
 namespace {
 
 constexpr int64_t kRunTiles = 60;
-constexpr int64_t kChunkTiles = 10;  // Transformed at a time, so that a copy of them stays near.
+// Transformed at a time, so that a copy of them stays in cache.
+constexpr int64_t kChunkTiles = 10;
 constexpr int64_t kFarWeights = 96 << 10;
 
 // How the sequences of x or of y lie in the stream.
@@ -23,8 +24,8 @@ struct Side {
   int64_t length;
   int64_t channels;
   int64_t steps;   // In a row.
-  int64_t lines;   // Of each sequence.
-  int64_t before;  // The step at which the first line starts is minus this.
+  int64_t lines;   // The lines of each sequence.
+  int64_t before;  // The first line starts this many steps before step 0.
   int64_t line_rows = 0;
 
   int64_t row() const { return steps * channels; }
@@ -62,7 +63,7 @@ struct Side {
     return found;
   }
 
-  // The rows, where they are or else in `copy`.
+  // The rows: in place if they lie as in the stream, or else copied into `copy`.
   const float* gather(const float* from, int64_t images, int64_t first, int64_t rows,
                       float* copy) const {
     if (const int64_t there = find(images, first, rows); there >= 0) return from + there;
@@ -179,7 +180,7 @@ class Winograd1d : public ConvKernel {
     int64_t first;
     int64_t tiles;
     float* rows;
-    float* inputs;  // These two are [point, tile, a row's floats].
+    float* inputs;  // This array and the next are [point, tile, a row's floats].
     float* outputs;
   };
 

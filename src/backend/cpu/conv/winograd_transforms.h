@@ -17,7 +17,7 @@ struct TileRun {
   int64_t first = 0;
   int64_t count = 0;
   const float* zeros = nullptr;  ///< Six pixels' worth, read in place of a row outside the image.
-  float* spare = nullptr;        ///< The same, written.
+  float* spare = nullptr;  ///< Six pixels' worth, written in place of a row outside the image.
 };
 
 /// For `channels` channels: the floats between points, and between tiles.
@@ -31,7 +31,8 @@ void transform_input(const TileRun& run, const float* x, float* points);
 void transform_output(const TileRun& run, const float* points, const float* bias, bool relu,
                       float* y);
 
-/// The transposes of those two. The second adds to dx, since patches overlap.
+/// The transposes of transform_output() and transform_input(). The second adds to dx, since patches
+/// overlap.
 void transform_output_gradient(const TileRun& run, const float* dy, float* points);
 void transform_input_gradient(const TileRun& run, const float* points, float* dx);
 

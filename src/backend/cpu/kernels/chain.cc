@@ -29,8 +29,8 @@ struct Cursor {
   float* base;
   int64_t moves;  // All ones if the position is added to `base`, else zero.
   float* own;     // Two blocks of scratch.
-  int64_t phase;  // In the period,
-  int64_t turn;   // and what each block adds to that.
+  int64_t phase;  // The position within the period.
+  int64_t turn;   // What each block adds to `phase`.
 
   float* at(int64_t position) const { return base + (position & moves); }
 };
@@ -68,7 +68,7 @@ HWY_NOINLINE void apply_function(Code code, const float* a, float* x, int64_t co
   }
 }
 
-// In these, `x` is one vector of the accumulator, and `i` its offset in the block.
+// In these macros, `x` is one vector of the accumulator, and `i` its offset in the block.
 #define TAHR_EACH(statement)                       \
   TAHR_UNROLL                                      \
   for (int v = 0; v < kVectors; ++v) {             \

@@ -57,15 +57,15 @@ struct Chain {
   };
 
   enum class Kind : uint8_t {
-    Input,      // An element for each of the chain's.
-    Produced,   // The same, but only from ChainRun::begin on, and given in ChainRun::produced.
+    Input,      // One element for each element of the chain.
+    Produced,   // As Input, but only from ChainRun::begin on, and given in ChainRun::produced.
     Periodic,   // `period` elements, repeated.
     Stretched,  // Each element `period` times.
     Constant,   //
     Keys,       // Two for each row of `period` elements.
-    Steps,      // For each of those rows, how many of its size come before it in the draws.
+    Steps,      // For each row of `period` elements, how many such rows precede it in the draws.
     Temporary,  //
-    Output,     // An element for each of the chain's.
+    Output,     // One element for each element of the chain.
     Sum,        // sum_size(period) partial sums; element i belongs to i % period.
   };
 
@@ -78,8 +78,9 @@ struct Chain {
 
   std::vector<Instruction> instructions;
   std::vector<Slot> slots;
-  bool is_far = false;      ///< The inputs are not in cache, so prefetching pays.
-  bool writes_far = false;  ///< Nor are the outputs, unless they take the inputs' place.
+  bool is_far = false;  ///< The inputs are not in cache, so prefetching pays.
+  /// The outputs are not in cache either, unless they overwrite the inputs.
+  bool writes_far = false;
 
   /// The most elements that the accumulator holds on any instruction set.
   static constexpr int64_t kMostBlock = 128;
@@ -95,7 +96,8 @@ struct ChainRun {
   int64_t part = 0;  ///< Which set of each Sum's partial sums to add to.
   const float* produced = nullptr;
   float* scratch = nullptr;
-  int64_t runs = 1;  ///< Of that length, `stride` apart. In `produced` they lie one after another.
+  /// The number of runs of that length, `stride` apart. In `produced` they are contiguous.
+  int64_t runs = 1;
   int64_t stride = 0;
 };
 

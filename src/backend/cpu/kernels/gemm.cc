@@ -24,7 +24,7 @@ struct BlockOfB {
   int64_t p, depth, j, width;
 };
 
-// Asks for what the block after `now` will read.
+// Prefetches what the block after `now` will read.
 Prefetcher prefetcher_after(const Product& product, MatrixView b, BlockOfB now) {
   const bool goes_deeper = now.p + now.depth < product.k;
   const int64_t p = goes_deeper ? now.p + now.depth : 0;

@@ -11,11 +11,11 @@ inline constexpr int64_t kGemmScratch = 65536;
 /// Copies them block by block into `scratch`, where they are contiguous and stay in cache.
 void gemm(const Product& product, MatrixView b, float* scratch);
 
-/// The same where product.b is packed already.
+/// As above, where product.b is packed already.
 void gemm(const Product& product, float* scratch);
 
-/// The same for a packed B that has left the cache, with no skipping of zeros. Only a transposed A
-/// needs `scratch`.
+/// As gemm(), for a packed B that has left the cache, with no skipping of zeros. Only a transposed
+/// A needs `scratch`.
 void gemm_from_afar(const Product& product, float* scratch);
 
 /// Whether a Product may ask for bfloat16.

@@ -19,7 +19,7 @@ inline constexpr int64_t kMostLanes = 16;
 
 Isa current_isa();
 
-/// The names of those that this machine can run, best first.
+/// The names of the instruction sets that this machine can run, best first.
 std::vector<std::string> supported_isas();
 
 /// Dispatches to `name` from now on. Programs compiled before must not run again.

@@ -48,7 +48,7 @@ HWY_INLINE Vec exp(Vec x) {
          hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Bits(), n) - half + bias));
 }
 
-/// A quicker exp() for x up to 0, as a softmax has. What would be denormal is zero.
+/// A quicker exp() for x up to 0, as in a softmax. What would be denormal is zero.
 HWY_INLINE Vec exp_of_negative(Vec x) {
   // Adding this rounds to a whole number, and leaves its biased exponent in the lowest bits.
   const Vec rounder = splat(0x1.8p23F + 127);

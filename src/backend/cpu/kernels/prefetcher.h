@@ -12,7 +12,7 @@ namespace tahr::backend::cpu {
 class Prefetcher {
  public:
   Prefetcher() = default;
-  /// `outer`, which may be null, is told of the same work.
+  /// `outer`, which may be null, advances with this prefetcher.
   explicit Prefetcher(Prefetcher* outer) : outer_(outer) {}
 
   /// Asks for `runs` runs of `length` floats, `stride` apart. They need not exist.
@@ -23,10 +23,10 @@ class Prefetcher {
     lines_ += runs * lines;
   }
 
-  /// Spreads the lines over so many multiply-adds.
+  /// Spreads the prefetches over `work` multiply-adds.
   void spread_over(int64_t work) { rate_ = (lines_ << kFraction) / (work + 1) + 1; }
 
-  /// Tells of multiply-adds done.
+  /// Reports `work` multiply-adds done, and issues the prefetches that are due.
   void advance(int64_t work) {
     for (Prefetcher* each = this; each != nullptr; each = each->outer_) each->ask_for(work);
   }

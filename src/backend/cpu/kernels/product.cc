@@ -16,8 +16,8 @@ namespace {
 
 constexpr int64_t kPanel = kPanelVectors * kLanes;
 constexpr int kMostRows = 8;             // Each row of A takes a general register.
-constexpr int64_t kMostDepth = 384;      // A strip of A then stays in L1,
-constexpr int64_t kBlockFloats = 49152;  // and a block of B in L2.
+constexpr int64_t kMostDepth = 384;      // Keeps a strip of A in L1.
+constexpr int64_t kBlockFloats = 49152;  // Keeps a block of B in L2.
 constexpr int64_t kPace = 32;            // The depth between two rounds of prefetching.
 
 constexpr int rows_for(int vectors) {

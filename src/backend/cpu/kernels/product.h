@@ -50,7 +50,7 @@ Panels packed_panels(int64_t k, int64_t n, const float* packed = nullptr);
 /// Describes a row-major matrix where it lies.
 Panels plain_panels(int64_t n, int64_t row, const float* data = nullptr);
 
-/// A product of so many rows asks ahead for A and C itself, if it has a Prefetcher.
+/// A product of at least this many rows prefetches A and C itself, if it has a Prefetcher.
 inline constexpr int64_t kPacedRows = 24;
 
 /// C = A B for an m by k matrix A. Tables of offsets may stand in for strides, which makes a
@@ -74,7 +74,7 @@ struct Product {
   Prefetcher* prefetcher = nullptr;  ///< Advanced by m * n * k in all.
   const float* next_b = nullptr;     ///< Tells gemm() where the next product's unpacked B starts.
 
-  /// So many products of this shape, each with its operands that much further on.
+  /// A series of `count` products of this shape, whose operands lie at fixed strides.
   struct Series {
     int64_t count = 1;
     int64_t a = 0;

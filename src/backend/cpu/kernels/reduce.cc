@@ -69,7 +69,8 @@ HWY_INLINE void merge_moments(float count, float other_count, Vec other_mean, Ve
   squares = hn::MulAdd(gap * splat(count * share), gap, squares + other_squares);
 }
 
-// With a lane for each row, as the few classes of a pixel would leave most lanes idle.
+// Up to this many classes, each row gets a lane, as the few classes of a pixel would leave most
+// lanes idle.
 constexpr int64_t kFewClasses = 8;
 
 void softmax_of_few(const float* x, int64_t rows, int64_t length, bool logarithm, float* y) {
@@ -113,7 +114,7 @@ void reduce(Reduction reduction, const float* x, int64_t outer, int64_t length, 
 }
 
 void sum_parts(const float* x, int64_t parts, int64_t stride, int64_t count, float* y) {
-  constexpr int64_t kRun = 2048;  // Of y, which stays in L1 while the parts stream by.
+  constexpr int64_t kRun = 2048;  // The floats of y that stay in L1 while the parts stream by.
   for (int64_t i = 0; i < count; i += kRun) {
     const int64_t length = std::min(kRun, count - i);
     copy(x + i, length, y + i);

@@ -19,7 +19,7 @@ void accumulate(const float* x, int64_t count, float* y);
 /// ReLU, in place.
 void rectify(float* x, int64_t count);
 
-/// Of each row of x, [rows, length].
+/// The softmax of each row of x, [rows, length].
 void softmax(const float* x, int64_t rows, int64_t length, bool logarithm, float* y);
 
 /// The running moments of `channels` channels: a count, then the means from moments_offset(0), and

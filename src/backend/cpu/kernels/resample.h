@@ -24,7 +24,7 @@ class Blend {
   int64_t terms() const;
   const std::vector<std::vector<Term>>& places() const { return places_; }
 
-  /// Of an array [outer, length, inner].
+  /// Resamples the middle axis of an array [outer, length, inner].
   void run(const float* x, int64_t outer, int64_t inner, float* y) const;
 
  private:

@@ -26,7 +26,7 @@ static_assert(kMostDepth * kWidth + 3 * kListSize + kMostRows + 1 <= kSparseProd
 // The non-zeros of a block of A: row i has those from starts[i] to starts[i + 1].
 struct Lists {
   float* values;
-  int32_t* offsets;  // Of their rows in a panel of B.
+  int32_t* offsets;  // The offsets of the non-zeros' rows in a panel of B.
   int32_t* starts;
 };
 

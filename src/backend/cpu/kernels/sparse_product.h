@@ -13,8 +13,9 @@ inline constexpr int64_t kSparseProductScratch = 61440;
 /// Whether, going by a sample of A, multiply_sparse() would be the faster.
 bool is_sparse_enough(const Product& product);
 
-/// Takes B from `b` if that has data, else from product.b. No tables of offsets, and no series.
-/// A NaN or infinity in `b` is not skipped. One in product.b may be, so that suits only gradients.
+/// Takes B from `b` if that has data, else from product.b. No tables of offsets, and no series. A
+/// NaN or infinity in `b` is not skipped. One in product.b may be skipped, so that form suits only
+/// gradients.
 void multiply_sparse(const Product& product, MatrixView b, float* scratch);
 
 }  // namespace tahr::backend::cpu

@@ -13,7 +13,7 @@ namespace {
 using Code = Chain::Code;
 using Kind = Chain::Kind;
 
-// With the accumulator as the first operand, and as the second.
+// An op's codes with the accumulator as the first operand, and as the second.
 struct Codes {
   Code forward;
   Code reversed = forward;
@@ -81,7 +81,7 @@ class ChainBuilder {
   }
 
  private:
-  // A member, or else a slot.
+  // An operand: a member of the group, or else a slot.
   struct Term {
     Value member;
     int slot = kNone;

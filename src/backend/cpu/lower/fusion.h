@@ -20,7 +20,7 @@ struct Producer {
   };
 
   std::string name;
-  std::vector<BufferId> inputs;  ///< They come first among the Call's.
+  std::vector<BufferId> inputs;  ///< These come first among the Call's inputs.
   int64_t block_rows = 0;
   int64_t block_columns = 0;
   int64_t scratch = 0;
@@ -64,7 +64,7 @@ class Fusion {
 
   bool wants(Value value) const { return readers_.contains(value); }
 
-  /// False if the node cannot be part of a chain.
+  /// Adds the node to a group. False if it cannot be part of a chain.
   bool take(const Node& node);
 
   bool can_produce_in_chain(Value value);

@@ -9,7 +9,7 @@ namespace tahr::backend::cpu {
 
 /// How products may be computed.
 struct Arithmetic {
-  /// Large ones round their factors to bfloat16, but for those with the `unmixed` weights.
+  /// Large products round their factors to bfloat16, except those with `unmixed` weights.
   bool is_mixed = false;
   std::set<const graph::Variable*> unmixed;
   bool keeps_rows_apart = false;  ///< No bit of a row's result depends on the other rows.

@@ -33,7 +33,7 @@ struct Stack {
     return transposed ? view.transposed() : view;
   }
 
-  // Of each matrix in one row of the batch, or in all if there is none.
+  // The offset of each matrix in one row of the batch, or in the whole value if it is no batch.
   std::vector<int64_t> offsets(const Shape& lengths) const {
     std::vector<int64_t> all = {0};
     for (auto axis = std::ssize(lengths) - 3; axis >= 0; --axis) {

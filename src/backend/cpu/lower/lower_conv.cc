@@ -99,7 +99,7 @@ KernelCall tile_step(const std::string& name, const ConvKernel& kernel, int64_t 
           .looks_ahead = true};
 }
 
-// Whether a product for each tap beats a kernel that takes so many cycles for the batch.
+// Whether a product for each tap beats a kernel that takes `other_cycles` for the batch.
 bool prefers_taps(const ConvJob& job, double other_cycles) {
   constexpr int64_t kLargeFilter = 128 << 10;
   if (!enabled("tap-products")) return false;
@@ -107,7 +107,8 @@ bool prefers_taps(const ConvJob& job, double other_cycles) {
   return job.conv.filter_size() >= kLargeFilter && TapProducts::cycles_for(job) < other_cycles;
 }
 
-// For the batch. A packed filter that outgrows L2 comes from memory again for each tile.
+// The kernel's cycles for the batch. A packed filter that outgrows L2 comes from memory again for
+// each tile.
 double cycles_in_tiles(const ConvJob& job, const ConvKernel& kernel) {
   const ConvKernel::Needs& needs = kernel.needs();
   const int64_t tiles = std::max(std::min<int64_t>(job.images, 8), job.images / needs.best_images);
@@ -162,7 +163,8 @@ Gradients find_gradients(Lowering& lowering, const Node& node) {
   Gradients found = {
       .dy = dy, .conv = sliding_of(node, shape, filter.back()), .groups = groups_of(shape, filter)};
   (is_input ? found.input : found.filter) = &node;
-  // Only the node just before is taken for its twin, so that neither can depend on the other.
+  // Only the node just before is paired with this gradient, so that neither can depend on the
+  // other.
   const Node& before = node.graph->nodes()[node.id - 1];
   if (!is_input && before.op == Op::ConvInputGrad && before.inputs[0] == dy &&
       before.attributes == node.attributes && before.types[0].shape == shape &&
@@ -174,7 +176,8 @@ Gradients find_gradients(Lowering& lowering, const Node& node) {
   return found;
 }
 
-// The share of a gradient's elements that its masks, from ReLU and dropout, typically leave alive.
+// The share of a gradient's elements that its masks, from ReLU and dropout, typically leave
+// non-zero.
 double expected_alive(Value gradient) {
   const Value value = source_of(gradient);
   if (graph::is_mask(value)) return 0.5 * expected_alive(value.input(1));
@@ -293,7 +296,8 @@ void lower_conv_gradients(Lowering& lowering, const Node& node) {
   if (const double alive = expected_alive(cells); job.groups == 1 && (pooled || alive < 1)) {
     const auto pool = pooled ? std::optional(pool_of(dy.node())) : std::nullopt;
     const ConvKernelPtr sparse = make_sparse_conv(job, pool, alive, dense);
-    // Its lanes are worth their sums if even then it takes half of the dense kernel's time.
+    // The sparse kernel is worth its per-lane sums if, even with them, it takes half of the dense
+    // kernel's time.
     const auto pays = [&] {
       return !job.filter_gradient || !prefers_split(job, *sparse) ||
              (enabled("filter-gradient-in-lanes") &&

@@ -17,7 +17,7 @@ constexpr int64_t kTileTokens = 128;
 constexpr int64_t kTileWeights = 256 << 10;  // The most that a tile of tokens passes over.
 constexpr int64_t kBlockColumns = 256;
 
-// A side of a product: fixed, or so many for each row of the batch.
+// A side of a product: fixed, or a fixed length for each row of the batch.
 struct Side {
   int64_t length = 0;
   bool per_row = false;
@@ -27,7 +27,8 @@ struct Side {
 
 Side height_of(Value x) { return {x.type().size() / x.shape().back(), x.batched()}; }
 
-// Weights that every tile can afford to pass over. Larger ones need the whole batch at once.
+// Whether the weights are so few that every tile can afford to pass over them. Larger ones need the
+// whole batch at once.
 bool suits_tiles(Value x, int64_t weights) {
   return x.batched() && weights <= 16384 * std::min<int64_t>(height_of(x).length, 16);
 }
@@ -63,7 +64,7 @@ struct Split {
   int64_t k_parts = 1;
   bool sparse = false;
   bool bfloat16 = false;
-  bool is_packed = false;   // B is.
+  bool is_packed = false;   // Whether B is packed.
   int64_t most_height = 0;  // If not 0, only as many of the m_parts run as this asks for.
 
   // Tokens are many, but how many is known only in a run. Each task packs its own block of B, so
@@ -183,7 +184,7 @@ void add_whole_product(Lowering& lowering, KernelCall step, Split split, bool re
   lowering.add(std::move(step));
 }
 
-// Packs a k by n matrix, once for all who read it.
+// Packs a k by n matrix, once for all its readers.
 BufferId add_packing(Lowering& lowering, Value matrix, MatrixView strides, Side k, int64_t n) {
   const int64_t size = packed_size(k.at(lowering.max_rows()), n);
   const BufferId packed = lowering.new_whole(size);

@@ -24,7 +24,7 @@ class Turns {
 
   void run(const Call& call) {
     const std::scoped_lock lock(mutex_);  // The replicas share the body's memory.
-    // A replica with no rows runs only a loop that has none.
+    // A replica with no rows runs only loops whose values have no rows.
     const int64_t rows = std::max<int64_t>(call.rows, 1);
     const graph::Loop& loop = *loop_;
     const auto is_sliced = [&](size_t i) {

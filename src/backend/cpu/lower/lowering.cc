@@ -156,7 +156,7 @@ BufferId Lowering::buffer_of(Value source) {
       source.batched() ? new_batch(source.type().size()) : new_whole(source.type().size());
   const TokenRows tokens = rows_of(list_among({source}, lists_));
   plan_.buffers[id].tokens = tokens;
-  // Both are copied, because kernels read past the ends of their operands.
+  // Constants and inputs are copied, because kernels read past the ends of their operands.
   if (node.op == Op::Constant) {
     plan_.buffers[id].home = Buffer::Home::Constant;
     plan_.buffers[id].constant = node.get<graph::ConstantData>().tensor.clone();
@@ -167,7 +167,7 @@ BufferId Lowering::buffer_of(Value source) {
   } else if (node.op == Op::AllReduce) {
     plan_.buffers[id].home = Buffer::Home::Exchange;
   } else if (node.op == Op::ListTokens) {
-    plan_.buffers[id].is_result = true;  // The executor reads its count to the end.
+    plan_.buffers[id].is_result = true;  // The executor reads the list's count until the run ends.
   } else if (node.op == Op::RowCount) {
     plan_.buffers[id].is_replicated = plan_.buffers[id].needs_rows = true;
   }

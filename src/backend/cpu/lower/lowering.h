@@ -23,11 +23,12 @@ class Lowering {
  public:
   Lowering(const graph::Graph& graph, int64_t max_rows, const Arithmetic& arithmetic);
 
-  /// Of the batch that the present node works on, whose rows may be tokens.
+  /// The most rows of the batch that the present node works on, whose rows may be tokens.
   int64_t max_rows() const;
   bool rows_are_tokens() const { return static_cast<bool>(list_); }
   bool trains() const { return trains_; }
-  /// Follows only from constants, and from variables that the graph does not update.
+  /// Whether the value follows only from constants, and from variables that the graph does not
+  /// update.
   bool is_frozen(Value value) const { return frozen_[value.node().id]; }
   /// Whether a product may look at its left factor, and choose to visit only the non-zeros.
   bool skips_zeros() const { return skips_zeros_; }
@@ -62,7 +63,7 @@ class Lowering {
   /// Where in the graph the next steps belong.
   void set_position(int position);
 
-  /// For a node that was lowered together with a later one.
+  /// Marks a node that was lowered together with a later one.
   void mark_done(const Node& node) { done_.insert(node.id); }
   bool is_done(const Node& node) const { return done_.contains(node.id); }
 
@@ -84,8 +85,8 @@ class Lowering {
   bool is_mixed_;
   bool skips_zeros_;
   int position_ = 0;
-  Value list_;                    // Of the tokens that the present node works on.
-  std::map<Value, Value> lists_;  // Of the packed values.
+  Value list_;                    // The list of the tokens that the present node works on.
+  std::map<Value, Value> lists_;  // The token list of each packed value.
   std::vector<bool> frozen_;      // By node id.
   std::set<Value> unmixed_;
   std::map<Value, BufferId> buffers_;

@@ -37,9 +37,9 @@ struct Buffer {
 
   Kind kind = Kind::Whole;
   int64_t size = 0;
-  TokenRows tokens;     ///< Of a Batch.
-  int64_t cleared = 0;  ///< Of a lane's elements, how many start as zero.
-  int64_t touched = 0;  ///< And about how many are added up in the end.
+  TokenRows tokens;     ///< Only for a Batch buffer.
+  int64_t cleared = 0;  ///< How many of a lane's elements start as zero.
+  int64_t touched = 0;  ///< About how many of a lane's elements are added up in the end.
   bool is_result = false;
   bool is_replicated = false;  ///< Each replica has its own.
   bool needs_rows = false;     ///< A replica with an empty share does not compute it.
@@ -55,8 +55,8 @@ struct Call {
   /// The inputs, then the outputs. A Tile step gets its tile's rows and its lane's sums.
   float* const* buffers = nullptr;
   int inputs = 0;
-  int64_t rows = 0;  ///< In the tile, or in the batch.
-  int64_t task = 0;  ///< Of a Whole step.
+  int64_t rows = 0;  ///< The rows in the tile, or in the batch.
+  int64_t task = 0;  ///< The task's number, in a Whole step.
   int64_t round = 0;
   int64_t lanes = 0;  ///< In the Lanes buffer that a Whole step reads.
   float* scratch = nullptr;
@@ -86,14 +86,15 @@ struct KernelCall {
   std::function<void(const Call&)> run;
 
   int64_t tasks = 1;
-  int64_t rounds = 1;     ///< The tasks run so many times, and all end a round before any goes on.
+  /// The tasks run this many times. All finish a round before any starts the next.
+  int64_t rounds = 1;
   double cycles = 0;      ///< For each row of a Tile step.
   int64_t min_rows = 1;   ///< Tiles smaller than this are inefficient.
   int64_t best_rows = 1;  ///< Tiles should be this large if that leaves enough lanes.
   int64_t scratch = 0;
   int64_t scratch_per_row = 0;
   bool is_cheap = false;     ///< A Tile step of a few additions and the like, with one output.
-  bool looks_ahead = false;  ///< It has time to spare for Call::ahead.
+  bool looks_ahead = false;  ///< The step has time to spare for Call::ahead.
   std::vector<Overwrite> overwrites;
 
   int position = 0;           ///< In the graph; orders steps that are free to go either way.
@@ -102,8 +103,8 @@ struct KernelCall {
   /// A step that has this runs nothing: by the end of its phase, its input has been summed over
   /// the replicas into its output.
   std::optional<collective::Bucket> exchange;
-  TokenRows tokens;            ///< What Call::rows counts: those of its first Batch buffer.
-  bool is_replicated = false;  ///< Else it runs once for all of the process's replicas.
+  TokenRows tokens;  ///< What Call::rows counts: the rows of the step's first Batch buffer.
+  bool is_replicated = false;  ///< If false, the step runs once for all of the process's replicas.
   bool needs_rows = false;
 };
 
@@ -183,7 +184,7 @@ void plan_memory(Plan& plan);
 using Sources = std::optional<std::vector<const graph::Variable*>>;
 std::vector<Sources> find_settled_steps(const Plan& plan);
 
-/// A batch in memory that a step should ask for ahead of its use.
+/// A batch in memory that a step should prefetch before its use.
 struct Wanted {
   BufferId buffer;
   bool is_next_tile;

@@ -19,7 +19,8 @@ struct Block {
   int64_t offset = 0;
 };
 
-// Largest first, each at the lowest offset that is free for its time. Returns the total.
+// Places the blocks largest first, each at the lowest offset that is free for its time. Returns the
+// total.
 int64_t pack_blocks(std::vector<Block>& blocks, Plan& plan) {
   std::ranges::stable_sort(blocks, std::greater(), &Block::size);
   std::vector<const Block*> by_offset;

@@ -29,7 +29,7 @@ class Recomputer {
     for (StepId id = 0; id < phase_of_.size(); ++id) {
       if (!plan_.steps[id].is_cheap || plan_.buffers[plan_.steps[id].outputs[0]].is_result)
         continue;
-      std::map<int, std::vector<StepId>> later;  // Its readers, by phase.
+      std::map<int, std::vector<StepId>> later;  // The value's later readers, by phase.
       for (const StepId reader : flow_.readers[plan_.steps[id].outputs[0]]) {
         if (phase_of_[reader] > phase_of_[id]) later[phase_of_[reader]].push_back(reader);
       }
@@ -73,7 +73,8 @@ class Recomputer {
   Plan& plan_;
   Flow flow_;
   std::vector<int> phase_of_;
-  std::map<const graph::Variable*, int> first_change_;  // The phase.
+  // The phase in which each variable first changes.
+  std::map<const graph::Variable*, int> first_change_;
 };
 
 }  // namespace

@@ -16,7 +16,7 @@ struct Parcel {
   int due;
 };
 
-// In the order in which they are ready.
+// The exchanges, in the order in which they are ready.
 std::vector<Parcel> list_parcels(const Plan& plan) {
   const Flow flow(plan);
   std::vector<int> phase_of(plan.steps.size());
@@ -61,7 +61,7 @@ void mark_replicated(Plan& plan, const std::function<bool(const graph::Variable&
 }
 
 void fill_buckets(Plan& plan, const collective::Reducer& reducer) {
-  std::map<bool, size_t> open;  // By whether it is compressed.
+  std::map<bool, size_t> open;  // The open bucket for compressed data, and for plain.
   for (const auto& [id, ready, due] : list_parcels(plan)) {
     const KernelCall& step = plan.steps[id];
     const bool is_table = step.exchange->row_width > 0;

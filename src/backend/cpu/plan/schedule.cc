@@ -157,7 +157,7 @@ class Scheduler {
       }
       widest = std::max(widest, floats_of(step.inputs, Buffer::Kind::Batch) +
                                     floats_of(step.outputs, Buffer::Kind::Batch));
-      // A step that is a small part of the work has no say.
+      // Steps under 1/32 of the stage's cost do not constrain the tile size.
       if (step.cycles * rows < cycles / 32) continue;
       min_rows = std::max(min_rows, step.min_rows);
       best_rows = std::max(best_rows, step.best_rows);

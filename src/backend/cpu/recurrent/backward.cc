@@ -124,8 +124,8 @@ class BackwardRows {
   bool is_initialized_;
   float* first_records_;  // Hold the initial states, by place in the roster; or just zeros.
   float* d_states_;       // By place.
-  float* d_sums_;         // For each turn of a row gathered so far,
-  float* factors_;        // and the left factors of that turn's products.
+  float* d_sums_;         // The sums' gradients, for each turn of a row gathered so far.
+  float* factors_;        // The left factors of those turns' products.
   float* d_factors_;      // By place, for one product whose factor is not h itself.
   Roster roster_;
 
@@ -154,7 +154,7 @@ class BackwardRows {
     std::fill_n(work_.d_projected + step * layout_.projected(), layout_.projected(), 0.F);
   }
 
-  // The masked steps from `position` on only showed h again.
+  // The masked steps from `position` on only repeated h, so their gradients are added to h's.
   void take_repeated_outputs(int64_t place, int64_t position) const {
     for (; position < layout_.steps; ++position) {
       const int64_t step = roster_.step_in_order(place, position);
@@ -163,7 +163,7 @@ class BackwardRows {
     }
   }
 
-  // If the row has come back to the shared prefix, that takes its gradients from here.
+  // If the row has come back to the shared prefix, passes its gradients on to the prefix.
   void hand_over(int64_t place) const {
     if (work_.input.prefix == nullptr) return;
     add_to(d_states_at(place), layout_.states(),
@@ -185,7 +185,7 @@ class BackwardRows {
     return true;
   }
 
-  // The product that comes next hides the wait.
+  // Prefetches the turn's token sums. The product that comes next hides the wait.
   void prefetch_token_sums(int64_t rows, int64_t turn) const {
     if (work_.row_sums == nullptr || is_prefix_) return;
     const RowSums table = work_.input.table;

@@ -96,7 +96,8 @@ struct LstmCell {
   static constexpr int kRecord = record_vectors(graph::Cell::Lstm);
   static constexpr bool kResetsFirst = false;
   static constexpr bool kHasBias = false;
-  static constexpr bool kReadsOutput = false;  ///< The last one, other than through the kernel.
+  /// Whether the last output is read other than through the kernel.
+  static constexpr bool kReadsOutput = false;
   enum { kInput, kForget, kCandidate, kOutput, kMemory, kShownMemory };
 
   Activations activations;
@@ -127,7 +128,7 @@ struct LstmCell {
     states[0] = record[kOutput] * record[kShownMemory];
   }
 
-  /// A state after the turn that `record`, whose vectors are `stride` apart, is of.
+  /// One state after the turn that `record` describes. The record's vectors are `stride` apart.
   static HWY_INLINE Vec state(int which, const float* record, int64_t stride) {
     return which == 0 ? load(record + kOutput * stride) * load(record + kShownMemory * stride)
                       : load(record + kMemory * stride);
@@ -159,9 +160,9 @@ struct LstmCell {
   }
 };
 
-inline constexpr int kResetGate = 1;  ///< Its place in a GRU's record.
+inline constexpr int kResetGate = 1;  ///< The reset gate's index in a GRU's record.
 
-/// What the cells share whose one state is the last vector of their record.
+/// The base of the cells that have one state, which is the last vector of their record.
 template <graph::Cell kCell>
 struct OneState {
   static constexpr int kStates = 1;
@@ -187,7 +188,8 @@ struct GruCell : OneState<kCell> {
   static constexpr int kSettled = kRecord - 2;
   static constexpr bool kReadsOutput = true;
 
-  // Only a cell that resets after the product keeps it. The candidate opens as its input alone.
+  // Only a cell that resets after the product keeps that product. The candidate opens as its input
+  // alone.
   enum { kUpdate, kReset = kResetGate, kProduct, kCandidate = kRecord - 2, kState };
 
   Activations activations;

@@ -70,10 +70,10 @@ class ForwardRows {
 
   const RecurrentLayout& layout_;
   const RecurrentForward& work_;
-  float* states_;   // By place in the roster, as are
-  float* sums_;     // the states times the recurrent kernel,
-  float* records_;  // the records when no history is kept, and
-  float* factors_;  // a product's left factor, where that is not h itself.
+  float* states_;   // This array and the next three go by place in the roster.
+  float* sums_;     // The states times the recurrent kernel.
+  float* records_;  // The records, when no history is kept.
+  float* factors_;  // A product's left factor, where that is not h itself.
   Roster roster_;
 
  private:
@@ -88,7 +88,7 @@ class ForwardRows {
     }
   }
 
-  // A masked step shows h as it then was.
+  // A masked step outputs h as it was before that step.
   void repeat_outputs(int64_t place) const {
     const int64_t units = layout_.units;
     const float* shown = work_.input.initial_states[0];
@@ -149,7 +149,7 @@ class ForwardPass : ForwardRows {
     }
   }
 
-  // A loop of its own, because its activations are independent, and so overlap.
+  // The gates have a loop of their own, because their activations are independent, and so overlap.
   HWY_INLINE void open_gates(int64_t place, int64_t turn) {
     const int64_t units = layout_.units;
     const int64_t padded = layout_.padded;
@@ -169,7 +169,7 @@ class ForwardPass : ForwardRows {
       }
       if constexpr (Cell::kHasBias)
         products[2] = products[2] + load(work_.input.bias + u, units - u);
-      // Each pass asks for its share of the next turn's lines.
+      // Each pass prefetches its share of the next turn's cache lines.
       for (int64_t i = u * Cell::kGates; i < (u + kLanes) * Cell::kGates; i += 16) {
         prefetch(next, i);
         prefetch(record, ahead + i);

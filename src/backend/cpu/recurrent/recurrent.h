@@ -26,9 +26,9 @@ constexpr int record_vectors(graph::Cell cell) {
 /// and a GRU that resets first gives one to its candidate.
 struct GateGroup {
   int first = 0;
-  int64_t column = 0;  ///< Among the padded gates,
-  int64_t width = 0;   ///< and how many of those.
-  int64_t packed = 0;  ///< Where its columns are in the packed kernel,
+  int64_t column = 0;  ///< The group's first column among the padded gates.
+  int64_t width = 0;   ///< The group's number of columns.
+  int64_t packed = 0;  ///< Where the group's columns start in the packed kernel.
   int64_t packed_transposed = 0;
 };
 
@@ -40,7 +40,7 @@ struct RecurrentLayout {
   graph::Recurrence recurrence;
   int64_t steps;
   int64_t units;
-  int64_t padded;  ///< Units.
+  int64_t padded;  ///< The units, padded to whole vectors.
   int64_t record;  ///< What one turn of one row keeps for the backward pass.
   int64_t depth;   ///< Turns of rows gathered before they are added to the kernel's gradient.
   int group_count = 0;
@@ -48,7 +48,7 @@ struct RecurrentLayout {
 
   bool resets_first() const { return recurrence.cell == graph::Cell::GruResetFirst; }
 
-  /// Those whose product can be taken before any gate is open.
+  /// The number of groups whose product can be taken before any gate is computed.
   int early_groups() const { return group_count - (resets_first() ? 1 : 0); }
   int64_t factors() const { return group_count * padded; }
 
@@ -83,10 +83,10 @@ struct RecurrentInput {
   /// and join in at their first other token.
   const float* prefix = nullptr;
 
-  /// If not 0, this is that one row, of so many turns.
+  /// If not 0, the input is the all-zero row itself, with this many turns.
   int64_t prefix_turns = 0;
 
-  // See graph::RecurrentExtras. Only the bias goes with a prefix.
+  // See graph::RecurrentExtras. Only the bias may be combined with a prefix.
   const float* bias = nullptr;
   const float* mask = nullptr;
   const float* dropout = nullptr;
@@ -116,7 +116,7 @@ struct RecurrentBackward {
   float* d_projected = nullptr;
   std::array<float*, kMostStates> d_initial_states = {};
   float* row_sums = nullptr;  ///< Takes d_projected by token. For the prefix, just token 0's sum.
-  float* sums = nullptr;      ///< Of the recurrent kernel's gradient, and the bias's.
+  float* sums = nullptr;      ///< The sums of the recurrent kernel's gradient, and of the bias's.
 
   /// [steps, states]: the gradients of the prefix's states after each turn. Rows add to them, and
   /// the prefix's own pass reads them.

@@ -14,7 +14,7 @@ namespace tahr::backend::cpu {
 class Roster {
  public:
   struct Entry {
-    int32_t start;  ///< Its first turn.
+    int32_t start;  ///< The row's first turn.
     int32_t row;
   };
 
@@ -39,7 +39,7 @@ class Roster {
     return first + (visits_ != nullptr ? visits_[first + turn] : layout_.step_at(turn));
   }
 
-  /// The same for the step at `position` in the order of visiting, masked steps included.
+  /// As step_of(), for the step at `position` in the order of visiting, masked steps included.
   int64_t step_in_order(int64_t place, int64_t position) const {
     return entries_[place].row * layout_.steps + layout_.step_at(position);
   }

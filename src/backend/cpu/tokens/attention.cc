@@ -377,7 +377,7 @@ class Head {
   uint32_t key0_ = 0;
   uint32_t key1_ = 0;
 
-  // With a row for each key.
+  // These arrays have a row for each key.
   float* keys_;
   float* values_;
   float* key_slopes_ = nullptr;
@@ -389,16 +389,16 @@ class Head {
   int64_t query_ = 0;
   int64_t count_ = 0;
   int64_t lanes_ = 0;
-  int64_t begin_ = 0;  // The keys that any of them sees,
+  int64_t begin_ = 0;  // The range of keys that any query of the block sees.
   int64_t end_ = 0;
-  int64_t clear_begin_ = 0;  // and those within the span of each.
+  int64_t clear_begin_ = 0;  // The range of keys within every query's span.
   int64_t clear_end_ = 0;
   bool has_holes_ = false;
   bool has_blind_ = false;
   float* query_rows_ = nullptr;
   float* given_rows_ = nullptr;
 
-  // With a lane for each query.
+  // These arrays have a lane for each query.
   float* queries_;
   float* query_slopes_ = nullptr;
   float* given_ = nullptr;
@@ -409,7 +409,7 @@ class Head {
   int32_t steps_[kQueries] = {};
   int32_t first_[kQueries] = {};
   int32_t last_[kQueries] = {};
-  float blind_[kQueries] = {};  // Sees no key, and so gives each the same share.
+  float blind_[kQueries] = {};  // Marks a query that sees no key, and so weighs all keys equally.
   float top_[kQueries] = {};
   float total_[kQueries] = {};
   float mean_slope_[kQueries] = {};

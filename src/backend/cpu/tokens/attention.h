@@ -13,8 +13,8 @@ struct AttentionShape {
   graph::Attending attending;
   int64_t heads = 0;
   int64_t groups = 0;  ///< The heads of keys and values.
-  int64_t depth = 0;   ///< Of a query or key.
-  int64_t width = 0;   ///< Of a value.
+  int64_t depth = 0;   ///< The length of a query or key.
+  int64_t width = 0;   ///< The length of a value.
   int64_t query_steps = 0;
   int64_t key_steps = 0;
 
@@ -47,7 +47,8 @@ struct AttentionRow {
   float* scratch = nullptr;
 };
 
-/// For one head. A query's two statistics are its largest score and the inverse of its total.
+/// Computes attention for one head. A query's two statistics are its largest score and the inverse
+/// of its total.
 void attend(const AttentionShape& shape, const AttentionRow& row, int64_t head, float* mixture,
             float* statistics);
 
@@ -62,7 +63,7 @@ struct AttentionSlopes {
   float* bias = nullptr;  ///< The row's [heads, query_steps, key_steps].
 };
 
-/// For one head of keys, and the heads of queries that it serves.
+/// Computes the gradients for one head of keys, and the heads of queries that it serves.
 void attend_backward(const AttentionShape& shape, const AttentionRow& row, int64_t group,
                      const AttentionSlopes& slopes);
 

@@ -35,7 +35,7 @@ struct Layout {
 
   int64_t blocks() const { return ceil_div(classes, kBlock); }
 
-  // The arrays of the step's working memory, each with so many floats for a token.
+  // The arrays of the step's working memory, each with a fixed number of floats for a token.
   enum Array { kSoftmaxes, kLabelLogits, kOffsets, kPartialSlopes, kPowers, kEnd };
 
   int64_t offset_of(Array array) const {
@@ -155,7 +155,7 @@ class Chunk {
     }
   }
 
-  // From the gradient of a block's logits.
+  // Adds the gradients that follow from the gradient of a block's logits.
   void pass_on(int64_t block, MatrixView slopes) const {
     const int64_t start = block * kBlock;
     const int64_t width = width_of(block);

@@ -27,7 +27,7 @@ Type without_steps(Type type) {
   return type;
 }
 
-// For the same op on values that lack axis 1.
+// The node's attributes for the same op on values that lack axis 1.
 graph::Attributes without_steps(const Node& node) {
   graph::Attributes attributes = node.attributes;
   if (auto* axes = std::get_if<graph::Axes>(&attributes)) {
@@ -77,7 +77,7 @@ class Packer {
  private:
   struct Copy {
     Value value;
-    Value list;  // If it is packed.
+    Value list;  // The list of tokens, if the value is packed.
   };
 
   Value list_of(TokenSet set, int64_t steps) {
@@ -101,7 +101,7 @@ class Packer {
     return move(TokenMove::Pack, {x, list}, without_steps(x.type()));
   }
 
-  // As the old graph has it, with zeros for the tokens that were left out.
+  // The value in the old graph's shape, with zeros for the tokens that were left out.
   Value whole(Value old) {
     const Copy copy = copy_of(old);
     return copy.list ? move(TokenMove::Unpack, {copy.value, copy.list}, old.type()) : copy.value;

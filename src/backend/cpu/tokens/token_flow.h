@@ -11,7 +11,7 @@ namespace tahr::backend::cpu {
 /// Whether `node` computes each token of its result, along axis 1, from that token of its operands.
 bool is_tokenwise(const graph::Node& node);
 
-/// Whether it adds up something of each token, over the whole batch.
+/// Whether `node` adds up something of each token, over the whole batch.
 bool sums_tokens(const graph::Node& node);
 
 /// Which nodes of a graph are worth computing on packed tokens, and on which tokens. Those are the
@@ -26,10 +26,10 @@ class TokenFlow {
   bool is_live(const graph::Node& node) const { return live_[node.id]; }
   bool is_packed(const graph::Node& node) const { return packed_[node.id]; }
 
-  /// Follows from no product, so that sets of tokens may depend on it.
+  /// Whether the value follows from no product, so that sets of tokens may depend on it.
   bool is_early(graph::Value value) const { return early_[value.node().id]; }
 
-  /// Of a packed node. For attention, these are the queries.
+  /// The tokens of a packed node. For attention, these are the queries.
   TokenSet tokens_of(const graph::Node& node) const { return tokens_[node.id]; }
   TokenSet keys_of(const graph::Node& attention);
 

@@ -44,12 +44,12 @@ class TokenSets {
     graph::Value value;  // Empty for a range of steps.
     int64_t begin = 0;
     int64_t end = 0;
-    TokenSet queries = -1;  // Of a mask.
+    TokenSet queries = -1;  // The queries, if `value` is a mask.
     bool zeroes = false;
 
     bool operator==(const Basic&) const = default;
   };
-  using Term = std::set<int>;  // Of the basic sets.
+  using Term = std::set<int>;  // An intersection of basic sets.
   using Formula = std::set<Term>;
 
   TokenSet name_of(const Basic& basic);

@@ -67,7 +67,7 @@ struct Region {
 /// An op that is not inside another.
 struct Instruction {
   std::string text;
-  Arrays operands;  ///< With those that its regions use.
+  Arrays operands;  ///< Includes the arrays that its regions use.
   Arrays results;
 };
 
@@ -97,7 +97,7 @@ class Code {
   std::map<std::string, Arrays> made_;
   std::vector<std::string> open_regions_;
   int first_inner_ = 0;  // The first array made since the open instruction began.
-  Arrays uses_;          // Of the open instruction.
+  Arrays uses_;          // The arrays that the open instruction uses.
 };
 
 inline const Type& Array::type() const { return code_->type_of(id_); }

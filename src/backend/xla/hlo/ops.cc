@@ -39,7 +39,7 @@ Shape common_shape(Shape a, Shape b) {
   return a;
 }
 
-// Both as arrays of one shape, to which `least` broadcasts too.
+// Both operands as arrays of one shape, to which `least` broadcasts too.
 Arrays matched(Operand a, Operand b, const Shape& least = {}) {
   const Array left = a.array ? a.array : scalar_like(b.array, a.number);
   const Array right = b.array ? b.array : scalar_like(a.array, b.number);

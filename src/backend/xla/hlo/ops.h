@@ -54,14 +54,14 @@ Array transpose(Array x, const Axes& permutation);
 Array concat(const Arrays& parts, int axis);
 Array slice(Array x, int axis, int64_t begin, int64_t end, int64_t stride = 1);
 Array pad(Array x, int axis, int64_t before, int64_t after,
-          double value = 0);  ///< Less than 0 cuts.
+          double value = 0);  ///< Negative padding crops.
 Array reverse(Array x, const Axes& axes);
 
-/// Along axis 1, from the Int32 scalar `first` on.
+/// These read or write steps along axis 1, from the Int32 scalar `first` on.
 Array read_steps(Array sequences, Array first, int64_t count);
 Array write_steps(Array sequences, Array first, Array steps);
 
-/// One of them, without that axis.
+/// These read or write one step, without the axis of the steps.
 Array read_step(Array sequences, Array place);
 Array write_step(Array sequences, Array place, Array step);
 
@@ -71,13 +71,13 @@ Array gather(Array x, int axis, Array indices);
 /// The adjoint of gather() along axis 0 of a matrix with `count` rows. Indices must be in range.
 Array scatter_add(Array rows, Array indices, int64_t count);
 
-/// The same, added to the matrix `sums`.
+/// As above, added to the matrix `sums`.
 Array scatter_add(Array sums, Array rows, Array indices);
 
 /// A reduction's op, on two scalars.
 Region combiner(std::string_view op, Element element);
 
-/// These drop the axes.
+/// These reductions drop the reduced axes.
 Array sum(Array x, const Axes& axes);
 Array max(Array x, const Axes& axes);
 Array min(Array x, const Axes& axes);
@@ -93,7 +93,7 @@ Arrays repeat(int64_t count, const Arrays& state,
 enum class Arithmetic {
   Float32,
   Fastest,      ///< TF32 on a GPU that has it.
-  ThreePasses,  ///< Of bfloat16, on a TPU.
+  ThreePasses,  ///< Three passes in bfloat16, on a TPU.
   BFloat16,     ///< The operands are rounded.
 };
 
@@ -103,7 +103,7 @@ struct Contraction {
   int64_t stacked = 0;  ///< The leading axes that both share.
 };
 
-/// The result has the stacked axes, then a's others, then b's.
+/// The result has the stacked axes, then a's other axes, then b's.
 Array dot(Array a, Array b, const Contraction& contraction, Arithmetic arithmetic);
 
 struct Convolution {

@@ -72,8 +72,8 @@ class Cell {
   struct Turn {
     Arrays states;
 
-    /// For the way back: the gates before their activations, the states before the turn, and for a
-    /// Cell::Gru the candidate's product with its bias.
+    /// For the backward pass: the gates before their activations, the states before the turn, and
+    /// for a Cell::Gru the candidate's product with its bias.
     Arrays memory;
   };
 
@@ -104,7 +104,7 @@ class Cell {
 
   struct Slopes {
     Array projected;
-    Arrays states;  ///< Of those before the turn.
+    Arrays states;  ///< The gradients of the states before the turn.
   };
 
   /// `slopes` are the gradients of the states after the turn.

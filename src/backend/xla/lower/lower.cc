@@ -20,14 +20,14 @@ using graph::VariablePtr;
 using hlo::Array;
 using hlo::Arrays;
 
-constexpr int64_t kMostRows = int64_t{1} << 24;  // Their count travels as a float.
+constexpr int64_t kMostRows = int64_t{1} << 24;  // The count of rows travels as a float.
 constexpr double kMostElements = 0x1p40;
 constexpr int64_t kMostElementsOfSmallInput = 1 << 15;
 
 struct Facts {
-  bool is_own = false;      // Each replica has its own.
-  bool needs_rows = false;  // It means nothing for a replica that has none.
-  int stage = 0;            // The first in which it can be known.
+  bool is_own = false;      // Each replica has its own value.
+  bool needs_rows = false;  // The value is meaningless for a replica with no rows.
+  int stage = 0;            // The first stage in which the value can be known.
   bool is_unmixed = false;  // A weight that is not rounded to bfloat16, or made of one alone.
 };
 
@@ -147,7 +147,7 @@ class Walk {
     return is_mixed ? hlo::Arithmetic::BFloat16 : target_.products.arithmetic;
   }
 
-  // By default, one float32.
+  // Reads a value from the vector of numbers; by default, one float32.
   Array number(int64_t offset, const hlo::Type& type = {}) const {
     const Array bits = slice(lowered_.numbers, 0, offset, offset + element_count(type.shape));
     return bitcast(reshape(bits, type.shape), type.element);
@@ -179,7 +179,7 @@ class Walk {
     return array;
   }
 
-  // Of the device's replicas.
+  // The sum over the device's replicas.
   Array local_sum(Value value) {
     if (target_.devices * target_.slots == 1 && !target_.exchanges) return replicas_[0][value];
     Array total;
@@ -269,7 +269,7 @@ class Walk {
 
   const graph::Graph& graph_;
   const Target& target_;
-  std::vector<const Node*> nodes_;  // Those that are live.
+  std::vector<const Node*> nodes_;  // The live nodes.
   std::vector<Facts> facts_;        // By node id.
   std::set<Value> zeroed_;
   std::set<Value> unmixed_factors_;

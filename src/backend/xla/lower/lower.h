@@ -13,7 +13,7 @@ namespace tahr::backend::xla {
 struct Products {
   hlo::Arithmetic arithmetic = hlo::Arithmetic::Float32;
 
-  /// The weights whose products keep `arithmetic`, if all others are in bfloat16.
+  /// With `is_mixed`, products are in bfloat16, but those with `unmixed` weights keep `arithmetic`.
   bool is_mixed = false;
   std::set<const graph::Variable*> unmixed;
 };
@@ -24,7 +24,7 @@ struct Target {
   int64_t max_rows = 1;
   int64_t devices = 1;
   int64_t slots = 1;
-  std::set<const graph::Variable*> copied;  ///< Those that the replicas do not share.
+  std::set<const graph::Variable*> copied;  ///< The variables that the replicas do not share.
   bool exchanges = false;                   ///< Whether an AllReduce must leave the devices.
   bool compresses = false;
   Products products;
@@ -42,7 +42,8 @@ inline constexpr int64_t kVacant = -1;
 /// The code of a graph, and what its parameters and results stand for.
 struct Lowered {
   struct Input {
-    hlo::Array array;  ///< With max_rows rows. Those past a short batch must repeat one of its own.
+    /// Has max_rows rows. Those past a short batch must repeat one of the batch's own.
+    hlo::Array array;
     int64_t position = 0;
     int64_t slot = 0;
     std::optional<int64_t> offset;  ///< In `numbers`, if it is small. Else it is a parameter.

@@ -74,7 +74,8 @@ Arrays lower_recurrent_grad(const Site& site) {
   const auto forward =
       std::ranges::find_if(nodes, [&](const Node& other) { return is_gradient_of(node, other); });
   Arrays history = site.replica.history(forward != nodes.end() ? *forward : node);
-  if (history.empty()) history = layer->forward(true).history;  // Nothing else needs that pass.
+  // Only the gradient needs this forward pass.
+  if (history.empty()) history = layer->forward(true).history;
   Arrays given(1 + recurrence.states());
   for (int i = 0; i < std::ssize(positions); ++i) {
     given[positions[i]] = site.replica.real_rows(site.input(recurrence.inputs() + i));

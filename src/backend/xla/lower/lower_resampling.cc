@@ -20,7 +20,7 @@ struct Neighbour {
   Array is_inside;
 };
 
-// `index` is a whole float.
+// `index` is a whole number held as a float.
 Neighbour neighbour(Array index, Array weight, int64_t pixels, Fill fill) {
   const auto length = static_cast<double>(pixels);
   Array place = index;

@@ -32,7 +32,7 @@ Arrays lower_body(const Site& site, const graph::Graph& body, const Arrays& inpu
   return results;
 }
 
-// With an axis for the rows, as read_step() and write_step() want it.
+// x with an axis for the rows, as read_step() and write_step() want it.
 Array with_rows(Array x, bool batched) {
   Shape shape = x.shape();
   if (!batched) shape.insert(shape.begin(), 1);

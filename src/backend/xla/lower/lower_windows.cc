@@ -27,7 +27,7 @@ Shape filter_shape(const Shape& filter, const Window& window) {
   return {window.size[0], window.size[1], filter[filter.size() - 2], filter.back()};
 }
 
-/// A window's way over images.
+/// How a window slides over images.
 struct Slide {
   Slide(const Window& given, const Shape& images) : window(given) {
     for (int axis = 0; axis < 2; ++axis) {
@@ -55,7 +55,7 @@ struct Slide {
   Pair after{};
 };
 
-/// Cut or padded to what the windows cover.
+/// The images, cropped or padded to what the windows cover.
 Array covered(Array images, const Slide& slide, double padding) {
   for (int axis = 0; axis < 2; ++axis) {
     const int64_t unread = slide.after[axis] - slide.beyond[axis];

@@ -20,7 +20,7 @@ class RecurrentLowering {
 
   struct Backward {
     hlo::Arrays outputs;  ///< The gradient of each input that has one.
-    hlo::Array table;     ///< The first of them summed by token, if asked for.
+    hlo::Array table;     ///< The first gradient summed by token, if asked for.
   };
 
   /// `given` has the gradient of each of the node's outputs, or an empty array.

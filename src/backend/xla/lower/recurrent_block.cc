@@ -49,7 +49,8 @@ RecurrentBlock::RecurrentBlock(ptx::Kernel& kernel, const RecurrentInputs& input
 
 int64_t RecurrentBlock::threads() const { return round_up(kRows * inputs_.units(), kWarpThreads); }
 
-// The thread's quarter of its unit's column in the gate's block, or on the way back of its line.
+// The thread's quarter of its unit's column in the gate's block, or of its row in the backward
+// pass.
 Values RecurrentBlock::load_weights(int gate) const {
   const int64_t units = inputs_.units();
   const Register start = kernel_.compute<Kind::Pointer>(

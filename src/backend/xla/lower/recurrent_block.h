@@ -9,8 +9,8 @@
 namespace tahr::backend::xla {
 
 /// A GPU's block of threads that takes four sequences through all their steps. It has a thread for
-/// each unit of each sequence, and holds the recurrent kernel in their registers. These are a
-/// Cell's Weights, whose arrays have a register for each gate.
+/// each unit of each sequence, and holds the recurrent kernel in their registers. The class serves
+/// as a Cell's Weights, whose arrays have a register for each gate.
 ///
 /// Threads beyond the units or the rows repeat the last one's work, so that nothing branches.
 class RecurrentBlock {
@@ -31,7 +31,7 @@ class RecurrentBlock {
 
   const ptx::Register& row() const { return row_; }
 
-  /// A predicate: whether the thread repeats no other.
+  /// A predicate: whether the thread has work of its own, and repeats no other thread's.
   const ptx::Register& is_original() const { return is_original_; }
 
   /// The thread's elements of a matrix with `gates` blocks of units in each line.

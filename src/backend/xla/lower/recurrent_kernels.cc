@@ -1,5 +1,5 @@
 // A recurrent layer as one launch forward and one back, where a loop takes several for each step.
-// The first keeps the cell's memory of every step. The weights' gradients are left to XLA.
+// The forward launch keeps the cell's memory of every step. The weights' gradients are left to XLA.
 
 #include <optional>
 
@@ -15,10 +15,10 @@ using ptx::Register;
 using ptx::Values;
 using Addresses = RecurrentBlock::Addresses;
 
-// A block's registers and first-level cache hold no larger kernel.
+// A block's registers and first-level cache hold no larger recurrent kernel.
 constexpr int64_t kMostUnits = 128;
 
-// In an array with one number for each step of each row.
+// A step's address in an array with one number for each step of each row.
 Register address_of_step(ptx::Kernel& kernel, hlo::Array array, const Register& line) {
   return fmt::format("[{}]", kernel.compute<Kind::Pointer>("mad.wide.s32", line, sizeof(float),
                                                            kernel.input(array)));
@@ -138,7 +138,7 @@ class RecurrentKernels final : public RecurrentLowering {
   }
 
  private:
-  // Zero for those that `arrays` lacks.
+  // The starting states, with zeros for those that `arrays` lacks.
   std::vector<Values> start_states(ptx::Kernel& kernel, const RecurrentBlock& block,
                                    hlo::Arrays arrays) const {
     arrays.resize(inputs_.recurrence.states());

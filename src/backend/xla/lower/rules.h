@@ -47,7 +47,7 @@ struct Site {
   Shape shape() const { return replica.shape_of(node.output()); }
 };
 
-/// Any op but the leaves and AllReduce. Returns an array for each output.
+/// Lowers any op but the leaves and AllReduce. Returns an array for each output.
 hlo::Arrays lower_op(const Site& site);
 
 hlo::Array lower_conv(const Site& site);
@@ -56,7 +56,7 @@ hlo::Array lower_conv_filter_grad(const Site& site);
 hlo::Arrays lower_max_pool(const Site& site);
 hlo::Array lower_max_pool_grad(const Site& site);
 
-/// These also serve their gradients.
+/// These rules also lower the ops' gradients.
 hlo::Array lower_resize(const Site& site);
 hlo::Array lower_warp(const Site& site);
 

@@ -56,7 +56,7 @@ struct Version {  // PJRT_Api_Version
   int minor_version;
 };
 
-/// The table of functions follows it.
+/// The table of functions follows this struct.
 struct Api {  // PJRT_Api
   Head head;
   Version pjrt_api_version;

@@ -45,7 +45,8 @@ void wait_quietly(const Event& event) {
 }
 
 Download::Download(const Buffer& buffer, Tensor target) : target_(std::move(target)) {
-  // Unless asked for rows, a plug-in keeps the device's order of axes, which on a TPU is another.
+  // Unless asked for row-major order, a plug-in keeps the device's order of axes, which differs on
+  // a TPU.
   std::vector<int64_t> minor_to_major(target_.shape().size());
   std::iota(minor_to_major.rbegin(), minor_to_major.rend(), 0);
   abi::Layout rows = {.head = {sizeof(abi::Layout)},

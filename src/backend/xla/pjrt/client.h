@@ -14,8 +14,8 @@
 
 namespace tahr::backend::xla {
 
-/// It may be destroyed while queued work still needs it. If it was donated, that waits for the
-/// work.
+/// A Buffer may be destroyed while queued work still needs it. Destroying a donated Buffer waits
+/// for that work.
 using Buffer = Owned<abi::Buffer, abi::DestroyBuffer>;
 using Event = Owned<abi::Event, abi::DestroyEvent>;
 using Executable = Owned<abi::LoadedExecutable, abi::Unload>;
@@ -49,7 +49,7 @@ struct ClientOption {
   std::variant<bool, float, std::vector<int64_t>> value;
 };
 
-/// It must never be destroyed: variables may keep its buffers until the program ends.
+/// A Client must never be destroyed: variables may keep its buffers until the program ends.
 class Client {
  public:
   Client(Plugin plugin, const std::vector<ClientOption>& options);
@@ -61,7 +61,7 @@ class Client {
   const std::string& platform_version() const { return platform_version_; }
   const std::vector<Device>& devices() const { return devices_; }
 
-  /// Of float32 or int32. The tensor may change as soon as this returns.
+  /// Uploads float32 or int32. The tensor may change as soon as this returns.
   Buffer upload(const Tensor& tensor, const Device& device) const;
 
   /// `module` is StableHLO, and `options` are from compile_options().

@@ -51,7 +51,7 @@ class Kernel {
   /// The address of the next result, which is float32.
   Register output(const Shape& shape);
 
-  /// The same for a result that starts as `start`.
+  /// As output(), for a result that starts as `start`.
   Register output_from(hlo::Array start);
 
   /// Ends the kernel, and returns its results. Arrays are in row-major order.

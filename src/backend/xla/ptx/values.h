@@ -26,7 +26,7 @@ struct Operand {
   double number = 0;
 };
 
-/// In registers that assign() may change.
+/// Copies of `value`, in registers that assign() may change.
 Values filled(Kernel& kernel, size_t count, double value);
 Values filled_like(const Values& like, double value);
 Values copy_of(const Values& x);

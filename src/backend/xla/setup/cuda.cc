@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 using storage::environment;
 
-// From the driver's API.
+// Constants of the CUDA driver's API.
 constexpr int kNoDevice = 100;
 constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
@@ -24,7 +24,8 @@ constexpr int kCapabilityMinor = 76;
 constexpr std::array kCudaVersions = {13, 12};
 constexpr int kLowestCapabilityOfCuda13 = 75;
 
-// Beside the pool, the driver, cuDNN and NCCL need some. The plug-in's own limit is three quarters.
+// The driver, cuDNN and NCCL need some memory outside the pool. The plug-in's own limit is three
+// quarters.
 constexpr float kMemoryFraction = 0.92F;
 
 std::string install_command(int cuda) { return fmt::format("pip install 'jax[cuda{}]'", cuda); }
@@ -121,7 +122,7 @@ std::string load_cuda_libraries(const fs::path& plugin) {
     std::string_view name;
     bool is_needed = false;
   };
-  // Each after those that it uses.
+  // Each library comes after those that it uses.
   constexpr std::array<Library, 7> kLibraries = {{{"cuda_runtime", "libcudart.so.", true},
                                                   {"nvjitlink", "libnvJitLink.so."},
                                                   {"cuda_nvrtc", "libnvrtc.so."},

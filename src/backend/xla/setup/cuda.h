@@ -11,9 +11,9 @@
 namespace tahr::backend::xla {
 
 struct CudaDriver {
-  int version = 0;       ///< The newest CUDA that it runs, such as 13.
-  int gpus = 0;          ///< Those that CUDA_VISIBLE_DEVICES leaves.
-  int capability = 0;    ///< The lowest of theirs, such as 90.
+  int version = 0;       ///< The newest CUDA that the driver runs, such as 13.
+  int gpus = 0;          ///< The GPUs that CUDA_VISIBLE_DEVICES leaves.
+  int capability = 0;    ///< Their lowest compute capability, such as 90.
   std::string identity;  ///< The same for processes that see the same GPUs.
 };
 
@@ -28,7 +28,8 @@ std::filesystem::path find_cuda_plugin();
 /// other. Returns what to add to an error if some are missing.
 std::string load_cuda_libraries(const std::filesystem::path& plugin);
 
-/// For a client of the GPUs from `first` to before `end`, which takes memory as it needs it.
+/// The options for a client of the GPUs from `first` to before `end`, which takes memory as it
+/// needs it.
 std::vector<ClientOption> cuda_client_options(int64_t first, int64_t end);
 
 /// Where ptxas and libdevice are.

@@ -35,7 +35,7 @@ Paths prefixes() {
   return found;
 }
 
-// The one that holds this code, if pip installed it.
+// The folder of Python packages that holds this code, if pip installed it.
 fs::path own_package_folder() {
   Dl_info library{};
   dladdr(reinterpret_cast<void*>(&own_package_folder), &library);

@@ -16,7 +16,7 @@ inline constexpr std::string_view kTpuPlugin = "libtpu/libtpu.so";
 /// and of the system.
 std::vector<std::filesystem::path> find_installed(std::string_view file);
 
-/// What is in `folder` under a name that starts with `prefix`, in order. It may not exist.
+/// What is in `folder` under a name that starts with `prefix`, in order. The folder need not exist.
 std::vector<std::filesystem::path> entries_like(const std::filesystem::path& folder,
                                                 std::string_view prefix);
 

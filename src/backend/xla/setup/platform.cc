@@ -26,7 +26,7 @@ struct Place {
     processes = std::ranges::count(all, identity);
   }
 
-  /// If there are too few to go round, processes share them.
+  /// If there are fewer devices than processes, processes share them.
   IndexRange part_of(int64_t devices) const {
     if (devices >= processes) return collective::share_of(devices, rank, processes);
     return {rank % devices, rank % devices + 1};
@@ -112,9 +112,9 @@ Platform open_platform(const fs::path& plugin, collective::Group& group) {
   const IndexRange own = place.part_of(std::ssize(all));
   std::vector<CompilerFlag> flags;
   if (client.platform() == "cpu") {
-    // By default its maximum loses a NaN, so ReLU would hide a run that has diverged.
+    // By default XLA's CPU maximum loses a NaN, so ReLU would hide a run that has diverged.
     flags.push_back({"xla_cpu_enable_fast_min_max", false});
-    // By default it copies most weights in each step, to update them in place.
+    // By default XLA copies most weights in each step, to update them in place.
     flags.push_back({"xla_cpu_copy_insertion_use_region_analysis", true});
   }
   return {.client = &client,

@@ -19,10 +19,10 @@ struct Platform {
 };
 
 /// The file that "cuda", "tpu" or "pjrt:FILE" stands for. Loads no plug-in. Throws InputError, with
-/// the way out, if there is none.
+/// a remedy, if there is none.
 std::filesystem::path find_plugin(const std::string& device);
 
-/// Every process must call it. Those that see the same devices divide them by their order.
+/// Every process must call this. Processes that see the same devices divide them by their order.
 Platform open_platform(const std::filesystem::path& plugin, collective::Group& group);
 
 }  // namespace tahr::backend::xla
