@@ -11,10 +11,10 @@
 
 namespace tahr::formats {
 
-/// Null if it is missing, or if `map` is no map.
+/// A map's entry. Null if it is missing, or if `map` is no map.
 const Config& entry(const Config& map, std::string_view key);
 
-/// Empty unless this is {class_name: NAME, ...}.
+/// The NAME of {class_name: NAME, ...}. Empty for any other config.
 const std::string& class_of(const Config& config);
 
 bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words);

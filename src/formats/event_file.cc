@@ -45,7 +45,7 @@ std::optional<std::string> next_event(std::string_view rest) {
   return event;
 }
 
-// Nothing for an event whose step counts something else.
+// The event's epoch. Nothing for an event whose step counts something else.
 std::optional<int64_t> epoch_of(const std::string& event) {
   using protozero::pbf_wire_type;
   protozero::pbf_reader step(event);

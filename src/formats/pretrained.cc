@@ -12,7 +12,7 @@ namespace tahr {
 Layer Pretrained(const PretrainedOptions& options) {
   if (options.file.empty()) reject("Pretrained: file: it is required");
   Model model = load_model(options.file);
-  model.impl().optimizer = nullptr;  // Its state is not wanted.
+  model.impl().optimizer = nullptr;  // The optimizer's state is not wanted.
   if (!options.weights.empty()) load_weights(model, options.weights);
   if (model.impl().untrained) {
     reject("{}: it holds only an architecture; name a file of its weights as 'weights'",

@@ -9,9 +9,9 @@
 // a model that cannot be exported.
 namespace tahr::formats {
 
-// In a list of these, the file whose presence marks the export as whole comes last.
+// In a list of exported files, the file whose presence marks the export as whole comes last.
 struct ExportedFile {
-  std::string name;  // relative
+  std::string name;  // A relative path.
   std::string bytes;
 };
 

@@ -27,14 +27,14 @@ class Hdf5Reader {
   const std::set<std::string>& groups() const;
   bool has_group(const std::string& path) const;
 
-  /// Also checks that the file really holds that many numbers.
+  /// An array's shape. Also checks that the file really holds that many numbers.
   Shape shape(const std::string& path) const;
   Tensor read(const std::string& path, DType dtype) const;
 
   /// The strings of a group's attribute; none if there is no such attribute. The root is "".
   std::vector<std::string> texts(const std::string& group, const std::string& attribute) const;
 
-  /// The first of them, or "".
+  /// The first of texts(), or "".
   std::string text(const std::string& group, const std::string& attribute) const;
 
  private:
@@ -51,7 +51,7 @@ class Hdf5Writer {
   void write(const std::string& path, const Tensor& array);
   void write_text(const std::string& group, const char* attribute, const std::string& text);
 
-  /// Of one fixed length. They must fit in 64 kB.
+  /// Writes strings of one fixed length. They must fit in 64 kB.
   void write_texts(const std::string& group, const char* attribute,
                    const std::vector<std::string>& texts);
 

@@ -26,11 +26,11 @@ class Hdf5Handle {
   hid_t id_;
 };
 
-/// Keeps HDF5 from printing its error stack while this lives: we say what went wrong ourselves.
+/// Keeps HDF5 from printing its error stack while this object lives: Tahr reports errors itself.
 class Hdf5Silence {
  public:
   Hdf5Silence() {
-    H5dont_atexit();  // Its clean-up complains about objects that a damaged file left open.
+    H5dont_atexit();  // HDF5's clean-up complains about objects that a damaged file left open.
     H5Eget_auto2(H5E_DEFAULT, &printer_, &printer_data_);
     H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   }

@@ -10,7 +10,7 @@ namespace tahr::formats {
 namespace {
 
 constexpr size_t kPlaceSize = 16;   // A length of 4 bytes, a heap's address of 8, an index of 4.
-constexpr size_t kHeaderSize = 16;  // Of a heap, and of each object in it.
+constexpr size_t kHeaderSize = 16;  // The header of a heap, and of each object in it.
 
 uint64_t little_endian(std::string_view bytes, size_t at, size_t count) {
   uint64_t value = 0;
@@ -35,7 +35,7 @@ bool read_places(hid_t attribute, hid_t type, std::string& places) {
 
 using Heap = std::map<uint64_t, std::string_view>;
 
-/// The objects before any damage.
+/// Reads the heap's objects, up to the first damaged one.
 Heap read_heap(std::string_view image, uint64_t address) {
   Heap objects;
   if (address > image.size() - kHeaderSize || !image.substr(address).starts_with("GCOL")) return {};
@@ -77,7 +77,7 @@ std::optional<std::vector<std::string>> read_strings(hid_t attribute, std::strin
   const Hdf5Handle space(H5Aget_space(attribute));
   const Hdf5Handle type(H5Aget_type(attribute));
   const hssize_t count = H5Sget_simple_extent_npoints(space);
-  if (count == 0) return std::vector<std::string>();  // NumPy makes an empty list one of floats.
+  if (count == 0) return std::vector<std::string>();  // NumPy stores an empty list as floats.
   if (count < 0 || type < 0 || H5Tget_class(type) != H5T_STRING) return std::nullopt;
   const bool varies = H5Tis_variable_str(type) > 0;
   const size_t size = varies ? kPlaceSize : H5Tget_size(type);

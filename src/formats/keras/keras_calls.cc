@@ -62,7 +62,8 @@ bool read_keyword(const std::string& key, const Config& value, int minor_version
     call.keywords.insert(call.keywords.end(), tensors.size(), key);
     return true;
   }
-  // Keras records masks for only some of a call's inputs just where they come with those inputs.
+  // Where Keras records masks for only some of a call's inputs, they are the masks that come with
+  // those inputs.
   if (key == "mask" && !nn::is_array(value)) return true;
   call.flags[key] = value;
   return value.is_bool() || nn::is_array(value);
@@ -120,7 +121,7 @@ StoredCall read_call(const Config& node, const nn::LayerPtr& layer, int minor_ve
     problems.add({}, subject + ": arguments that are neither tensors nor arrays are not supported");
   }
   for (const auto& [key, value] : by_key(node.at("kwargs"))) {
-    if (nn::is_op(*layer)) {  // It holds its constants itself.
+    if (nn::is_op(*layer)) {  // An op holds its constants itself.
       collect_tensors(*value, stored.tensors);
     } else if (!value->is_null() && !read_keyword(key, *value, minor_version, stored)) {
       problems.add({}, fmt::format("{}: the call's argument '{}' is not supported", subject, key));

@@ -15,8 +15,8 @@ bool collect_tensors(const Config& nest, std::vector<const Config*>& tensors,
                      std::vector<std::string>* keys = nullptr);
 
 struct StoredCall {
-  nn::Call call;                       ///< It lacks its inputs, which are
-  std::vector<const Config*> tensors;  ///< these references.
+  nn::Call call;                       ///< The call, without its inputs.
+  std::vector<const Config*> tensors;  ///< The references to its inputs.
 };
 
 /// What is not supported is added to `problems`.
@@ -26,7 +26,7 @@ StoredCall read_call(const Config& node, const nn::LayerPtr& layer, int minor_ve
 /// `tensors` stand for the call's inputs.
 Config write_call(const nn::Call& call, const Config::List& tensors);
 
-/// As a dict if there are keys, else as a list, or as the one item by itself.
+/// Nests the items as a dict if there are keys, else as a list, or as the one item by itself.
 Config nest(Config::List items, const std::vector<std::string>& keys, bool as_list);
 
 }  // namespace tahr::formats

@@ -65,7 +65,7 @@ CompileConfig write_compile_config(const nn::ModelImpl& model) {
         config.own_optimizer_options[key] = value;
       }
     }
-    // Keras 2 does not know these two, even as null.
+    // Keras 2 does not know these two options, even as null.
     for (const char* key : {"gradient_accumulation_steps", "loss_scale_factor"}) {
       if (entry(options, key).is_null()) options.erase(key);
     }

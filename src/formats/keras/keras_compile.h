@@ -11,7 +11,8 @@ namespace tahr::formats {
 struct CompileConfig {
   Config keras;  ///< Null if the model was never compiled.
 
-  /// The optimizer's options that Keras lacks. Without them, it is Keras's nearest.
+  /// The optimizer's options that Keras lacks. Without them, the optimizer is the nearest that
+  /// Keras has.
   Config own_optimizer_options;
 };
 

@@ -19,7 +19,7 @@ using nn::LayerPtr;
 using nn::Network;
 using NetworkPtr = std::shared_ptr<Network>;
 
-/// While it lives, a model's layers follow today's Keras.
+/// While this object lives, a model's layers follow the mask rules of today's Keras.
 class TodaysRules {
  public:
   explicit TodaysRules(nn::LayerImpl& model) { replace(model); }
@@ -34,7 +34,7 @@ class TodaysRules {
   void replace(nn::LayerImpl& layer) {
     if (!own_.try_emplace(&layer, layer.mask_rules()).second) return;
     layer.set_mask_rules(mask_rules_of(kKerasMinorVersion));
-    if (layer.class_name() == "Bidirectional") return;  // It decides for both its directions.
+    if (layer.class_name() == "Bidirectional") return;  // The wrapper decides for both directions.
     for (const nn::LayerImpl::Part& part : layer.parts()) replace(*part.layer);
   }
 
@@ -82,7 +82,8 @@ Symbol revealed_mask(const Symbol& x, int rank) {
   return KerasOp("logical_not")(KerasOp("any", {{"axis", axes}})(filled));
 }
 
-/// A mask comes from inside a nested model, by a way that the model's inputs do not show.
+/// Thrown when a mask comes from inside a nested model, by a way that the model's inputs do not
+/// show.
 struct OutOfReach {};
 
 /// Makes each call of one network again, with every mask that it heeds spelled out.
@@ -248,7 +249,8 @@ Model with_explicit_masks(const Model& model) {
     rewired->network = Rewirer::rewire(network, {}, nested);
     return Model(std::move(rewired));
   } catch (const OutOfReach&) {
-    return model;  // Its rules still go into the file, so that it stays the same model here.
+    // The model's own rules still go into the file, so Tahr reads back the same model.
+    return model;
   }
 }
 

@@ -8,14 +8,14 @@
 
 namespace tahr::formats {
 
-/// Those of Keras 3.MINOR, or of Keras 2 if `minor_version` is negative.
+/// The mask rules of Keras 3.MINOR, or of Keras 2 if `minor_version` is negative.
 nn::MaskRules mask_rules_of(int minor_version);
 
 /// Our files keep a layer's rules beside its config, where Keras does not look.
 nn::MaskRules read_mask_rules(const Config& entry, int minor_version);
 void write_mask_rules(const nn::MaskRules& rules, Config& entry);
 
-/// Whether a layer in it, at any depth, makes a mask or is given one.
+/// Whether the layer, or one inside it at any depth, makes a mask or is given one.
 bool has_masks(const nn::LayerImpl& layer);
 
 /// The same layers and optimizer, wired so that today's Keras gives the same outputs: where its

@@ -9,7 +9,7 @@ namespace tahr::formats {
 /// The version of tahr.json.
 inline constexpr int kExtrasVersion = 4;
 
-/// Throws InputError if it is of a later Tahr. It may be null.
+/// Throws InputError if `extras`, which may be null, comes from a later Tahr.
 void check_extras_version(const Config& extras);
 
 /// The model that a file describes, with no weights or preprocessing yet. Throws InputError,

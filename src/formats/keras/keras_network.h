@@ -19,7 +19,7 @@ inline constexpr int kKerasMinorVersion = 16;
 std::shared_ptr<nn::Network> read_network(const Config& config, int minor_version,
                                           nn::Problems& problems);
 
-/// The same for one layer, which may be a model.
+/// As read_network(), for one layer, which may be a model.
 nn::LayerPtr read_keras_layer(const Config& config, int minor_version, nn::Problems& problems);
 
 Config write_network(const nn::Network& network, const std::string& name);

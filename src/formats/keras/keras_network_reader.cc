@@ -30,7 +30,7 @@ std::string name_in(const Config& layer) {
   return name != nullptr ? to_string(*name) : "";
 }
 
-// A shared layer's initializers and dtype policy are shared too, and marked as it is.
+// A shared layer's initializers and dtype policy are shared too, and carry ids as the layer does.
 Config without_ids(const Config& config) {
   if (config.is_list()) {
     Config::List items;
@@ -89,7 +89,8 @@ class Wirer {
     const auto found = layers.find(reference[0].as_string());
     if (found != layers.end()) {
       Wired& wired = found->second;
-      // Among a model's ends, and only there, the calls of a nested Functional count from 1.
+      // Among a model's inputs and outputs, and only there, the calls of a nested Functional count
+      // from 1.
       const size_t first = is_end && wired.layer->class_name() == "Functional" ? 1 : 0;
       const size_t index = reference[1].as_int() - first;
       const size_t output = reference[2].as_int();

@@ -11,7 +11,8 @@ namespace {
 
 using nn::Network;
 
-/// [layer, call, output]. See the reader for `is_end`.
+/// A reference [layer, call, output]. `is_end` marks one among the model's inputs or outputs, where
+/// a nested Functional's calls count from 1.
 Config reference(const Network& network, const Symbol& symbol, bool is_end) {
   const Network::Member& member = network.member(symbol);
   const int first = is_end && member.layer->class_name() == "Functional" ? 1 : 0;

@@ -39,8 +39,8 @@ std::vector<std::string> output_layers(const Network& network) {
   return names;
 }
 
-// In a list of layers they follow the first, which scripts take as `layers[0]`. In a graph only the
-// place behind an input leaves the order of the weights as it is.
+// In a list of layers the carriers follow the first layer, which scripts take as `layers[0]`. In a
+// graph only the place behind an input leaves the order of the weights as it is.
 NetworkPtr with_carriers(const Network& network, const std::vector<std::string>& names) {
   const bool is_list = network.wiring().sequential;
   const Call* before = is_list && network.members().size() > 2
@@ -89,7 +89,7 @@ NetworkPtr without_carriers(Network& network) {
       return leaves_gaps ? Layer(Config("Identity")).apply(inputs) : inputs;
     });
   };
-  // In a graph that was changed in Keras, the order of the weights may hang on a carrier.
+  // In a graph that was changed in Keras, the order of the weights may depend on a carrier.
   NetworkPtr bare = copy(false);
   const bool is_alike = bare->weights() == network.weights() &&
                         std::ranges::none_of(output_layers(network), is_carrier);

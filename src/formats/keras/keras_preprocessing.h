@@ -25,16 +25,18 @@ struct Carried {
 
 std::vector<std::string> carrier_names(const Carried& carried);
 
-/// Nothing unless the names include all those of one carrier_names(), and no other carrier's.
+/// Reads what the carriers hold. Nothing unless the names include all those of one carrier_names(),
+/// and no other carrier's.
 std::optional<Carried> read_carriers(const std::vector<std::string>& layer_names);
 
-/// The same for the layers that a file lists, in its config or else among its weights.
+/// As above, for the layers that a file lists, in its config or else among its weights.
 std::optional<Carried> read_carriers(ModelFile& file);
 
 /// The model as a file has it. It shares the weights and the optimizer.
 Model with_preprocessing_layers(const Model& model);
 
-/// The reverse, for a model that was read: those layers become its preprocessing again.
+/// Undoes with_preprocessing_layers() for a model that was read: the layers become its
+/// preprocessing again.
 void take_preprocessing_layers(nn::ModelImpl& model);
 
 /// The name of a layer that scales the network's input, and that the model in `file` lacked. Empty

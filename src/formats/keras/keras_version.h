@@ -7,7 +7,7 @@ namespace tahr::formats {
 
 /// The release of Keras that wrote a file. The meaning of its settings depends on it.
 struct KerasVersion {
-  /// From such as "2.2.4-tf". Throws InputError unless it is of Keras 2 or 3.
+  /// Parses a version such as "2.2.4-tf". Throws InputError unless it is of Keras 2 or 3.
   static KerasVersion parse(const std::string& text);
 
   std::string text;

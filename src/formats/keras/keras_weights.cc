@@ -109,7 +109,8 @@ std::vector<Placed> place_parts(const Placed& owner) {
     ordered.push_back(
         {found.mapped().layer, found.key(), owner.prefix + "layers/" + key + "/", &layer});
   }
-  // Those that the upgrade added have no weights. Any that has was listed without its name.
+  // Layers that the upgrade added have no weights. A leftover layer with weights was listed without
+  // its name.
   const auto has_weights = [](const auto& left) { return !left.second.layer->weights().empty(); };
   return std::ranges::any_of(by_name, has_weights) ? parts : ordered;
 }
@@ -163,8 +164,8 @@ void write_layer(const Placed& placed, Hdf5Writer& file) {
   if (is_adapted) file.write(item(placed.group(), 0), with_adapters_merged(layer));
 }
 
-/// Follows the layer's other weights in `weights`. Adapters that the file lacks start as new ones
-/// do: Keras zeroes both, and then neither can learn.
+/// Appends a layer's adapters to `weights`, after its other weights. Adapters that the file lacks
+/// start as new ones do: Keras zeroes both, and then neither can learn.
 void find_adapters(const Hdf5Reader& file, const Placed& placed, uint64_t seed,
                    std::vector<StoredWeight>& weights) {
   const size_t stored = count_stored(*placed.layer);

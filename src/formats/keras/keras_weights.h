@@ -14,18 +14,18 @@ void write_weights(nn::ModelImpl& model, Hdf5Writer& file);
 std::vector<StoredWeight> find_weights(const Hdf5Reader& file, const nn::ModelImpl& model,
                                        const Config& listed, bool is_keras3);
 
-/// The optimizer's variables. Of a LossScaleOptimizer, they are the inner optimizer's.
+/// The optimizer's variables. For a LossScaleOptimizer, they are the inner optimizer's.
 std::vector<std::string> find_state(const Hdf5Reader& file);
 
-/// A LossScaleOptimizer lists these first: its count, its rate, the steps since the scale last
-/// changed, and the scale.
+/// A LossScaleOptimizer lists four variables first: its count, its rate, the steps since the scale
+/// last changed, and the scale.
 inline constexpr int64_t kLossScalingVariables = 4;
 
 /// Whether the optimizer is a LossScaleOptimizer. The config does not list one that compile()
 /// added.
 bool has_inner_optimizer(const Hdf5Reader& file);
 
-/// For a file that has_inner_optimizer(). None if the optimizer was never built.
+/// The loss scale of a file that has_inner_optimizer(). None if the optimizer was never built.
 std::optional<float> find_loss_scale(const Hdf5Reader& file);
 
 /// Adam's slots have the number and the shapes of Adadelta's: only the optimizer's name tells.

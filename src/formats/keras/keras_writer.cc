@@ -50,7 +50,7 @@ Config with_plain_inputs(const Config& config) {
   return changed;
 }
 
-/// Nor can it read `x[..., i]` from there, so each axis of `x` gets a slice of its own.
+/// Keras 3 cannot read `x[..., i]` from HDF5, so each axis of `x` gets a slice of its own.
 Config without_ellipses(const Config& config) {
   Config changed = change_items(config, without_ellipses);
   const Config& arguments = entry(changed, "args");

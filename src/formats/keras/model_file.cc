@@ -23,7 +23,7 @@ bool is_folder(const std::string& path) {
   return std::filesystem::is_directory(path, ignored);
 }
 
-/// The text from its first sign on, without the mark that Windows puts before UTF-8.
+/// The text without leading white space, and without a UTF-8 byte order mark.
 std::string_view trimmed(std::string_view text) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   return text.substr(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
@@ -95,7 +95,7 @@ std::string folder_within(const storage::ZipReader& zip) {
 std::string likely_version(std::string_view json) {
   const auto has = [&](std::string_view key) { return json.find(key) != std::string_view::npos; };
   if (has("batch_input_shape")) return "2.15";
-  // Only before 3.16 was a default recorded as if it had been given.
+  // Only Keras before 3.16 recorded the default of `training` as if it had been given.
   return has("\"training\": false") ? "3" : fmt::format("3.{}", kKerasMinorVersion);
 }
 
@@ -215,7 +215,7 @@ void ModelFile::open_hdf5() {
   texts_.model = json("model_config");
   texts_.extras = json(kExtras);
   if (texts_.model.is_null()) {
-    // tf-keras has Keras 3's layout too, but for these names.
+    // tf-keras has Keras 3's layout too, but without these "name" attributes.
     texts_.version.major = weights_->texts("vars", "name").empty() ? 2 : 3;
     return;
   }

@@ -38,7 +38,7 @@ class ModelFile {
 
   const ModelTexts& texts() const { return texts_; }
 
-  /// Null for an architecture.
+  /// The file's weights. Null for an architecture.
   const Hdf5Reader* weights();
 
  private:

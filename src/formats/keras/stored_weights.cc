@@ -71,7 +71,7 @@ class StateReader {
 
   bool has_slots() const { return !arrays_.empty(); }
 
-  /// None if the file's optimizer never ran, or trained other weights.
+  /// Reads the state. None if the file's optimizer never ran, or trained other weights.
   std::optional<OptimizerState> read() {
     const bool has_shared = !places_.empty() && places_.back().weight < 0;
     const size_t count = places_.size() - (has_shared ? 1 : 0);
@@ -128,7 +128,7 @@ class StateReader {
     for (const auto& [path, listed] : sorted) listed->place = next++;
   }
 
-  /// Where the file has what is number `i` of our optimizer's slots.
+  /// The file's path for slot `i` of the model's optimizer.
   const std::string& slot_path(size_t i) const {
     const size_t place = in_file_.at(trainable_[places_[i].weight]).place;
     if (stored_.slot_by_slot) return arrays_[places_[i].slot * trainable_.size() + place];

@@ -16,10 +16,10 @@ struct StoredWeight {
   nn::Weight* weight;
   std::string path;
 
-  /// If the file arranges its values in another way. It is applied to the weight's slots too.
+  /// Set if the file arranges the values in another way. It is applied to the weight's slots too.
   std::function<Tensor(const Tensor&)> rearrange;
 
-  /// If the values themselves must change.
+  /// Set if the values themselves must change.
   std::function<Tensor(const Tensor&)> convert;
 };
 
@@ -27,7 +27,7 @@ struct StoredWeight {
 struct StoredState {
   std::vector<std::string> paths;
   bool slot_by_slot = false;  ///< One slot of all weights, then the next, as up to Keras 2.10.
-  bool must_fit = false;      ///< If it has the right number of slots.
+  bool must_fit = false;      ///< The state must fit if it has the right number of slots.
 };
 
 /// `weights` are in the file's order, which its slots have too. Changes nothing if anything cannot

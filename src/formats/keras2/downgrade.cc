@@ -70,7 +70,7 @@ bool interpolates(const Config& layer, const Config& options) {
   return class_of(layer) == "Resizing" && entry(options, "interpolation") != "nearest";
 }
 
-/// Those that Keras 2 lacks, if they ask for nothing new. It refuses them otherwise.
+/// Drops the options that Keras 2 lacks, if they ask for nothing new. Keras 2 would refuse them.
 void drop_new_options(const std::string& type, Config& options) {
   const auto drop = [&](const char* key, const Config& idle) {
     if (entry(options, key) == idle) options.erase(key);
@@ -130,7 +130,7 @@ class OldWiring {
     return items;
   }
 
-  std::map<std::string, std::string> nested_;  // Their classes.
+  std::map<std::string, std::string> nested_;  // The class of each nested model.
 };
 
 Config old_layer(const Config& todays) {

@@ -12,7 +12,8 @@ Tensor mirrored_window(const Tensor& kernel);
 /// CuDNNLSTM and CuDNNGRU held each gate's block of a kernel by columns.
 Tensor from_cudnn_kernel(int64_t units, const Tensor& kernel);
 
-/// They had two biases, end to end. An LSTM of `shape` has their sum, and a GRU has two rows.
+/// CuDNNLSTM and CuDNNGRU had two biases, end to end. An LSTM of `shape` has their sum, and a GRU
+/// has two rows.
 Tensor from_cudnn_bias(const Shape& shape, const Tensor& bias);
 
 }  // namespace tahr::formats

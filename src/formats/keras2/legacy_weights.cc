@@ -87,11 +87,12 @@ std::vector<Held> listed_first(std::vector<Held> held, bool nn::Weight::* trains
 /// A layer of the file that has weights.
 struct Group {
   std::string name;
-  Names arrays;  // As it lists them.
+  Names arrays;  // In the order that the file lists them.
   std::string path;
 };
 
-/// In the group's order, if each array's name tells which of a nested model's layers it is of.
+/// The weights in the group's order, if each array's name tells which of a nested model's layers it
+/// belongs to.
 std::vector<Held> listed_by_name(const std::vector<Held>& held, const Group& group) {
   std::map<std::string, std::deque<const Held*>> waiting;
   for (const Held& one : held) waiting[one.member].push_back(&one);
@@ -190,7 +191,7 @@ class Matcher {
       if (shape != held.weight().shape && !is_cudnn_bias(held, path)) {
         return fmt::format("{}, but '{}' has shape {}", need, path, to_string(shape));
       }
-      // These all have one shape, so only their names can keep them apart.
+      // BatchNormalization's weights all have one shape, so only their names can keep them apart.
       const std::string kind = last_name(path.substr(0, path.rfind(':')));
       if (is_one_of(kind, {"beta", "gamma", "moving_mean", "moving_variance"}) &&
           kind != last_name(held.weight().name)) {

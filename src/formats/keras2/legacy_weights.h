@@ -13,7 +13,7 @@ inline constexpr const char* kLegacyWeightsGroup = "model_weights";
 bool has_legacy_weights(const Hdf5Reader& file);
 
 /// Where each of the model's weights is. Throws InputError unless they and the file's match one to
-/// one. `own_file` says that the model was read from it.
+/// one. `own_file` says that the model was read from `file`.
 std::vector<StoredWeight> find_legacy_weights(const Hdf5Reader& file, nn::ModelImpl& model,
                                               bool own_file);
 

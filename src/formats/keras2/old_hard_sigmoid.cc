@@ -35,7 +35,8 @@ bool lists_clipped_gates(const Config& config) {
          });
 }
 
-/// For where no weights can make up the difference. Keras 3 takes any layer as an activation.
+/// The old hard sigmoid as a small model, for where no change of weights can imitate it. Keras 3
+/// takes any layer as an activation.
 Config as_small_model() {
   const Config line =
       layer_config("Rescaling", {{"name", "line"}, {"scale", kSlope}, {"offset", 0.5}});

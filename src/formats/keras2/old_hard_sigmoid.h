@@ -22,8 +22,8 @@ enum class Gates {
 /// A model's or a layer's config with no old hard sigmoid.
 Config without_old_hard_sigmoid(const Config& config, Gates gates);
 
-/// Puts back into `options` what that replaced, and takes its record from `layer`. Keras drops the
-/// record when it saves the model again.
+/// Puts back into `options` what without_old_hard_sigmoid() replaced, and takes its record from
+/// `layer`. Keras drops the record when it saves the model again.
 void restore_old_hard_sigmoid(Config& layer, Config& options);
 
 bool has_old_gates(const nn::LayerImpl& layer);
@@ -32,7 +32,7 @@ bool has_old_gates(const nn::LayerImpl& layer);
 void write_weight(nn::LayerImpl& layer, size_t place, Gates gates, const std::string& path,
                   Hdf5Writer& file);
 
-/// Where that keeps the true values, if they differ.
+/// Where write_weight() keeps the true values, if they differ.
 std::string true_weight_path(const std::string& path);
 
 /// The weight that has, with the old function, the effect of `values` with Keras 3's.

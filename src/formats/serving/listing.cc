@@ -7,7 +7,8 @@ namespace {
 
 constexpr size_t kLargestShared = 1024;
 
-/// Empty for an operation that is never shared.
+/// A key that is equal for operations that compute the same. Empty for an operation that is never
+/// shared.
 std::string content_of(const Operation& operation) {
   const Tensor& value = operation.value;
   if (value.byte_size() + operation.attributes.bytes().size() > kLargestShared) return {};

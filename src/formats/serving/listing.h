@@ -18,8 +18,8 @@ struct Operation {
   std::vector<std::string> inputs;
   Message attributes;  ///< As fields of the format's own message for a node.
   int outputs = 1;
-  std::vector<std::string> captured;  ///< What a graph among its attributes reads besides.
-  Tensor value;                       ///< Of a tensor that is stored beside the nodes.
+  std::vector<std::string> captured;  ///< What its subgraphs read from the enclosing graph.
+  Tensor value;                       ///< The elements of a tensor that is stored beside the nodes.
   std::string name;
 
   std::string output(int position) const;
@@ -28,16 +28,17 @@ struct Operation {
 /// The operations of a graph, or of a loop's body, each after its inputs.
 class Listing {
  public:
-  /// One that computes the same, or null.
+  /// An earlier operation that computes the same, or null.
   const Operation* twin_of(const Operation& operation) const;
 
-  /// `operation` has its name.
+  /// `operation` must have its name already.
   const Operation& add(Operation operation);
 
-  /// Null for an input of the graph.
+  /// The operation that makes `output`. Null for an input of the graph.
   const Operation* producer_of(std::string_view output) const;
 
-  /// Those that `results` depend on. The others are left over from patterns that were fused.
+  /// The operations that `results` depend on. The others are left over from patterns that were
+  /// fused.
   std::vector<const Operation*> needed_for(const std::vector<std::string>& results) const;
 
  private:

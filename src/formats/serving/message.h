@@ -18,7 +18,7 @@ class Message {
   /// One entry of a map by name.
   Message& entry(int field, std::string_view key, const Message& value);
 
-  /// Adds the other's fields to this one's.
+  /// Adds the fields of `other` to this message.
   Message& merge(const Message& other);
 
   const std::string& bytes() const { return bytes_; }

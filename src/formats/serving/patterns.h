@@ -23,7 +23,7 @@ graph::Value sum_behind_mean(graph::Value value);
 /// The Conv that adds up the windows of which `value` is the mean. Otherwise empty.
 graph::Value sums_behind_pooling(graph::Value value);
 
-/// Of the last axis, with a scale and perhaps a shift for each of its places.
+/// A normalization of the last axis, with a scale and perhaps a shift for each of its places.
 struct LayerNormalization {
   graph::Value x;
   graph::Value scale;

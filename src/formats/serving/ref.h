@@ -58,7 +58,7 @@ using Lengths = std::vector<Length>;
 /// In a shape to reshape to.
 inline constexpr int64_t kWhatIsLeft = -1;
 
-// Of numbers, these give a number.
+// If both lengths are plain numbers, so is the result.
 Length operator+(const Length& a, const Length& b);
 Length operator-(const Length& a, const Length& b);
 Length operator*(const Length& a, const Length& b);

@@ -23,7 +23,7 @@ struct ServedModel {
   explicit ServedModel(const Model& model);
 
   graph::Graph graph;
-  std::vector<Port> inputs;  ///< No two have one name, nor have two outputs.
+  std::vector<Port> inputs;  ///< The inputs' names are distinct, as are the outputs'.
   std::vector<Port> outputs;
 };
 

@@ -64,7 +64,7 @@ inline constexpr Function kSoftsign = {"Softsign", "Softsign"};
 inline constexpr Function kSoftmax = {"Softmax", "Softmax"};
 inline constexpr Function kLogSoftmax = {"LogSoftmax", "LogSoftmax"};
 
-// The second operand of these is a vector of lengths.
+// The second operand of these functions is a vector of lengths.
 inline constexpr Function kReshape = {"Reshape", "Reshape"};
 inline constexpr Function kBroadcast = {"Expand", "BroadcastTo"};
 

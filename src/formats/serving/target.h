@@ -23,7 +23,7 @@ struct Margins {
 /// A window on a batch of sequences or images.
 struct Sliding {
   graph::Window window;
-  Lengths lengths;  ///< Of the input's one or two axes that it slides along.
+  Lengths lengths;  ///< The input's lengths along the one or two sliding axes.
   int64_t channels = 0;
 
   int axes() const { return static_cast<int>(lengths.size()); }
@@ -48,7 +48,7 @@ struct Direction {
   graph::Value kernel;
   graph::Value recurrent_kernel;
   graph::Value bias;            ///< May be empty.
-  graph::Value candidate_bias;  ///< Of a Cell::Gru.
+  graph::Value candidate_bias;  ///< Only for a Cell::Gru.
   Refs initial_states;          ///< Each [batch, H]. None for zeros.
 };
 
@@ -65,7 +65,7 @@ struct Loop {
 };
 
 /// A format's graph being written: the operations that a translation of Tahr's ops may use. Axes
-/// are those of the tensors as they lie there.
+/// are numbered as the tensors lie in that graph.
 class Target {
  public:
   Target(const Target&) = delete;
@@ -93,7 +93,8 @@ class Target {
 
   virtual bool has(const Function& function) const = 0;
 
-  /// Whether runtimes compute the function rightly just there. Otherwise its formula is spelt out.
+  /// Whether runtimes compute the function correctly when it is applied to `x`. Otherwise its
+  /// formula is spelt out.
   virtual bool is_safe(const Function& /*function*/, const Ref& /*x*/) const { return true; }
 
   /// `alpha` is LeakyRelu's.
@@ -120,7 +121,7 @@ class Target {
   /// The int32 places of the `k` largest along the last axis.
   virtual Ref top_k(const Ref& x, int64_t k) = 0;
 
-  /// Along `last_axis`. The indices are in range, and have the other axes of x.
+  /// Picks elements along `last_axis`. The indices are in range, and have the other axes of x.
   virtual Ref take_along(const Ref& x, const Ref& indices, int last_axis) = 0;
 
   /// LayerNormalization of the last axis. Empty if the format has no operation for it.
@@ -133,7 +134,7 @@ class Target {
   virtual Ref product(const Ref& x, int64_t depth, const Ref& matrix, const Lengths& shape,
                       const Epilogue& epilogue) = 0;
 
-  /// Whether the next four have their channels after the batch's axis, or else last.
+  /// Whether the next four operations have their channels after the batch's axis, or else last.
   virtual bool channels_first() const = 0;
   virtual Ref convolve(const Ref& x, const Sliding& sliding, graph::Value filter,
                        const Epilogue& epilogue) = 0;
@@ -146,14 +147,16 @@ class Target {
   /// `function` is kMaximumOver or kMeanOver. Padding counts for neither.
   virtual Ref pool(const Function& function, const Ref& x, const Sliding& sliding) = 0;
 
-  /// Images to `extent`, by Nearest or Linear. `factors` are 0 unless that is a multiple of theirs.
+  /// Resizes images to `extent`, by Nearest or Linear. `factors` are 0 unless `extent` is a
+  /// multiple of the images' size.
   virtual Ref resize(const Ref& x, graph::Interpolation interpolation, const Lengths& extent,
                      std::array<int64_t, 2> factors) = 0;
 
-  /// Returns the record, which is empty unless it is wanted, and then the last states.
+  /// Returns the first state's value after each step, which is empty unless `loop.records`, and
+  /// then the last states.
   virtual Refs loop(const Loop& loop) = 0;
 
-  /// Whether recurrent() serves. Otherwise the cell is spelt out in a loop.
+  /// Whether recurrent() can express the cell. Otherwise the cell is spelt out in a loop.
   virtual bool has_operation_for(const graph::Recurrence& /*recurrence*/) const { return false; }
 
   /// One direction, or a forward and a backward one, on x [T, batch, features] with a mask
@@ -166,7 +169,7 @@ class Target {
  protected:
   explicit Target(Element index_element) : index_element_(index_element) {}
 
-  /// Names it after `stem`, or else its layer, unless an equal one is there already.
+  /// Adds the operation, named after `stem` or else its layer, unless an equal one exists already.
   const Operation& add(Operation operation, const std::string& stem = {});
   Ref add(std::string_view op, const Refs& inputs, Element result, Message attributes = {});
 
@@ -180,7 +183,7 @@ class Target {
   /// A tensor in the file: one of the model's weights, if it has a name.
   virtual Ref store(const Tensor& tensor, const std::string& weight_name) = 0;
 
-  /// Of three scalars.
+  /// The numbers from `start` up to `limit` by `step`, which are all scalars.
   virtual Ref count(const Ref& start, const Ref& limit, const Ref& step) = 0;
 
  private:
@@ -192,7 +195,7 @@ class Target {
   std::map<graph::Value, Ref> stored_;
 };
 
-/// With only the characters that every reader takes in a node's name.
+/// The name with only the characters that every reader takes in a node's name.
 std::string plain_name(std::string name);
 
 }  // namespace tahr::formats::serving

@@ -105,7 +105,7 @@ void translate_one_hot(Translation& translation, const Node& node) {
   translation.set(node.output(), call(kEqual, indices, target.cast(target.range(depth), kInt32)));
 }
 
-/// Whether these are a request's own numbers, which Tahr refuses if they are out of range.
+/// Whether the indices are a request's own numbers, which Tahr refuses if they are out of range.
 bool are_tokens(Value indices) {
   const Op op = indices.op();
   const bool moves = op == Op::Cast || op == Op::Reshape || op == Op::Transpose || op == Op::Concat;
@@ -218,7 +218,7 @@ void translate_max_pool(Translation& translation, const Node& node) {
 
 using Rule = void(Translation&, const Node&);
 
-/// Null for the ops that need none, or have none.
+/// The op's rule. Null for the ops that need none, or have none.
 Rule* rule_for(Op op) {
   switch (op) {
     case Op::StandIn: return translate_stand_in;

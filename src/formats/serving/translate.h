@@ -11,7 +11,7 @@ namespace tahr::formats::serving {
 /// Writes the model's ops into `target`, from `inputs` on, and returns its outputs.
 Refs translate(const ServedModel& model, const Refs& inputs, Target& target);
 
-/// False for the ops of training alone.
+/// False for the ops that only training uses.
 bool has_translation(graph::Op op);
 
 /// How often each value is read, for all that `results` depend on.

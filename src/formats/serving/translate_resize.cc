@@ -13,7 +13,8 @@ using graph::Interpolation;
 using graph::Resampling;
 using graph::Value;
 
-/// Nearest is exact there only for whole factors: others have ties, which rounding decides.
+/// Whether the format's own resizing serves. Its Nearest is exact only for whole factors: other
+/// factors have ties, which rounding decides.
 bool has_operation(Value value) {
   if (value.op() != graph::Op::Resize || value.rank() != 4) return false;
   const auto& how = value.node().get<Resampling>();
@@ -26,7 +27,7 @@ Length new_length(const Resampling& how, const Length& old) {
   return how.length > 0 ? how.length : old * how.factor;
 }
 
-/// Takes both axes at once, if the node before has the other.
+/// Resizes both axes at once, if the node before resizes the other axis.
 void resize_images(Translation& translation, Value result) {
   Value source = result.input(0);
   std::vector<Resampling> steps = {result.node().get<Resampling>()};
@@ -63,7 +64,8 @@ Ref kernel_at(const Ref& distance, Interpolation interpolation) {
   return where(call(kGreater, lobes, d), wave, 0);
 }
 
-/// [from, to]. Where those are numbers, a runtime works it out once, as it loads the model.
+/// The resizing matrix, [from, to]. Where those lengths are numbers, a runtime works it out once,
+/// as it loads the model.
 Ref resize_matrix(Target& target, const Resampling& how, const Length& from, const Length& to) {
   const Ref sources = target.reshape(target.range(from), {kWhatIsLeft, 1});
   const Ref gaps = (sources * 2 + 1) * target.lengths({to}) -

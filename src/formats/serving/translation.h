@@ -12,15 +12,15 @@ namespace tahr::formats::serving {
 /// once at each end, and Transpose itself writes nothing.
 struct Placed {
   Ref ref;
-  graph::Axes order;  ///< For each axis of `ref`, the value's.
-  Shape shape;        ///< The value's.
+  graph::Axes order;  ///< For each axis of `ref`, the value's axis.
+  Shape shape;        ///< The value's shape, in its own order of axes.
 
   /// Where the value's `axis` lies in `ref`.
   int place_of(int64_t axis) const;
   Length length(int axis) const;
   Ref arranged(const graph::Axes& wanted) const;
 
-  /// `to` has one unknown length at most, or this one's.
+  /// `to` must have at most one unknown length, or else just this value's.
   Placed reshaped(const Shape& to) const;
 };
 
@@ -37,13 +37,13 @@ class Translation {
   bool is_fixed(graph::Value value) const { return target_.fixed_values().contains(value); }
   bool is_ready(graph::Value value) const { return placed_.contains(value) || is_fixed(value); }
 
-  /// Of all the values that are needed.
+  /// How often each needed value is read.
   const std::map<graph::Value, int>& uses() const { return uses_; }
 
   Placed placed(graph::Value value);
   Ref arranged(graph::Value value, const graph::Axes& order);
 
-  /// As booleans: where it is not zero.
+  /// The value as booleans: true where it is not zero.
   Ref condition(graph::Value value, const graph::Axes& order);
 
   /// The order that `value` has, unless its last axis is not last there.

@@ -25,7 +25,7 @@ Config without_output_prefix(const Config& nest, const std::string& output) {
   return measure;
 }
 
-/// As a list, since the upgrade may rename an output.
+/// The setting as a list, since the upgrade may rename an output.
 Config in_order_of_outputs(const Config& setting, const std::vector<std::string>& outputs) {
   if (!setting.is_map() || !class_of(setting).empty() || outputs.empty()) return setting;
   Config::List items;
@@ -56,7 +56,7 @@ Config upgrade_metrics(const Config& given, const Config& loss, const Upgrade& u
   const bool goes_by_loss = upgrade.version.is_standalone() || upgrade.version.is_before(2, 3);
   Config::List each;
   for (size_t i = 0; i < outputs; ++i) {
-    // A flat list was for every output, even if it had one metric for each.
+    // In Keras 2 a flat list applied to every output, even if it had one metric for each.
     Config own = without_output_prefix(is_nested ? metrics.as_list()[i] : metrics,
                                        outputs > 1 ? upgrade.outputs[i] : "");
     const bool is_listed = loss.is_list() && i < loss.as_list().size();
@@ -126,7 +126,7 @@ Config upgrade_optimizer(const Config& optimizer, Upgrade& upgrade) {
   if (type.empty()) return optimizer.is_string() ? optimizer : Config();
   if (!upgrade.version.is_keras2() || !entry(optimizer, "config").is_map()) return optimizer;
   if (type.starts_with("Custom>")) type.erase(0, type.find('>') + 1);
-  // These were float32 variables.
+  // These options were float32 variables.
   Config options = change_items(optimizer.at("config"), [](const Config& value) {
     return value.is_number() && !value.is_int() ? Config(nn::shortest_form(value.as_number()))
                                                 : value;

@@ -14,7 +14,7 @@ Config layer_config(std::string_view type, Config::Map options) {
   return nn::keras_spec("keras.layers", type, std::move(options));
 }
 
-/// Whether it is, or holds, a BatchNormalization that takes statistics in training.
+/// Whether the layer is, or holds, a BatchNormalization that takes statistics in training.
 bool takes_statistics(const Config& layer) {
   const Config& options = entry(layer, "config");
   if (entry(options, "trainable") == false) return false;
@@ -117,7 +117,7 @@ class OldLayer {
       rename_entry(options_, "batch_input_shape", "batch_shape");
       options_.erase("trainable");
     } else if (option("trainable").is_null()) {
-      options_["trainable"] = true;  // It is what tells the layer Add from the op.
+      options_["trainable"] = true;  // This option tells the layer Add from the op Add.
     }
     if (type_ == "LeakyReLU") rename_entry(options_, "alpha", "negative_slope");
     const Config& axis = option("axis");
@@ -128,7 +128,8 @@ class OldLayer {
     if (option("activation") == "log_softmax_v2") options_["activation"] = "log_softmax";
   }
 
-  /// Those that Keras 3 dropped and that never changed the maths. The layer refuses any other.
+  /// Drops the options that Keras 3 removed and that never changed the maths. The layer refuses any
+  /// other.
   void drop_idle_options() {
     for (const char* key :
          {"batch_input_shape", "input_length", "implementation", "rank", "fused", "autocast",
@@ -145,7 +146,7 @@ class OldLayer {
     if ((is_depthwise || type_.ends_with("Transpose")) && option("groups") == 1) {
       options_.erase("groups");
     }
-    // It used to be the type of the input, and only later became that of the arithmetic.
+    // `dtype` used to be the type of the input, and only later became that of the arithmetic.
     const Config& dtype = option("dtype");
     const bool is_of_input =
         upgrade_.version.is_before(2, 3) ||
@@ -200,7 +201,8 @@ class OldLayer {
       remark("an activity penalty is now divided by the batch size");
     }
     if (type_ != "UpSampling2D" || option("interpolation") != "bilinear") return;
-    // Pixels had no centres yet: every other one was copied, and the rest were means of two.
+    // The old upsampling did not sample at pixel centres: every other pixel was copied, and the
+    // rest were means of two.
     if (option("size") != Config::List{2, 2}) {
       upgrade_.problems.add({}, nn::describe_layer(type_, name_) +
                                     ": size: this Keras's bilinear interpolation is supported only "

@@ -35,7 +35,7 @@ Config input_layer(const Config& shape, const Config& dtype) {
                         Config::Map{{"batch_shape", shape}, {"dtype", dtype}});
 }
 
-/// For a Sequential model that lists no input. Null if nothing tells its shape.
+/// The input of a Sequential model that lists none. Null if nothing tells its shape.
 Config implied_input(const Config& model, const Config& first, const Config& upgraded_first) {
   const Config& options = entry(first, "config");
   const Config& dtype = entry(options, "dtype");
@@ -153,13 +153,14 @@ class Graph {
   }
 
  private:
-  /// What gives the tensors that the file expects of a layer.
+  /// The upgraded layer that gives the tensors which the file expects of a layer.
   struct Target {
     std::string name;
     bool is_nested = false;
     bool is_functional = false;
     int64_t calls = 0;
-    int64_t first_call = 1;  // Of a nested model. Releases of Keras 2 count from 0 or from 1.
+    // A nested model's first call. Releases of Keras 2 count from 0 or from 1.
+    int64_t first_call = 1;
   };
 
   Target* find(const Config& reference) {
@@ -198,13 +199,14 @@ class Graph {
       const Target* target = find(reference);
       const int64_t listed = reference.as_list()[1].as_int();
       if (target == nullptr || listed < 0 || listed > nn::kMostCalls) return reference;
-      // Among a model's ends, and only there, today's calls of a nested Functional count from 1.
+      // Among a model's inputs and outputs, and only there, today's calls of a nested Functional
+      // count from 1.
       const int64_t first = is_end && target->is_functional ? 1 : 0;
       int64_t call = listed;
       if (target->is_nested && upgrade_.version.is_keras2()) {
         call = listed - target->first_call + first;
       } else if (target->calls == 1 && upgrade_.version.is_before(3, 4)) {
-        call = first;  // These also counted the calls that other models made.
+        call = first;  // These releases also counted the calls that other models made.
       }
       return Config(Config::List{target->name, call, reference.as_list()[2]});
     });

@@ -10,8 +10,8 @@
 
 namespace tahr::formats {
 
-/// Without the wrappers in which Keras 2 wrote Python's tuples, arrays, shapes and functions, and
-/// with today's names of modules.
+/// A copy without the wrappers in which Keras 2 wrote Python's tuples, arrays, shapes and
+/// functions, and with today's names of modules.
 Config plain_config(const Config& config);
 
 /// Keras saves whatever it was given for a flag, such as 1 or "True", and goes by Python's truth.

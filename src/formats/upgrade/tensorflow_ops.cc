@@ -23,7 +23,7 @@ struct Option {
 struct OpRow {
   std::string_view functions;  // Each between spaces: the functions' names, and the nodes'.
   std::string_view type;
-  std::array<std::string_view, 2> operands;  // The keywords of those after the first.
+  std::array<std::string_view, 2> operands;  // The keywords of the operands after the first.
   std::array<Option, 2> options;
   std::string_view module = "numpy";
 };
@@ -238,14 +238,15 @@ Config todays_operand(const OpRow& row, const Config& operand, bool is_first) {
   return wrapped("__numpy__", Config::Map{{"value", operand}, {"dtype", dtype}});
 }
 
-/// Where TensorFlow's defaults are not Keras's.
+/// Fills in TensorFlow's defaults where they differ from Keras's.
 void fill_defaults(const OpRow& row, Config& options) {
   if ((row.type == "Take" || row.type == "Stack") && options.find("axis") == nullptr) {
     options["axis"] = 0;
   }
   if (row.type == "Gelu" && options.find("approximate") == nullptr) options["approximate"] = false;
   if (row.type == "Normalize") {
-    if (options.find("axis") == nullptr) options["axis"] = 0;  // All axes, so refused for this one.
+    // No axis means all axes, so axis 0 is set, to be refused.
+    if (options.find("axis") == nullptr) options["axis"] = 0;
     options["epsilon"] = 1e-6;
   }
 }
@@ -263,7 +264,8 @@ Config cuts_between(const Config::List& lengths) {
   return cuts;
 }
 
-/// Of the einsum for a matrix product that transposes a factor; else empty. Takes those flags.
+/// The einsum subscripts for a matrix product that transposes a factor; else empty. Removes the
+/// transpose flags from `keywords`.
 std::string transposing_subscripts(Config& keywords) {
   const auto is_transposed = [&](const std::string& side) {
     const bool is_adjoint = take_entry(keywords, "adjoint_" + side) == true;
@@ -292,7 +294,7 @@ Config todays_call(const OpRow& row, OpCall call, Config& options) {
     options["indices_or_sections"] = cuts_between(parts.as_list());
   }
   for (const auto& [key, value] : call.keywords.as_map()) {
-    // A node has the name of a layout in Base64.
+    // A graph node holds the layout's name in Base64.
     const bool is_channels_last = value == "NHWC" || value == "N...C" || value == "TkhXQw==";
     const bool is_default = value.is_null() || value == false || value == 0 ||
                             value == "CONSTANT" || value == "euclidean";

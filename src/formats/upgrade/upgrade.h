@@ -19,7 +19,7 @@ struct Upgrade {
   KerasVersion version;
   nn::Problems& problems;
 
-  /// Tahr wrote it: its optimizer keeps today's rules, whatever its form.
+  /// Whether Tahr wrote the file, whose optimizer then keeps today's rules, whatever its form.
   bool is_ours = false;
 
   /// See takes_integer_images(). A layer that is upgraded without its model may be given any.
@@ -41,19 +41,20 @@ Config upgrade_model(const Config& model, Upgrade& upgrade);
 /// A compile_config, or an HDF5 file's training_config. Call upgrade_model() first.
 Config upgrade_compile_config(const Config& compiled, Upgrade& upgrade);
 
-/// The optimizer in either, as it is.
+/// The optimizer in a compile_config or training_config, unchanged.
 const Config& saved_optimizer(const Config& compiled);
 
-/// Either with the inner optimizer in the place of a LossScaleOptimizer, which only float16 needs.
+/// A compile_config or training_config with the inner optimizer in the place of a
+/// LossScaleOptimizer, which only float16 needs.
 Config without_loss_scaling(const Config& compiled);
 
-/// Whether it is one of those of Keras 2 up to 2.10, which later releases kept as "legacy".
+/// Whether the optimizer is one of Keras 2's up to 2.10, which later releases kept as "legacy".
 bool is_old_optimizer(const Config& saved, const KerasVersion& version);
 
 /// Whether the model, or one inside it, has an input of integers with rows of several axes.
 bool takes_integer_images(const Config& model);
 
-/// Keras 2 let a layer's name hold '/'.
+/// Today's form of a name. Keras 2 let a layer's name hold '/'.
 std::string upgrade_name(std::string name);
 
 /// Today's form of the name under which a Functional model lists the layer, or else of its own.

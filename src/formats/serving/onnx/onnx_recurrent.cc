@@ -1,4 +1,4 @@
-// ONNX's LSTM, GRU and RNN, and Scan for the cells that they cannot say.
+// ONNX's LSTM, GRU and RNN, and Scan for the cells that they cannot express.
 
 #include "formats/serving/onnx/onnx_file.h"
 #include "formats/serving/onnx/onnx_target.h"
@@ -31,7 +31,7 @@ struct CellFunctions {
       case CellActivation::Softsign: return put("Softsign");
       case CellActivation::Softplus: return put("Softplus");
       case CellActivation::Elu: return put("Elu", 1.0F);
-      case CellActivation::Selu: return;  // They lack it.
+      case CellActivation::Selu: return;  // ONNX's cells lack SELU.
     }
   }
 
@@ -72,7 +72,7 @@ Value biases_of(const Direction& direction) {
       0);
 }
 
-/// One for each direction, on a new first axis.
+/// Stacks a value for each direction, on a new first axis.
 template <typename Make>
 Value stacked(const std::vector<Direction>& directions, const Make& make) {
   std::vector<Value> parts;

@@ -92,7 +92,8 @@ Message OnnxTarget::graph_of(const std::vector<const Operation*>& operations,
       for (const int64_t length : value.shape()) entry.integer(tensor::kDims, length);
       entry.integer(tensor::kDataType, element_of(value.dtype()).onnx);
       entry.text(tensor::kName, operation->name);
-      constexpr size_t kLargestInside = 1024;  // Shapes must be, for readers to infer others.
+      // Shapes must be inside the graph, for readers to infer other shapes.
+      constexpr size_t kLargestInside = 1024;
       if (put && value.byte_size() > kLargestInside) {
         put(value, entry);
       } else {
@@ -172,7 +173,7 @@ Ref OnnxTarget::reduce(const Function& function, const Ref& x, int rank, const g
   if (function == kSumOver && x.element == kInt32) {
     return cast(reduce(function, cast(x, kInt64), rank, axes), kInt32);
   }
-  // Runtimes have these for their own layouts of images.
+  // Runtimes have global pooling kernels for their own layouts of images.
   if (x.element == kFloat32 && rank > 2 && axes[0] == 2 && std::ssize(axes) == rank - 2) {
     if (function == kMeanOver) return add("GlobalAveragePool", {x}, kFloat32);
     if (function == kMaximumOver) return add("GlobalMaxPool", {x}, kFloat32);
@@ -276,7 +277,8 @@ Ref OnnxTarget::resize(const Ref& x, graph::Interpolation interpolation, const L
   if (interpolation == graph::Interpolation::Linear) {
     attributes.text("mode", "linear");
   } else {
-    // The same as sampling at the centres, for whole factors, and the form that runtimes speed up.
+    // For whole factors this equals sampling at the centres, and is the form that runtimes speed
+    // up.
     attributes.text("coordinate_transformation_mode", "asymmetric").text("nearest_mode", "floor");
   }
   if (factors[0] > 0 && factors[1] > 0) {

@@ -8,7 +8,7 @@ namespace tahr::formats::serving {
 class OnnxTarget final : public Target {
  public:
   static constexpr int kOpset = 21;
-  static constexpr int kIrVersion = 10;  ///< The one that came with that opset.
+  static constexpr int kIrVersion = 10;  ///< The IR version that came with the opset.
 
   /// Adds a tensor's elements to its TensorProto, or says where they are.
   using PutElements = std::function<void(const Tensor&, Message&)>;
@@ -78,11 +78,11 @@ class OnnxTarget final : public Target {
   Ref store(const Tensor& tensor, const std::string& weight_name) override;
   Ref count(const Ref& start, const Ref& limit, const Ref& step) override;
 
-  /// Pads `x` with `filling` if the attributes cannot say how.
+  /// Pads `x` with `filling` if the attributes cannot express the padding.
   Attributes window_attributes(Ref& x, const Sliding& sliding, float filling);
   Ref filter_of(graph::Value filter);
 
-  /// One of LSTM, GRU and RNN. `counts` are each row's steps, or empty for all.
+  /// Adds an LSTM, GRU or RNN operator. `counts` are each row's steps, or empty for all.
   std::vector<Refs> run_cells(const Ref& x, const Ref& counts,
                               const std::vector<Direction>& directions);
 };

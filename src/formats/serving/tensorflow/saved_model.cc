@@ -108,7 +108,7 @@ Message add_saver(const std::map<std::string, Tensor>& weights, Target& target, 
 using namespace serving;
 
 std::vector<ExportedFile> saved_model_files(const Model& model, WeightsPlace place) {
-  constexpr int64_t kMostWeightsInGraph = 375'000'000;  // 1.5 GB, of the 2 that a graph may have.
+  constexpr int64_t kMostWeightsInGraph = 375'000'000;  // 1.5 GB, of a graph's limit of 2 GB.
   const ServedModel served(model);
   TensorFlowTarget target(/*has_variables=*/place == WeightsPlace::Variables ||
                           model.count_params() > kMostWeightsInGraph);

@@ -21,7 +21,7 @@ void put_fixed32(std::string& bytes, uint32_t value) {
   for (int shift = 0; shift < 32; shift += 8) bytes += static_cast<char>(value >> shift);
 }
 
-/// Returns its handle: its offset and its size.
+/// Appends a block, and returns its handle: its offset and its size.
 std::string put_block(std::string& table, const Entries& entries) {
   std::string block;
   std::string restarts;

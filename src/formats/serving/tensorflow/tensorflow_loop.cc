@@ -62,8 +62,8 @@ Refs TensorFlowTarget::loop(const Loop& loop) {
       add("Shape", {loop.states[0]}, kInt32, NodeAttributes().type("T", kFloat32));
   const NodeAttributes of_floats = NodeAttributes().type("element_dtype", kFloat32);
 
-  // What goes round: the step and where it ends, the states, the sequences, the weights, the
-  // record.
+  // The values that the loop carries: the step and where it ends, the states, the sequences, the
+  // weights, the record.
   Refs carried = {loop.reverse ? steps - 1 : index(0), loop.reverse ? index(-1) : steps};
   for (const Refs* group : {&loop.states, &loop.sequences, &loop.weights}) {
     carried.insert(carried.end(), group->begin(), group->end());

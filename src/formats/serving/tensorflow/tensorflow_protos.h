@@ -27,7 +27,7 @@ class NodeAttributes {
   NodeAttributes& shape(std::string_view name, const Shape& value);
   NodeAttributes& function(std::string_view name, std::string_view function_name);
 
-  /// Those of a Const.
+  /// The attributes of a Const.
   NodeAttributes& numbers(Element element, const Tensor& value);
   NodeAttributes& strings(const Shape& shape, const std::vector<std::string>& values);
 

@@ -60,7 +60,7 @@ bool TensorFlowTarget::is_safe(const Function& function, const Ref& x) const {
 
 Ref TensorFlowTarget::apply(const Function& function, const Refs& operands,
                             std::optional<float> alpha) {
-  // With oneDNN it also takes maximum(x, x * a) for a LeakyRelu, which it is not if a > 1.
+  // With oneDNN, TensorFlow also takes maximum(x, x * a) for a LeakyRelu, which it is not if a > 1.
   const auto is_made_from = [&](const Ref& result, const Ref& x) {
     const Operation* source = listing().producer_of(result.name);
     return source != nullptr && std::ranges::count(source->inputs, x.name) > 0;

@@ -30,7 +30,7 @@ Value for_images(Value filter) {
   return reshape(filter, shape);
 }
 
-/// With zeros between the taps.
+/// The filter with zeros between the taps.
 Value dilated(Value filter, int axis, int64_t dilation) {
   const int64_t taps = filter.shape()[axis];
   if (dilation == 1 || taps == 1) return filter;
@@ -42,7 +42,7 @@ Value dilated(Value filter, int axis, int64_t dilation) {
   return concat(parts, axis);
 }
 
-/// With zeros where a filter meets another group's channels.
+/// The filter with zeros where it meets another group's channels.
 Value ungrouped(Value filter, int64_t channels) {
   const int64_t depth = filter.shape()[2];
   const int64_t share = filter.shape()[3] / (channels / depth);
@@ -99,7 +99,7 @@ Ref TensorFlowTarget::convolve_each_channel(const Ref& x, const Sliding& sliding
   const bool is_dilated = dilations != Window().dilations;
   if (down == across && !is_dilated) return slide_filter(kOp, x, even, filter);
 
-  // The places that a dilated window joins are neighbours in one of so many smaller images.
+  // The places that a dilated window joins are neighbours in one of several smaller images.
   const int64_t stride = is_dilated ? 1 : std::gcd(down, across);
   const auto convolved = [&](const Ref& images) {
     return add_like_first(kOp, {images, fixed(filter)}, stepping({stride, stride}, Padding::Valid));
