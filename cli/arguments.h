@@ -14,13 +14,13 @@ struct Override {
   std::string flag;
   std::string key;
   std::string value;
-  bool is_literal = false;  ///< A path or a name. Else the value is YAML.
+  bool is_literal = false;  ///< A path or a name. If false, the value is YAML.
 };
 
 struct Arguments {
   Command command = Command::Train;
   std::string source;
-  std::string other_run;            ///< To compare profiles with.
+  std::string other_run;            ///< The run whose profile to compare with.
   std::vector<Override> overrides;  ///< Later ones win: each `--set`, then the flags.
   std::string output;
   std::string format;
@@ -39,7 +39,7 @@ struct Arguments {
   std::vector<std::string> inputs;  ///< Texts to predict.
 };
 
-/// Nothing if it has printed the help or the version instead. Throws InputError.
+/// Returns nothing if it has printed the help or the version instead. Throws InputError.
 std::optional<Arguments> parse_arguments(int argc, const char* const* argv);
 
 }  // namespace tahr::cli

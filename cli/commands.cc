@@ -195,7 +195,7 @@ Outcome execute(const Arguments& arguments) {
   if (!arguments.device.empty()) options.device = arguments.device;
   switch (arguments.command) {
     case Command::Profile:
-    case Command::Devices: break;  // They have no recipe.
+    case Command::Devices: break;  // These commands have no recipe.
     case Command::Train: return train_model(recipe, options, text_of);
     case Command::Bench: bench(recipe, arguments.repeats, options); break;
     case Command::Evaluate: {

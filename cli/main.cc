@@ -46,7 +46,8 @@ void print_error(std::string message) {
   std::fputs(("tahr: error: " + message + "\n").c_str(), stderr);
 }
 
-// One process prints. None closes MPI, so the launcher ends those that cannot end themselves.
+// One process prints the error. No process closes MPI, so the launcher ends any that cannot end
+// themselves.
 int report(const std::exception_ptr& thrown, tahr::collective::Group& group) {
   const Failure own = describe(thrown);
   const Failure first = describe(group.announce(thrown));

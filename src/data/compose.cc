@@ -11,7 +11,7 @@ namespace tahr {
 namespace data {
 namespace {
 
-// Each transform draws from one of these and hands on the other, so no two draw alike.
+// Each transform draws from one of these streams and hands on the other, so no two draw alike.
 constexpr uint64_t kOwnStream = 0x6f776e;        // "own"
 constexpr uint64_t kInnerStream = 0x696e6e6572;  // "inner"
 
@@ -59,7 +59,7 @@ class MappedSource final : public Transform {
     }
     check_gather(schema(), field, rows, out);
     const RowFunction& function = by_field_.at(field);
-    // A row at a time, which then stays in cache.
+    // Works a row at a time, which then stays in cache.
     const int64_t size = element_count(inner().schema().fields[field].shape);
     std::vector<float> values(size);
     Tensor in(DType::Float32, {size},

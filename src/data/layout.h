@@ -17,12 +17,12 @@ struct ValueRange {
   double highest = 0;  ///< Included: 9 for ten classes.
   bool whole = true;
   std::string why;               ///< Such as "the model has 10 classes". May be empty.
-  std::optional<double> except;  ///< Allowed besides.
+  std::optional<double> except;  ///< One more value that is allowed.
 };
 
 /// What a model takes for one input or target.
 struct Slot {
-  std::string name;  ///< The model's name for it, for messages. May be empty.
+  std::string name;  ///< The model's name for the slot, for messages. May be empty.
   Shape shape;       ///< Of one row, so without the batch axis. May hold kUnknown.
   DType dtype = DType::Float32;
   std::optional<ValueRange> range;

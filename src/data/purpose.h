@@ -12,7 +12,7 @@ namespace tahr::data {
 
 enum class Use {
   Any,       ///< Learns what the options lack, and reads labels if there are any.
-  Train,     ///< The same, and a table must have labels.
+  Train,     ///< As Any, but a table must have labels.
   Evaluate,  ///< Learns nothing, and a table must have labels.
   Predict,   ///< Learns nothing, and reads no label from a table.
   Survey,    ///< Learns what the options lack, and reads no label: for the shape of the input.
@@ -24,7 +24,7 @@ struct ModelFacts {
   std::vector<Shape> outputs;
   int64_t classes = 0;          ///< 0 unless its one output chooses among classes.
   int64_t tokens = 0;           ///< The size of its vocabulary; 0 if it takes no tokens.
-  bool takes_integers = false;  ///< Whether that is the type of its one input.
+  bool takes_integers = false;  ///< Whether its one input is of integers.
   bool follows_data = false;    ///< Whether its input is to be as wide as the data makes it.
 };
 
@@ -37,9 +37,11 @@ struct Purpose {
   /// refused by data that they do not apply to.
   std::optional<DataOptions> asked;
 
-  bool may_stratify = true;  ///< Rows that the options do not ask it for.
-  bool keeps_labels = true;  ///< Of the classes that a model knows, beside new class folders.
-  bool has_labels = true;    ///< Else no column is taken for one by its name.
+  /// Whether rows may be stratified though the options do not ask for it.
+  bool may_stratify = true;
+  /// Whether a model's known classes keep their labels beside new class folders.
+  bool keeps_labels = true;
+  bool has_labels = true;  ///< If false, no column is taken for a label by its name.
 
   bool learns() const { return use != Use::Evaluate && use != Use::Predict; }
 };
@@ -67,7 +69,7 @@ inline Dataset training_rows(const Dataset& train, const DataOptions& options) {
   return train.stratified(by_class).split(options.validation_split).first;
 }
 
-/// The same, as rows of its source.
+/// As training_rows(), but as row numbers of the source.
 inline std::vector<int64_t> training_places(const Dataset& train, const DataOptions& options) {
   const Dataset training = training_rows(train, options);
   std::vector<int64_t> places(training.size());

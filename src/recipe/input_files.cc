@@ -9,7 +9,7 @@
 namespace tahr::recipe {
 namespace {
 
-// Empty unless the setting is a path.
+// The path under `key`. Empty if that setting is no path.
 std::string path_in(const Config& map, std::string_view key) {
   const Config* value = map.is_map() ? map.find(key) : nullptr;
   return value != nullptr && value->is_string() ? value->as_string() : "";

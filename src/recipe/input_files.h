@@ -16,7 +16,7 @@ class InputFiles {
   /// Lets `output` be written if it is the model that is trained, or the file of its weights.
   void train_in_place(const std::string& output);
 
-  /// Throws InputError if writing `output` would replace one of them.
+  /// Throws InputError if writing `output` would replace one of the input files.
   void check_spared(const std::string& output) const;
 
  private:

@@ -100,7 +100,7 @@ const Config* named_rate(const Config& settings) {
   return given(optimizer.as_map()[0].second, "learning_rate");
 }
 
-// After compiling, so that the optimizer can take its state from the file of weights.
+// Call after compiling, so that the optimizer can take its state from the file of weights.
 void take_weights(const Config& settings, Model& model) {
   const bool is_file = settings.at("model").is_string();
   const bool replaces_optimizer = is_file && given(settings, "optimizer") != nullptr;
@@ -123,7 +123,7 @@ void take_weights(const Config& settings, Model& model) {
   }
 }
 
-// Without the settings that a recipe can give.
+// The preprocessing without the settings that a recipe can give.
 Config learned_part(const Config& preprocessing) {
   Config learned;
   for (const char* key :
@@ -174,14 +174,14 @@ data::Use use_of(nn::Mode mode) {
   return mode == nn::Mode::Evaluate ? data::Use::Evaluate : data::Use::Predict;
 }
 
-// The model's own, with what the recipe sets or unsets.
+// The model's preprocessing, with what the recipe sets or unsets.
 Config preprocessing_of(const Config& settings, const Model& model, bool trains) {
   Config merged = merged_preprocessing(section(settings, "data"), model.preprocessing(), trains);
   merge_image_settings(settings, merged);
   return merged;
 }
 
-// Without the lists, which a recipe's `data` cannot give.
+// The options that the user asked for, without the lists, which a recipe's `data` cannot give.
 DataOptions asked_options(const Config& settings) {
   Config data = section(settings, "data");
   data.erase("vocabulary");
@@ -223,7 +223,7 @@ void check_keeps_its_words(const Model& model, const DatasetParts& parts) {
                 "pass tokens, or take a new model"));
 }
 
-// Null unless the recipe names a file of weights that has any.
+// The preprocessing in the recipe's file of weights. Null if there is no such file, or it has none.
 Config preprocessing_of_weights(const Config& settings) {
   const Config* weights = given(settings, "weights");
   if (weights == nullptr) return {};
@@ -394,7 +394,7 @@ Data load_data(const Config& settings, Model& model, nn::Mode mode, int threads,
   if (const Config* validation = given(data, "validation"); validation != nullptr && trains) {
     options = options_for(data, preprocessing, purpose);
     options.images = image_options(data, preprocessing, model, threads);
-    options.images.cache_bytes /= 4;  // It comes on top of the training data's.
+    options.images.cache_bytes /= 4;  // This cache comes on top of the training data's.
     purpose.use = data::Use::Evaluate;
     purpose.asked = DataOptions();
     loaded.validation = load(*validation, options, data::kForValidation, purpose).for_validation();

@@ -9,7 +9,7 @@
 
 #include "nn/step/step_graph.h"
 
-// From a recipe's settings to its model and its data.
+// Turns a recipe's settings into its model and its data.
 
 namespace tahr::recipe {
 
@@ -17,7 +17,7 @@ namespace tahr::recipe {
 /// record their number.
 enum class Defaults {
   /// Weights bring only what was learned from data, and Pretrained brings nothing. Only class
-  /// folders are stratified, and a new one has all of them numbered anew.
+  /// folders are stratified, and a new class folder has all the classes numbered anew.
   First = 1,
   Second = 2,  ///< `normalize` leaves a table's label as it is.
   Current = 3,
@@ -27,7 +27,8 @@ enum class Defaults {
 /// sets replaces what a file holds. The same settings always give the same weights.
 Model build_model(const Config& settings, Defaults defaults = Defaults::Current);
 
-/// The same again, with the input and the preprocessing that load_data() has given to `model`.
+/// Builds the model again, with the input and the preprocessing that load_data() has given to
+/// `model`.
 Model build_again(const Config& settings, Defaults defaults, const Model& model);
 
 /// The shape of a row of the recipe's data, or of that which its `weights` were trained on.
@@ -36,7 +37,7 @@ Shape input_for_data(const Config& settings);
 /// As build_model(), but all of its weights must come from files.
 Model trained_model(const Config& settings);
 
-/// The same, with the preprocessing that a prediction from this recipe would apply.
+/// As trained_model(), with the preprocessing that a prediction from this recipe would apply.
 Model model_to_export(const Config& settings);
 
 /// Throws InputError, with the remedy, if the model lacks a loss or a file brought something

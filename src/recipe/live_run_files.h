@@ -15,8 +15,8 @@ namespace tahr::recipe {
 
 inline constexpr const char* kWeightsFile = "model.weights.h5";
 
-/// The run folder of a model that lives in Keras. Keras saves the model, and this all else. Every
-/// process makes the same calls, and the first alone writes.
+/// The run folder of a model that lives in Keras. Keras saves the model, and this class writes
+/// everything else. Every process makes the same calls, and the first alone writes.
 class LiveRunFiles {
  public:
   /// Throws InputError if the folder holds a run that is not to go on. With `is_backed_up`, Keras's
@@ -36,7 +36,7 @@ class LiveRunFiles {
   /// `model` is as from nn::summary_data().
   void finish(const History& history, const Config& model);
 
-  /// Needs no other process.
+  /// Records that the run failed. Needs no other process.
   void fail(const Config& model);
 
   /// Lets other runs have the folder, and ends a profile that is unfinished.

@@ -31,7 +31,7 @@ Config without_name(Config event) {
   return event;
 }
 
-// As the recipe names it, so that it is the same however the run folder is reached.
+// The target as the recipe names it, so that it is the same however the run folder is reached.
 std::string noted_target(const std::string& to, const std::filesystem::path& folder) {
   const std::string prefix = folder / "";
   return storage::without_secrets(to.starts_with(prefix) ? to.substr(prefix.size()) : to);
@@ -111,7 +111,7 @@ void Recorder::load_state(Training& /*training*/, const CallbackState& state) {
     test_ = section(history, "test");
     if (const Config* exports = given(history, "exports")) exports_ = exports->as_list();
   } catch (const InputError&) {
-    finished_at_.reset();  // It was stopped before it wrote them.
+    finished_at_.reset();  // The run was stopped before it recorded its result.
   }
 }
 

@@ -34,15 +34,15 @@ class Recorder : public Callback {
   /// For a run that Keras trains, whose history has no epochs.
   void begin_without_training();
 
-  /// Those of an earlier start, which stay unless they are trained again.
+  /// Sets the epochs of an earlier start, which stay unless they are trained again.
   void set_earlier_epochs(Config::List epochs) { epochs_ = std::move(epochs); }
 
   bool has_trained() const { return has_trained_; }
 
-  /// Whether the folder's run had finished, with its model saved, after just so many steps.
+  /// Whether the folder's run had finished, with its model saved, after exactly `steps` steps.
   bool had_finished_at(int64_t steps) const { return finished_at_ == steps; }
 
-  /// Whether it had finished before this call, which has taken no step since.
+  /// Whether the run had finished before this call, which has taken no step since.
   bool was_finished_before() const { return was_finished_before_; }
   bool has_exported(const std::string& format, const std::string& to) const;
 
@@ -50,10 +50,11 @@ class Recorder : public Callback {
   void record_export(const std::string& format, const std::string& to, const std::string& place);
   void record_test(const Config& event);
 
-  /// These two do nothing before training has begun, and their failure is only a warning.
+  /// save_history() and save_report() do nothing before training has begun, and their failure is
+  /// only a warning.
   void save_history();
 
-  /// Adds what it has recorded to `content`.
+  /// Saves the report, from `content` and what the recorder has recorded.
   void save_report(ReportContent content) const;
 
  private:

@@ -301,7 +301,7 @@ class Run {
       quietly.verbose = false;
       return class_report(model_, rows, quietly);
     } catch (const InputError&) {
-      return std::nullopt;  // The labels are no classes.
+      return std::nullopt;  // The labels are not classes.
     }
   }
 

@@ -14,7 +14,8 @@ inline constexpr const char* kReportFile = "report.html";
 inline constexpr const char* kLogFolder = "logs";
 inline constexpr const char* kCheckpointFolder = "checkpoints";
 
-/// Holds a run's folder against other runs. What it had to create goes again if it stays empty.
+/// Locks a run's folder against other runs. Folders that it created are removed again if they stay
+/// empty.
 class RunFolder {
  public:
   /// An empty `path` means a new runs/NAME-TIME. Throws InputError if the folder cannot be

@@ -4,7 +4,7 @@
 
 namespace tahr::recipe {
 
-/// The word as a shell must be given it.
+/// The word, quoted as a shell needs it.
 std::string shell_word(const std::string& word);
 
 }  // namespace tahr::recipe

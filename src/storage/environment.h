@@ -7,7 +7,7 @@
 
 namespace tahr::storage {
 
-/// Nothing for a variable that is unset or empty.
+/// The variable's value. Nothing if it is unset or empty.
 std::optional<std::string> environment(const char* name);
 
 /// The path that `variable` names, or else `fallback` under the home folder.

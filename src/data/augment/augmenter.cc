@@ -99,7 +99,8 @@ bool moves_pixels(const Augmentation& options) {
          options.vertical_flip;
 }
 
-// Nothing unless `shape` is that of an image with the proportions of `input`.
+// The layout of `shape`. Nothing unless `shape` is that of an image with the proportions of
+// `input`.
 std::optional<ImageLayout> layout_beside(const ImageLayout& input, const Shape& shape) {
   for (const bool channels_first : {input.channels_first, !input.channels_first}) {
     const std::optional<ImageLayout> layout = ImageLayout::of(shape, channels_first);

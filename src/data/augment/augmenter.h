@@ -23,10 +23,10 @@ struct ImageChange {
   std::optional<double> brightness;
 };
 
-/// Nothing if `data_format` is empty.
+/// Whether `data_format` puts the channels first. Nothing if it is empty.
 std::optional<bool> is_channels_first(std::string_view data_format);
 
-/// Of the first input. Throws InputError unless it holds images.
+/// The layout of the first input. Throws InputError unless it holds images.
 ImageLayout image_layout(const Dataset& dataset, std::optional<bool> channels_first = {});
 
 /// Throws InputError naming the first option that is out of range.
@@ -45,7 +45,7 @@ class Augmenter {
   Augmentation options_;
   ImageLayout layout_;
   bool is_8_bit_;
-  Warp still_;  // With the options' way of sampling.
+  Warp still_;  // The identity warp, with the options' way of sampling.
 };
 
 }  // namespace tahr::data

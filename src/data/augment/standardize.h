@@ -19,7 +19,7 @@ struct Standardization {
   std::optional<bool> channels_first;  ///< By default the shape tells.
 };
 
-/// As a model's preprocessing has it under "standardize", and back.
+/// Converts to and from the entry "standardize" of a model's preprocessing.
 Config to_config(const Standardization& steps);
 Standardization standardization_in(const Config& saved);
 

@@ -27,7 +27,7 @@ HWY_INLINE Vec modulo(Vec x, Vec period) { return hn::NegMulAdd(hn::Floor(x / pe
 // The two pixels that each position lies between, along one axis.
 struct Between {
   Offsets before, after;
-  Vec share;  // Of the one after.
+  Vec share;  // The weight of the pixel after.
   hn::Mask<Floats> is_inside;
 
   HWY_INLINE Between(Vec at, int64_t length, int64_t stride, const Warp& warp) {
@@ -40,7 +40,8 @@ struct Between {
       const Vec phase = modulo(at + half, period);
       at = hn::Min(phase, period - phase) - half;
     } else if (warp.fill_mode == FillMode::Wrap && length > 1) {
-      at = hn::IfThenElse(is_inside, at, modulo(at, last));  // SciPy's first and last overlap.
+      // In SciPy's wrap, the first and last pixels overlap.
+      at = hn::IfThenElse(is_inside, at, modulo(at, last));
     }
     at = hn::Min(hn::Max(at, zero), last);
     const Vec whole = hn::Floor(warp.bilinear ? at : at + half);

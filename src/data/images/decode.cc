@@ -25,7 +25,7 @@ const uint8_t* bytes_of(std::string_view text) {
   return reinterpret_cast<const uint8_t*>(text.data());
 }
 
-// Empty if it is no image.
+// The name of the image format. Empty if the file is no image.
 std::string_view format_of(std::string_view head) {
   const auto has = [&](size_t offset, std::string_view mark) {
     return head.size() > offset && head.substr(offset).starts_with(mark);
@@ -75,7 +75,8 @@ DecodedImage decode_webp(std::string_view bytes) {
   return decoded;
 }
 
-// Given memory, stb_image takes zeros for what a cut-off file lacks. This sees it ask for them.
+// Given memory, stb_image takes zeros for what a cut-off file lacks. This input notices a read past
+// the end.
 struct StbInput {
   std::string_view rest;
   bool ran_out = false;

@@ -13,17 +13,17 @@ inline constexpr int64_t kMostPixels = 200'000'000;
 /// Enough of a file's start to tell its format.
 inline constexpr size_t kImageHeadBytes = 32;
 
-/// Whether a file that starts with these bytes is an image, be its format one that is read or not.
+/// Whether a file that starts with these bytes is an image, even in a format that Tahr cannot read.
 bool is_image(std::string_view head);
 
 struct DecodedImage {
-  Image image;          ///< As stored, so perhaps on its side.
+  Image image;          ///< As stored, so perhaps not upright.
   int orientation = 1;  ///< EXIF's, 1 to 8.
   ImageSize full_size;  ///< Before `reduction`.
-  int reduction = 1;    ///< How many of the file's pixels each one spans, along each axis.
+  int reduction = 1;    ///< How many of the file's pixels a decoded pixel spans, along each axis.
 };
 
-/// The upright size of a stored one, or the reverse.
+/// Converts a stored size to the upright size, or the reverse.
 inline ImageSize turned(ImageSize size, int orientation) {
   return orientation > 4 ? ImageSize{size.width, size.height} : size;
 }
@@ -38,7 +38,7 @@ DecodedImage decode_jpeg(std::string_view bytes, ImageSize at_least);
 DecodedImage decode_png(std::string_view bytes);
 void check_pixel_count(ImageSize size);
 
-/// 1 if the block, with or without its "Exif" mark, gives none.
+/// The orientation in an EXIF block, with or without its "Exif" mark. 1 if it gives none.
 int exif_orientation(std::string_view block);
 
 }  // namespace tahr::data

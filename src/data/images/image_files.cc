@@ -21,14 +21,14 @@ namespace {
 namespace fs = std::filesystem;
 
 fs::file_time_type time_modified(const fs::path& file) {
-  std::error_code ignored;  // Its reader tells of a file that has gone.
+  std::error_code ignored;  // The file's reader reports a file that has gone.
   return fs::last_write_time(file, ignored);
 }
 
 struct ImageFile {
   std::string name;             // Within its folder.
   int64_t slot;                 // Its row in the cache, if the cache is that long.
-  fs::file_time_type modified;  // Only of one that is not cached.
+  fs::file_time_type modified;  // Only for a file that is not cached.
 };
 
 class ImageStore final : public RowStore {
@@ -67,7 +67,8 @@ class ImageStore final : public RowStore {
   Tensor cache_;
 };
 
-// A file so named that is no image is broken. Any other is a note or a label, and is left out.
+// A file that is named as an image but holds none is broken. Any other file that is no image is a
+// note or a label, and is left out.
 bool is_named_as_image(std::string_view file) {
   constexpr std::array<std::string_view, 16> kSuffixes = {
       ".jpg", ".jpeg", ".jpe",  ".jfif", ".png",  ".webp", ".bmp", ".gif",

@@ -9,7 +9,7 @@
 
 namespace tahr::data {
 
-/// Whether they are images rather than text or something else.
+/// Whether the files are images rather than text or something else.
 bool holds_images(const ClassFolders& folders);
 
 /// Rejects the options that only image files take. `name` is that of other data.

@@ -24,7 +24,7 @@ class ImageReader {
 
   const ImageLayout& layout() const { return layout_; }
 
-  /// Of a data set with this many rows.
+  /// The shape of a data set with this many rows.
   Shape shape(int64_t rows) const;
 
   /// Fills `out`, if it is not null, and returns the file's upright size.

@@ -5,7 +5,7 @@
 #include "core/fail.h"
 #include "data/images/decode.h"
 
-// These need <cstdio> before them, and each other in this order.
+// These headers need <cstdio> before them, and each other in this order.
 #include <jpeglib.h>
 //
 #include <jerror.h>
@@ -13,7 +13,7 @@
 namespace tahr::data {
 namespace {
 
-// Cameras write about ten. Each costs a pass over the image, however few bytes it has.
+// Cameras write about ten scans. Each scan costs a pass over the image, however few bytes it has.
 constexpr int kMostScans = 200;
 
 class JpegReader {
@@ -98,7 +98,8 @@ class JpegReader {
     return 1;
   }
 
-  // In place. The inks are stored inverted, as Photoshop began doing and every viewer expects.
+  // Converts in place. The inks are stored inverted, as Photoshop began doing and every viewer
+  // expects.
   static void turn_cmyk_to_rgb(Image& image) {
     uint8_t* pixels = image.pixels.get();
     for (int64_t i = 0; i < image.size.height * image.size.width; ++i) {

@@ -12,7 +12,7 @@ namespace {
 
 bool has_alpha(const Image& image) { return image.channels % 2 == 0; }
 
-// These two work in place, as they only shorten a pixel.
+// put_over_white() and turn_grey() work in place, as they only shorten a pixel.
 void put_over_white(Image& image) {
   const int64_t colours = image.channels - 1;
   const uint8_t* from = image.pixels.get();
@@ -64,7 +64,7 @@ std::vector<Taps> make_taps(int64_t length, double start, double extent, int64_t
   return all;
 }
 
-// Down the columns first: that pass sees the most pixels, and is the one that vectorises.
+// Resamples down the columns first: that pass sees the most pixels, and is the one that vectorises.
 Image resample(const Image& image, const std::vector<Taps>& rows,
                const std::vector<Taps>& columns) {
   Image result = Image::of({std::ssize(rows), std::ssize(columns)}, image.channels);
@@ -92,7 +92,8 @@ Image resample(const Image& image, const std::vector<Taps>& rows,
   return result;
 }
 
-// The image at `size`, or within it when padding. Both are still as the file has them.
+// The image at `size`, or within it when padding. The image and `size` are both in the file's
+// orientation.
 Image scaled(DecodedImage decoded, ImageSize size, ResizeMode mode) {
   const Image& image = decoded.image;
   const double height = static_cast<double>(decoded.full_size.height) / decoded.reduction;
@@ -135,7 +136,7 @@ struct Walk {
   }
 };
 
-// In the middle of `out`, with grey copied to each colour.
+// Places the image in the middle of `out`, with grey copied to each colour.
 void place(const Image& image, int orientation, const ImageLayout& layout, uint8_t* out) {
   const Walk walk(image, orientation);
   const ImageSize size = turned(image.size, orientation);
@@ -171,7 +172,7 @@ ResizeMode resize_mode_named(std::string_view name) {
 void fit_image(DecodedImage decoded, const ImageLayout& layout, ResizeMode mode, uint8_t* out) {
   if (has_alpha(decoded.image) && layout.channels != 4) put_over_white(decoded.image);
   if (decoded.image.channels == 3 && layout.channels == 1) turn_grey(decoded.image);
-  // Turned last, when it has the fewest pixels.
+  // The image is turned upright last, when it has the fewest pixels.
   const int orientation = decoded.orientation;
   place(scaled(std::move(decoded), turned(layout.size, orientation), mode), orientation, layout,
         out);

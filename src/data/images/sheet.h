@@ -11,7 +11,7 @@ namespace tahr::data {
 
 struct Sheet {
   Image image;                ///< RGB.
-  std::vector<int64_t> rows;  ///< Of the data set, in the order shown.
+  std::vector<int64_t> rows;  ///< The data set's rows, in the order shown.
 };
 
 /// A grid of rows picked by `seed`. If `is_random`, each line is one row: first as evaluation sees

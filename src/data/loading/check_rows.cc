@@ -30,7 +30,7 @@ bool visit_chunks(const Dataset& dataset, size_t field, int64_t count, const Vis
   return true;
 }
 
-// The same, a row at a time. Doubles show what a cast to the model's type would hide.
+// As visit_chunks(), a row at a time. Doubles show what a cast to the model's type would hide.
 template <typename Visit>
 void visit_rows(const Dataset& dataset, size_t field, int64_t count, const Visit& visit) {
   const int64_t width = element_count(dataset.source().schema().fields[field].shape);
@@ -42,7 +42,7 @@ void visit_rows(const Dataset& dataset, size_t field, int64_t count, const Visit
   });
 }
 
-// All that most inputs need, and several times as fast as the search for a fault.
+// This check is all that most inputs need, and is several times as fast as the search for a fault.
 bool is_finite_as_float(const Dataset& dataset, size_t field, int64_t count) {
   return visit_chunks<float>(dataset, field, count,
                              [](int64_t /*first*/, std::span<const float> values) {

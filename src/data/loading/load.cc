@@ -139,7 +139,8 @@ bool learns_its_input(const DatasetParts& parts, const DataOptions& options) {
   return data::is_self_labelled(options) && (targets.empty() || targets[0].name != data::kSelf);
 }
 
-// With the rows that a split by class would hold out at the end, as the classes are about to go.
+// Moves the rows that a split by class would hold out to the end, as the class labels are about to
+// be dropped.
 Dataset in_order_of_split(const Dataset& rows, double fraction) {
   if (!rows.is_stratified() || fraction == 0) return rows;
   const auto [kept, held_out] = rows.split(fraction);

@@ -15,11 +15,12 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// These keep the two kinds of draw apart from each other, and from others made with the same seed.
+// These streams keep the two kinds of draw apart from each other, and from others made with the
+// same seed.
 constexpr uint64_t kOrderStream = 0x6f72646572;  // "order"
 constexpr uint64_t kRowStream = 0x726f7773;      // "rows"
 
-// Work that takes less is done sooner than another thread is woken for it.
+// Shorter work ends sooner than another thread could be woken for it.
 constexpr double kSecondsWorthAThread = 300e-6;
 
 double seconds_since(Clock::time_point start) {

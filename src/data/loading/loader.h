@@ -19,7 +19,7 @@ struct Batch {
   int64_t rows = 0;
   int64_t first_place = 0;  ///< The first row's place in the epoch.
   std::vector<Tensor> inputs;
-  std::vector<Tensor> targets;  ///< Then the rows' weights, if they have any.
+  std::vector<Tensor> targets;  ///< The targets, then the rows' weights if they have any.
   Tensor keys;  ///< Int32 [rows, 2], a function of (seed, epoch, the row's place in the epoch).
 };
 
@@ -28,8 +28,8 @@ struct LoaderOptions {
   bool shuffle = false;
   uint64_t seed = 0;
   bool training = false;  ///< Lets random transforms, such as augmentation, draw.
-  int64_t prefetch = 0;   ///< The batches that are read ahead, in the background.
-  int threads = 1;        ///< The most that read at once.
+  int64_t prefetch = 0;   ///< The number of batches that are read ahead, in the background.
+  int threads = 1;        ///< The most threads that read at once.
 };
 
 /// Reads batches of an epoch's rows, whose order is a function of (seed, epoch). It reads only what
@@ -57,7 +57,7 @@ class Loader {
   /// Queues an epoch's batches from `step` on.
   void start(int64_t epoch, int64_t step = 0);
 
-  /// The oldest in the queue, valid until the next call; null if there is none. Throws what the
+  /// The oldest queued batch, valid until the next call; null if there is none. Throws what the
   /// source threw for it.
   const Batch* next();
 
@@ -86,7 +86,7 @@ class Loader {
 
   Dataset dataset_;
   LoaderOptions options_;
-  std::vector<size_t> fields_;  // Of the inputs, then the targets.
+  std::vector<size_t> fields_;  // The fields of the inputs, then of the targets.
   std::vector<Batch> buffers_;  // A ring; the first job's is at `first_buffer_`.
   Batch given_;
   double seconds_waited_ = 0;

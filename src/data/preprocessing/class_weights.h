@@ -9,7 +9,7 @@
 
 namespace tahr::data {
 
-/// Throws InputError unless it is null, "balanced", or a map of weights.
+/// Throws InputError unless `class_weight` is null, "balanced", or a map of weights.
 void check_class_weight(const Config& class_weight);
 
 /// The rows, each weighted by the class of its label, for a model with these `output_shapes`.

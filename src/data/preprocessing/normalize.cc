@@ -58,7 +58,7 @@ void measure_features(const Dataset& rows, DataOptions& options) {
   if (rows.size() == 0) reject("{}: has no rows", rows.name());
   const size_t width = shape.empty() ? 1 : shape.back();
   const int64_t chunk_rows = std::max<int64_t>(1, 65536 / element_count(shape));
-  // Welford's method, which large values close together do not trouble.
+  // Welford's method, which stays accurate for large values that are close together.
   std::vector<double> mean(width);
   std::vector<double> squares(width);
   double count = 0;

@@ -14,7 +14,8 @@ inline bool needs_statistics(const Purpose& purpose, const DataOptions& options)
 /// does. A feature that never varies gets a stddev of 1.
 void measure_features(const Dataset& rows, DataOptions& options);
 
-/// The input becomes (value - mean) / stddev. Those repeat along a row that has more values.
+/// The input becomes (value - mean) / stddev. The statistics repeat along a row that has more
+/// values.
 Dataset normalized(const Dataset& rows, const DataOptions& options);
 
 }  // namespace tahr::data

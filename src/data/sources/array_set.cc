@@ -74,7 +74,7 @@ bool is_one_slip_from(std::string_view a, std::string_view b) {
 // The name that a key without a role was likely meant to be, unless an array has that role.
 std::optional<std::string> meant_name(std::string key, const Roles& roles) {
   std::erase_if(key, [](char c) { return c == '_' || c == '-' || c == ' '; });
-  // As each is spelt without underscores, and its name.
+  // Each pair is a spelling without underscores, and the name that it stands for.
   using Spellings = std::initializer_list<std::pair<std::string, std::string>>;
   const Spellings stems = {{"x", "x"},
                            {"y", "y"},
@@ -143,7 +143,7 @@ struct PartPlan {
   Labelling labelling;
   std::vector<const StoredArray*> arrays;
   size_t input_count = 0;
-  bool weighted = false;  // By the last array.
+  bool weighted = false;  // Whether the last array holds weights.
 };
 
 std::map<Part, PartPlan> plan_parts(const ArraySet& set) {

@@ -42,7 +42,7 @@ std::vector<fs::path> search_folders(std::string_view dataset) {
   if (const auto chosen = chosen_folder(dataset)) folders.push_back(*chosen);
   folders.push_back(fs::path("/usr/share/datasets") / dataset);
   if (const auto keras = user_path("KERAS_HOME", ".keras")) {
-    // Keras gives only this one a folder, as its files have the same names as MNIST's.
+    // Keras gives only fashion-mnist a folder, as its files have the same names as MNIST's.
     folders.push_back(dataset == "fashion-mnist" ? *keras / "datasets" / dataset
                                                  : *keras / "datasets");
   }

@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Also ends a loop of links.
+// This limit also ends a loop of links.
 constexpr int kDeepestNesting = 24;
 
 bool is_litter(std::string_view name) {
@@ -25,7 +25,8 @@ bool is_litter(std::string_view name) {
          std::ranges::count(kNames, ascii_lower(name)) > 0;
 }
 
-// Both in name order. A link to nothing counts as a file, so that its reader reports it.
+// A folder's files and subfolders, each in name order. A link to nothing counts as a file, so that
+// its reader reports it.
 struct Entries {
   std::vector<std::string> files;
   std::vector<std::string> folders;
@@ -83,7 +84,7 @@ bool holds_parts(const fs::path& root) {
 }
 
 // An archive often unpacks into a folder of its own: pets/PetImages/cats. Returns the folder within
-// such wrappings that has the classes or the parts, or else `outer`.
+// such outer folders that has the classes or the parts, or else `outer`.
 fs::path unwrapped(const fs::path& outer, const std::vector<std::string>& class_names) {
   const ClassIndex classes(class_names);
   fs::path folder = outer;
@@ -96,7 +97,7 @@ fs::path unwrapped(const fs::path& outer, const std::vector<std::string>& class_
   return outer;
 }
 
-// The files that lie in the wrappings, relative to `inner`.
+// The files that lie in the outer folders around `inner`, relative to `inner`.
 std::vector<std::string> files_around(const fs::path& inner, const fs::path& outer) {
   std::vector<std::string> files;
   fs::path folder = outer;
@@ -127,8 +128,8 @@ std::map<Part, fs::path> find_parts(const fs::path& outer, const DataOptions& op
   return parts;
 }
 
-// The classes of a model that is trained on. Those that it knows keep their labels. New ones take
-// its spare outputs, or else those of the classes that the folder lacks.
+// Sets the classes of a model that is trained further. The classes that it knows keep their labels.
+// New classes take its spare outputs, or else those of the classes that the folder lacks.
 void admit_new_classes(const fs::path& folder, std::vector<std::string>& class_names,
                        const Purpose& purpose, const DataOptions& options) {
   const std::vector<std::string> folders = entries_of(folder).folders;
@@ -164,7 +165,7 @@ void admit_new_classes(const fs::path& folder, std::vector<std::string>& class_n
                             before, list_names(class_names)));
 }
 
-// Every file, so that each has its prediction. Those beside the subfolders come last.
+// Lists every file, so that each has its prediction. Those beside the subfolders come last.
 FileList list_unlabelled(const fs::path& folder) {
   const Entries entries = entries_of(folder);
   FileList list{.folder = folder};

@@ -16,7 +16,7 @@ bool contains(std::string_view text, std::string_view word) {
   return text.find(word) != std::string_view::npos;
 }
 
-// In name order, without hidden files.
+// A folder's entries in name order, without hidden files.
 std::vector<fs::path> list_folder(const fs::path& folder, std::error_code& error) {
   std::vector<fs::path> paths;
   for (fs::directory_iterator entry(folder, error); entry != fs::end(entry);

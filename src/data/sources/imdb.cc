@@ -117,7 +117,7 @@ std::vector<std::string> imdb_vocabulary(const Purpose& purpose, const DataOptio
   return entries;
 }
 
-// Nothing else gives a model of tokens these classes and no vocabulary.
+// No data but imdb gives a model of tokens these classes and no vocabulary.
 void recall_imdb_vocabulary(const Purpose& purpose, DataOptions& options) {
   if (purpose.model && purpose.model->tokens > 0 && options.vocabulary.empty() &&
       options.table.features.empty() && options.class_names == class_names()) {

@@ -12,7 +12,7 @@ enum class Part { Train, Val, Test };
 
 inline constexpr std::array kParts = {Part::Train, Part::Val, Part::Test};
 
-/// In order of preference.
+/// The parts to take for each use, in order of preference.
 inline constexpr std::array kForValidation = {Part::Val, Part::Test, Part::Train};
 inline constexpr std::array kForEvaluation = {Part::Test, Part::Val, Part::Train};
 

@@ -18,7 +18,7 @@ namespace tahr::data {
 /// One input or target of a source, or its rows' weights.
 struct Field {
   std::string name;  ///< As the file calls it: "x_train".
-  Shape shape;       ///< Of one row.
+  Shape shape;       ///< The shape of one row.
   DType dtype;       ///< As stored, or Float32 once scaled.
   bool scaled = false;
   bool finite = false;  ///< Known to be finite as floats, so that no check need read it all.
@@ -38,9 +38,10 @@ struct Schema {
   size_t input_count = 0;
   std::vector<std::string> class_names;
   bool weighted = false;
-  bool is_from_files = false;                   ///< And not from a program's own arrays.
-  std::shared_ptr<const Config> preprocessing;  ///< What load_dataset() did, if anything.
-  std::shared_ptr<const std::vector<Identifier>> identifiers;  ///< Of a table to predict.
+  bool is_from_files = false;  ///< False for a program's own arrays.
+  /// The preprocessing that load_dataset() applied, if any.
+  std::shared_ptr<const Config> preprocessing;
+  std::shared_ptr<const std::vector<Identifier>> identifiers;  ///< Only for a table to predict.
   bool target_is_input = false;
 
   std::span<const Field> inputs() const { return std::span(fields).first(input_count); }
@@ -48,7 +49,7 @@ struct Schema {
     return std::span(fields).first(weight_field()).subspan(input_count);
   }
 
-  /// Where the weight is, or would be.
+  /// The index of the weight's field, or where it would be.
   size_t weight_field() const { return fields.size() - (weighted ? 1 : 0); }
 };
 
@@ -68,10 +69,10 @@ class Source {
   virtual void gather(size_t field, std::span<const int64_t> rows, std::span<const uint64_t> keys,
                       Tensor& out) const = 0;
 
-  /// The row's file, or whatever else tells it to a reader. Empty if rows have only numbers.
+  /// The row's file, or another name that identifies the row. Empty if rows have only numbers.
   virtual std::string row_name(int64_t /*row*/) const { return {}; }
 
-  /// Its place among the file's rows of data, from 0.
+  /// The row's place among the file's rows of data, from 0.
   virtual int64_t row_number(int64_t row) const { return row; }
 
   /// Where a value stands in its file, for messages: "row 7, column 'age'". Empty if the numbers

@@ -80,7 +80,7 @@ class ScaledSource final : public Transform {
   double offset_;
 };
 
-// Its rows are the data set's, so a row that was selected twice can have two weights.
+// This source's rows are the data set's, so a row that was selected twice can have two weights.
 class FileSource final : public Transform {
  public:
   FileSource(Schema schema, std::shared_ptr<const Source> inner)

@@ -19,7 +19,7 @@ struct Labelling {
   std::vector<std::string> class_names;
 };
 
-/// With the fields x and y, or x0, x1, ... where there are several.
+/// A Labelling with the fields x and y, or x0, x1, ... where there are several.
 Labelling plain_labelling(std::string name, size_t inputs, size_t targets);
 
 /// Throws Error unless the rows exist and fit in `out`.

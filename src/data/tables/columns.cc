@@ -25,10 +25,10 @@ constexpr const char* kTextName = "text";
 
 // What the first cells of a column hold.
 struct Content {
-  int numbers = 0;  // With true and false.
+  int numbers = 0;  // Includes true and false.
   int dates = 0;
   int words = 0;
-  int amounts = 0;  // Those of the words that are numbers with a unit.
+  int amounts = 0;  // The words that are numbers with a unit.
   bool repeats_name = false;
 
   int filled() const { return numbers + dates + words; }
@@ -178,7 +178,8 @@ class Chooser {
     return values % window == 0 ? values / window : 0;
   }
 
-  // All but the label, those to ignore, a pandas index, and the blank columns of a sheet's layout.
+  // All the columns but the label, those to ignore, a pandas index, and the blank columns of a
+  // sheet's layout.
   Places other_columns(const Places& label) const {
     std::vector<bool> is_taken(all_.size());
     for (const size_t i : label) is_taken[i] = true;
@@ -191,7 +192,8 @@ class Chooser {
       if (in_index || is_taken[i] || (name.empty() && content_[i].filled() == 0)) continue;
       if (name.empty() && content_[i].is_dates()) continue;
       if (name.empty()) reject("{}: column {} has values but no name", table_.name(), i + 1);
-      if (table_.find(name) == i) others.push_back(i);  // A copy has the place of the first.
+      // A repeated name counts once, at its first place.
+      if (table_.find(name) == i) others.push_back(i);
     }
     return others;
   }
@@ -235,8 +237,8 @@ class Chooser {
            (is_self_ && std::ranges::count(kLabelNames, column_key(name)) > 0);
   }
 
-  // Of the readings of "all other columns", the first that gives the model just the numbers that it
-  // takes. Else all of them.
+  // Tries the ways to read "all other columns", and returns the first that gives the model as many
+  // numbers as it takes. Otherwise returns all the columns.
   Places plain_features(const Places& others, Places label) const {
     std::erase_if(label, [&](size_t i) { return content_[i].is_words(); });
     for (const Places& all : {with_past(others, label), others}) {
@@ -337,7 +339,7 @@ class Chooser {
 std::vector<std::string> likely_names(const TableOptions& options) {
   std::vector<std::string> names = options.features;
   names.insert(names.end(), options.label.begin(), options.label.end());
-  // Not the last: "y" is as likely to be a label as to head one.
+  // Leaves out the last of kLabelNames: "y" is as likely to be a label as to head one.
   if (options.label.empty()) names.insert(names.end(), kLabelNames.begin(), kLabelNames.end() - 1);
   if (options.features.empty()) names.push_back(options.text.empty() ? kTextName : options.text);
   return names;

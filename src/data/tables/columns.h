@@ -35,13 +35,14 @@ size_t column_named(const Table& table, const std::string& name);
 
 bool is_categorical(const Table& table, size_t column, const TableOptions& options);
 
-/// Those that the options name. The rest are chosen by their first cells and by the model.
+/// Takes the columns that the options name. The rest are chosen by their first cells and by the
+/// model.
 Columns choose_columns(const Table& table, const DataOptions& options, const Purpose& purpose);
 
 /// Rejects a model that takes another number of features than `count`.
 void check_width(const Table& table, const Columns& columns, int64_t count, int64_t window);
 
-/// As pandas heads a column that had no name.
+/// Whether the name is what pandas gives a column that had none.
 bool is_unnamed(std::string_view name);
 
 /// Whether the column holds a series' dates, which a spreadsheet or a clock wrote as numbers.

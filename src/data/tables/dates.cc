@@ -18,7 +18,7 @@ constexpr std::array<std::string_view, 4> kOrderNames = {"ymd", "dmy", "mdy", "m
 constexpr std::string_view kDigits = "0123456789";
 constexpr std::array<std::string_view, 12> kMonths = {"jan", "feb", "mar", "apr", "may", "jun",
                                                       "jul", "aug", "sep", "oct", "nov", "dec"};
-// With "q" and "w", which stand before a quarter and a week.
+// The list includes "q" and "w", which stand before a quarter and a week.
 constexpr std::array<std::string_view, 19> kOtherWords = {
     "t",   "z",   "am",  "pm", "utc", "gmt", "mon", "tue", "wed", "thu",
     "fri", "sat", "sun", "st", "nd",  "rd",  "th",  "q",   "w"};

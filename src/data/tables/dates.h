@@ -16,8 +16,8 @@ inline constexpr std::array kDateOrders = {DateOrder::YearFirst, DateOrder::DayF
 std::string_view name_of(DateOrder order);
 std::optional<DateOrder> date_order_named(std::string_view name);
 
-/// Of seconds since 1970: the "year" with its fraction, the "month" from 0, the "day" from 1, the
-/// "weekday" from Monday's 0, the "hour", or else the time of day in hours.
+/// One part of a time in seconds since 1970: the "year" with its fraction, the "month" from 0, the
+/// "day" from 1, the "weekday" from Monday's 0, the "hour", or else the time of day in hours.
 double part_of_time(double seconds, std::string_view part);
 
 /// Seconds since 1970, of a date that is written as the number 20240131.
@@ -35,11 +35,11 @@ class WrittenDate {
 
   bool has_date() const { return count_ > 0; }
 
-  /// Since midnight, in the cell's own time zone.
+  /// The seconds since midnight, in the cell's own time zone.
   std::optional<double> seconds() const { return seconds_; }
 
-  /// Since the year 0, counting 31 days in every month, which keeps the order. Nothing if the date
-  /// cannot be read that way.
+  /// The days since the year 0, counting 31 days in every month, which keeps the order. Nothing if
+  /// the date cannot be read that way.
   std::optional<int> days(DateOrder order) const;
 
   /// Seconds since 1970, or since midnight if there is no date. Nothing if no such day exists.

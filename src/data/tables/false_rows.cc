@@ -30,7 +30,8 @@ std::optional<size_t> totals_heading(const Table::Row& row) {
   return std::nullopt;
 }
 
-// Of a column's numbers so far. The decimal mark is not settled yet, so there is one for each.
+// The sum of a column's numbers so far. The decimal mark is not settled yet, so there is a sum for
+// each mark.
 struct Sum {
   std::array<double, 2> total = {};
   int64_t count = 0;
@@ -65,7 +66,7 @@ Readings number_in(std::string_view cell) {
 // How a row's numbers compare with those above it.
 struct Likeness {
   int numbers = 0;
-  int matches = 0;       // Sums or means.
+  int matches = 0;       // The numbers that equal their column's sum or mean.
   int large_sums = 0;    // Unlike a count of ones and zeros, such a sum is no coincidence.
   int telling_sums = 0;  // Large, and beyond all the numbers that they add up.
   int telling_means = 0;

@@ -21,7 +21,7 @@ struct RowOutline {
   size_t width = 0;
   size_t filled = 0;  // Counts an empty first cell, which is how pandas heads its index.
   size_t clues = 0;
-  std::vector<bool> numbers;  // Which cells are.
+  std::vector<bool> numbers;  // Which cells are numbers.
 };
 
 RowOutline outline(const storage::CsvParser& parser, const Keys& clues) {
@@ -105,7 +105,7 @@ Rows::const_iterator header_among(const Rows& rows) {
   return header > first_full && !is_preamble(first_full, header, rows.end()) ? first_full : header;
 }
 
-// Unlike a header, it may have gaps.
+// The first row of data. Unlike a header, it may have gaps.
 Rows::const_iterator first_of_data(const Rows& rows) {
   const size_t filled = usual_filling(rows);
   return std::ranges::find_if(rows, [&](const RowOutline& row) {

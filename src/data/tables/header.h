@@ -7,7 +7,7 @@
 
 namespace tahr::data {
 
-/// The same for names that differ only in letter case, spaces, hyphens and underscores.
+/// A key that is equal for names that differ only in letter case, spaces, hyphens and underscores.
 std::string column_key(std::string_view name);
 
 struct Header {

@@ -134,7 +134,7 @@ class ClassColumn {
     return labels_;
   }
 
-  // A slip among numbers must not become a class.
+  // A typing error among numbers must not become a class.
   void check_are_names(bool count_is_right) const {
     int64_t balance = 0;
     for (const Spelling* one : classes())
@@ -188,7 +188,7 @@ class ClassColumn {
     return names;
   }
 
-  // -1 for a gap, and for a name that is not there.
+  // Each spelling's label: -1 for a gap, and for a name that is not there.
   std::vector<int32_t> labels_by_spelling(const std::vector<std::string>& names) const {
     const ClassIndex index(names);
     std::unordered_map<std::string, int32_t> by_key;
@@ -213,7 +213,7 @@ class ClassColumn {
 
   const Table& table_;
   size_t column_;
-  int64_t wanted_;  // The model's classes.
+  int64_t wanted_;  // The model's number of classes.
   std::vector<Spelling> spellings_;
   Tensor labels_;  // Until labels() is called, each row's spelling.
 };
@@ -305,7 +305,7 @@ bool holds_class_names(const Cells& cells, const Purpose& purpose, const DataOpt
 Tensor read_classes(const Table& table, size_t column, const Purpose& purpose,
                     DataOptions& options) {
   ClassColumn cells(table, column, purpose.model ? purpose.model->classes : 0, options.class_names);
-  // A model may be trained on for another task, with classes that are all new.
+  // A model may be trained further for another task, with classes that are all new.
   const bool is_new_task = purpose.use == Use::Train && !cells.has_any_of(options.class_names);
   if (options.class_names.empty() || is_new_task) {
     options.class_names = cells.find_names(purpose, options);

@@ -15,11 +15,11 @@ struct Task {
   std::vector<std::string> label;
   int64_t rows = 0;        ///< That have a label.
   int64_t classes = 0;     ///< How many the one label has, or would have as classes; else 0.
-  bool has_names = false;  ///< So that it cannot be a quantity.
-  bool looks_like_classes = false;  ///< Though it may be numbers.
+  bool has_names = false;  ///< The labels are names, so they cannot be a quantity.
+  bool looks_like_classes = false;  ///< The labels look like classes, though they may be numbers.
 };
 
-/// Of a lone label column. With `is_categorical` its numbers are names too.
+/// The task of a lone label column. With `is_categorical` its numbers are names too.
 Task task_of(const Table& table, size_t column, const Cells& cells, bool is_categorical);
 
 /// Whether a lone label column holds the names of classes, such as "cat" or, for a model that

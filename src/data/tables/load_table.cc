@@ -24,7 +24,7 @@ constexpr int64_t kLongestWindow = 1'000'000;
 // Some columns of a table, as one input or target.
 struct Block {
   Dataset values;                    // Its one input has a row for each of the table's.
-  std::vector<std::string> columns;  // Of each value in a row.
+  std::vector<std::string> columns;  // The column of each value in a row.
   Shape shape;
 
   // Row r of the field is `count` rows of the table, from r + first.
@@ -240,7 +240,8 @@ class TableLoader {
     return has_input ? values[0] : Tensor();
   }
 
-  // Also where it is not read, so that a prediction takes the rows in the order that training did.
+  // The label's columns, even where the label is not read, so that a prediction takes the rows in
+  // the order that training did.
   std::vector<size_t> label_of_series() const {
     std::vector<size_t> label = columns_.label;
     for (const std::string& name : options_.table.label) {
@@ -249,7 +250,7 @@ class TableLoader {
     return label;
   }
 
-  // Those that have all their labels, in the order that a split takes them.
+  // The rows that have all their labels, in the order that a split takes them.
   std::vector<int64_t> rows_in_use(const Dataset& labels) const {
     std::vector<int64_t> rows(labels.size());
     std::iota(rows.begin(), rows.end(), 0);
@@ -380,7 +381,7 @@ class TableLoader {
   DataOptions& options_;
   Columns columns_;
   int64_t window_;
-  bool has_class_names_ = false;  // Else the labels are numbers.
+  bool has_class_names_ = false;  // If false, the labels are numbers.
   bool is_reversed_ = false;
 };
 

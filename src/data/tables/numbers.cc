@@ -74,7 +74,7 @@ constexpr auto kCurrencies =
     std::to_array<std::string_view>({"$", "£", "¥", "₹", "₩", "US$", "A$", "C$", "€", "₽", "₺",
                                      "R$", "Rs.", "Rs ", "USD ", "EUR ", "GBP ", "CHF "});
 
-// Where these are spent, a comma parts thousands.
+// In the countries of these currencies, a comma separates thousands.
 bool has_decimal_point(std::string_view unit) {
   return std::ranges::count(std::span(kCurrencies).first(8), unit) > 0;
 }
@@ -87,7 +87,8 @@ struct Sighting {
   explicit operator bool() const { return !cell.empty(); }
 };
 
-// The first cell of a column that has only the one reading, only the other, and two.
+// A column's first cell that reads only with a decimal point, only with a decimal comma, and both
+// ways.
 struct Evidence {
   Sighting point, comma, doubt;
   bool takes_comma = false;
@@ -101,7 +102,7 @@ struct Marks {
   bool comma = false;
 };
 
-// Those of every column that holds only numbers, whether it is used or not.
+// The marks of every column that holds only numbers, whether it is used or not.
 Marks marks_in_file(const Table& table) {
   std::vector<Marks> columns(table.columns().size());
   std::vector<bool> has_words(columns.size());
@@ -197,7 +198,7 @@ class NumberReader {
   }
 
  private:
-  // For a column whose own numbers do not tell.
+  // Whether the decimal mark is a comma, in a column whose own numbers do not tell.
   bool means_comma(size_t column, Marks marks) const {
     if (usual_.decimal == "both") reject_doubt(column);
     if (marks.point != marks.comma) return marks.comma;
@@ -317,8 +318,8 @@ std::optional<bool> truth_in(std::string_view cell) {
 }
 
 bool is_missing_value(std::string_view cell) {
-  // With all that pandas takes for missing, so that a DataFrame reads as its file does. In lower
-  // case the first two may be values: sodium, and no garage.
+  // The list has all that pandas takes for missing, so that a DataFrame reads as its file does. In
+  // lower case "NA" and "None" may be values: sodium, and no garage.
   constexpr auto kWords = std::to_array<std::string_view>(
       {"",         "?",       "nan",   "-nan",  "nat",    "n/a",     "#n/a",    "#na",
        "#n/a n/a", "null",    "<na>",  "\\n",   "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan",

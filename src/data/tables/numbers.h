@@ -21,7 +21,7 @@ struct Readings {
 
   bool is_number() const { return with_point || with_comma; }
 
-  /// Of a number: its reading with a point, if it has that.
+  /// A number's reading with a point, if it has that.
   double either() const { return with_point ? *with_point : *with_comma; }
 };
 
@@ -33,7 +33,7 @@ struct Amount {
   std::string unit;
 };
 
-/// For a cell that is no bare number.
+/// The amount in a cell that is no bare number.
 std::optional<Amount> amount_in(std::string_view cell);
 
 bool is_currency(std::string_view unit);
@@ -43,7 +43,7 @@ std::optional<bool> truth_in(std::string_view cell);
 /// Whether the cell is empty, or holds what programs write for a value that is missing or failed.
 bool is_missing_value(std::string_view cell);
 
-/// The same, or what people write where they lack a number, such as "-" and "unknown".
+/// As is_missing_value(), or what people write where they lack a number, such as "-" and "unknown".
 bool is_missing_number(std::string_view cell);
 
 struct NumberColumn {

@@ -22,7 +22,7 @@ std::string without_end_marks(std::string text) {
   return text;
 }
 
-// Without the empty cells at its end.
+// The number of cells, without the empty ones at the row's end.
 size_t filled_width(std::span<const std::string_view> cells) {
   while (!cells.empty() && trimmed(cells.back()).empty()) cells = cells.first(cells.size() - 1);
   return cells.size();

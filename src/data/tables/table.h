@@ -37,13 +37,14 @@ class Table {
   /// A name is empty where the header has none.
   const std::vector<std::string>& columns() const { return columns_; }
 
-  /// Of each row of data.
+  /// The position of each row of data.
   const std::vector<storage::CsvPosition>& positions() const { return positions_; }
 
-  /// Of the rows of empty cells that have data below them. They are not among the rows of data.
+  /// The position of the first row of empty cells that has data below it. Such rows are not among
+  /// the rows of data.
   std::optional<storage::CsvPosition> first_empty_row() const { return first_empty_row_; }
 
-  /// Of the rows that have cells past the last name, under empty cells of the header.
+  /// The positions of the rows that have cells past the last name, under empty cells of the header.
   const std::vector<storage::CsvPosition>& spills() const { return spills_; }
 
   bool has_header() const { return has_header_; }
@@ -59,7 +60,7 @@ class Table {
   /// Visits the first `count` rows of data.
   void visit(const std::function<void(const Row&)>& visitor, size_t count = SIZE_MAX) const;
 
-  /// Without spaces around it. Rejects an empty cell.
+  /// The cell without spaces around it. Rejects an empty cell.
   std::string_view filled_cell(const Row& row, size_t column) const;
 
   [[noreturn]] void reject_cell(storage::CsvPosition position, size_t column,
@@ -76,7 +77,7 @@ class Table {
   std::string name_;
   bool has_header_;
   Header header_;
-  size_t header_width_ = 0;  // With the empty cells at its end.
+  size_t header_width_ = 0;  // Includes the empty cells at the header's end.
   std::vector<std::string> columns_;
   std::unordered_map<std::string, std::vector<size_t>> by_key_;
   std::vector<storage::CsvPosition> positions_;

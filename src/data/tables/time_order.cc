@@ -124,8 +124,8 @@ TimeColumns find_time_columns(const Table& table) {
   return found;
 }
 
-// One for each reading that all of the column's dates allow. Cells that are no dates are passed
-// over.
+// A Course for each reading that all of the column's dates allow. Cells that are no dates are
+// passed over.
 std::vector<Course> date_courses(const Table& table, size_t column, std::optional<size_t> clock) {
   std::array<std::optional<Course>, kDateOrders.size()> courses;
   courses.fill(Course());
@@ -159,14 +159,16 @@ std::vector<Course> date_courses(const Table& table, size_t column, std::optiona
                                 cause));
 }
 
-// For a course that falls. Nothing tells whether rows of one time are listed newest first too.
+// Refuses ties in a column whose times fall, since nothing tells whether rows of one time are
+// listed newest first too.
 void refuse_ties(const Table& table, size_t column, const Course& course) {
   if (course.ties.unexcused == 0) return;
   reject_order(table, course.ties.first, column,
                "the newest row is first, and this one has the time of the one above");
 }
 
-// By the first column of dates that is in order. Nothing if none can be read.
+// Whether the dates fall, by the first column of dates that is in order. Nothing if none can be
+// read.
 std::optional<bool> dates_fall(const Table& table, const TimeColumns& columns) {
   std::optional<std::pair<CsvPosition, size_t>> disorder;
   for (const size_t column : columns.dates) {

@@ -30,7 +30,7 @@ std::span<const std::string> entries_in_use(const DataOptions& options) {
   return is_cut ? all.first(options.num_words) : all;
 }
 
-// A longer one is a blob, and would only swell the model's file.
+// A longer word is a blob, and would only swell the model's file.
 constexpr size_t kLongestWord = 1000;
 
 template <typename Visit>

@@ -16,7 +16,7 @@ namespace tahr::data {
 
 // Entries of a vocabulary that no word can equal, as brackets part words.
 inline constexpr std::string_view kUnknownEntry = "[UNK]";
-/// If it is there, it starts each text.
+/// If the vocabulary has this entry, it starts each text.
 inline constexpr std::string_view kStartEntry = "[START]";
 
 inline constexpr int64_t kLargestVocabulary = 1'000'000;
@@ -46,7 +46,8 @@ class Corpus {
 
  private:
   std::string name_;
-  std::unordered_map<std::string, int32_t> numbers_;  // Of words, in the order that they came.
+  // The words' numbers, in the order that the words came.
+  std::unordered_map<std::string, int32_t> numbers_;
   Sequences texts_;
 };
 

@@ -57,7 +57,7 @@ FileList read_all(const FileList& list, const Purpose& purpose, const DataOption
     const bool is_text = suffix_of(list.files[i]) == ".txt";
     if (!is_text && purpose.use != Use::Predict) continue;
     try {
-      // Without its prediction, those of the files after it would shift.
+      // Skipping a file would shift the predictions of the files after it.
       if (!is_text) reject("{}: is not named .txt", (list.folder / list.files[i]).string());
       corpus.add(read_one(list.folder / list.files[i], tell_first));
     } catch (const InputError& error) {

@@ -9,7 +9,7 @@
 #include "data/purpose.h"
 #include "data/sources/class_folders.h"
 
-// Each writes to `options` what it learned.
+// Each function writes to `options` what it learned.
 
 namespace tahr::data {
 

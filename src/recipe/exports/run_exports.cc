@@ -92,7 +92,7 @@ void RunExports::write(const Model& model, Recorder& recorder,
     const trace::LongSpan stage("export");
     std::string place;
     try {
-      // A run may have been killed before it took note, or exported by hand since.
+      // A run may have been killed before it recorded an export, or exported by hand since.
       place = exporter.write(model, /*may_be_there=*/recorder.was_finished_before());
     } catch (const std::exception& error) {
       faults += fmt::format("cannot export: {}\n", error.what());

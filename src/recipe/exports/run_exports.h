@@ -31,8 +31,9 @@ class RunExports {
 
   void check(const Model& model) const;
 
-  /// Writes those that the recorder has no note of. If any fails, it tries the rest, and then
-  /// throws Error with the commands that try again. `keep` returns the path of a whole local model.
+  /// Writes the exports that the recorder has not recorded. If any fails, it tries the rest, and
+  /// then throws Error with the commands that try again. `keep` returns the path of a whole local
+  /// model.
   void write(const Model& model, Recorder& recorder, const std::function<std::string()>& keep);
 
  private:

@@ -44,7 +44,7 @@ std::string utc_time() {
   return text.data();
 }
 
-// Empty outside a repository, or without git.
+// The git commit. Empty outside a repository, or without git.
 std::string commit_of_current_folder() {
   std::array<char, 80> line{};
   FILE* git = popen("git rev-parse --verify --quiet HEAD 2>/dev/null", "re");

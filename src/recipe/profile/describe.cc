@@ -78,7 +78,7 @@ class Profile {
 
   const Config::List& list(std::string_view key) const { return data_.at(key).as_list(); }
 
-  /// From seconds in all, those of one process's step.
+  /// Converts total seconds to the milliseconds of one process's step.
   double per_step(double seconds) const {
     return 1e3 * seconds / std::max(sum_of(list("processes"), "steps"), 1.0);
   }
@@ -117,7 +117,8 @@ Row process_row(std::string name, const Config::List& processes) {
   return row;
 }
 
-// Of many processes, those that wait least and most: the first hold the others up.
+// Of many processes, shows those that wait least and most. Those that wait least hold the others
+// up.
 std::string process_table(Config::List processes) {
   std::vector<Row> rows = {{"Process", "ms/step"}};
   rows[0].insert(rows[0].end(), trace::kKindNames.begin(), trace::kKindNames.end());
@@ -188,7 +189,7 @@ std::string compare_steps(const Profile& a, const Profile& b) {
   return draw(rows);
 }
 
-// The largest changes first.
+// Lists the largest changes first.
 std::string compare_layers(const Profile& a, const Profile& b) {
   std::map<std::string, std::pair<double, double>> by_name;
   for (const Profile* side : {&a, &b}) {

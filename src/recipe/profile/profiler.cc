@@ -17,7 +17,8 @@ namespace {
 
 using collective::Group;
 
-// For the whole job. A viewer opens this at once, and it takes a tenth of a second to write.
+// The most spans of a whole job. A viewer opens that many at once, and they take a tenth of a
+// second to write.
 constexpr size_t kMostSpans = 64'000;
 constexpr size_t kLeastSpansOfProcess = 1'000;
 
@@ -88,7 +89,7 @@ class Parcel {
   std::optional<size_t> read_;
 };
 
-// Empty on any process but the first.
+// Gathers all the profiles on the first process. Empty on any other.
 std::vector<ProcessProfile> gather(ProcessProfile own, Group& group) {
   Parcel parcel;
   if (!group.leads()) parcel.carry(own);
@@ -141,7 +142,7 @@ Config profile_facts(const std::string& name, const RunOptions& options,
 Profiler::Profiler(bool is_wanted) {
   Group& group = collective::world();
   if (is_wanted && group.leads()) circumstances_ = describe_circumstances();
-  // All leave this call at one moment, from which their clocks then count.
+  // All processes leave this call at one moment, from which their clocks then count.
   int64_t wanted = circumstances_.is_null() ? 0 : 1;
   group.maximum({&wanted, 1});
   if (wanted != 0) recording_.emplace(std::max(kMostSpans / group.size(), kLeastSpansOfProcess));

@@ -10,14 +10,15 @@
 
 namespace tahr::recipe {
 
-/// Empty for the CPU.
+/// The accelerator's name. Empty for the CPU.
 std::string accelerator_name(const std::string& device);
 
 /// What a profile says about its run.
 Config profile_facts(const std::string& name, const RunOptions& options,
                      const DistributeOptions& distribute, const History& history);
 
-/// Records a run on all of its processes. Every process makes one, and the first decides.
+/// Records a run on all of its processes. Every process makes a Profiler, and the first process
+/// decides whether to record.
 class Profiler {
  public:
   explicit Profiler(bool is_wanted);

@@ -20,10 +20,10 @@ class Database {
   using Value = std::variant<std::monostate, int64_t, double, std::string_view>;
   using Statement = std::shared_ptr<sqlite3_stmt>;
 
-  /// A new one, in memory.
+  /// A new database, in memory.
   Database();
 
-  /// Only for reading. Faults are InputErrors that name the file.
+  /// Opens a file, only for reading. Faults are InputErrors that name the file.
   explicit Database(const std::filesystem::path& file);
 
   void execute(const std::string& script);
@@ -33,7 +33,7 @@ class Database {
   /// A map for each row, by the columns' names.
   Config::List query(const char* sql);
 
-  /// The content of its file.
+  /// The database as the bytes of a file.
   std::string bytes();
 
  private:

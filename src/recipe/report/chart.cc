@@ -42,7 +42,7 @@ struct Range {
   }
 };
 
-// The lowest and the highest of each stretch, so that no spike is lost.
+// Keeps the lowest and the highest point of each stretch, so that no spike is lost.
 Points thinned(const Points& points) {
   if (points.size() <= 2 * kMostStretches) return points;
   Points kept;
@@ -118,7 +118,7 @@ std::string draw_chart(std::vector<Curve> curves, bool from_zero) {
   Range epochs;
   Range values;
   for (Curve& curve : curves) {
-    // What no float32 holds would also overflow the axis.
+    // A value too large for float32 would also overflow the axis.
     std::erase_if(curve.points, [](Curve::Point p) { return !(std::abs(p.value) < 1e39); });
     for (auto& [epoch, value] : curve.points) {
       if (std::abs(value) < 1e-46) value = 0;

@@ -13,7 +13,7 @@ std::string escape(std::string_view text);
 /// "1,234,567"
 std::string with_commas(double count);
 
-/// With about four digits.
+/// The number with about four digits.
 std::string brief_number(double value);
 
 /// A titled box. `title` is text, and `body` HTML.

@@ -18,7 +18,7 @@ struct ReportContent {
   int processes = 1;
   std::string accelerator;  ///< Empty on the CPU back end.
   std::optional<ClassReport> classes;
-  std::string scored_rows;  ///< Which `classes` is of: "test" or "validation".
+  std::string scored_rows;  ///< The rows that `classes` scores: "test" or "validation".
 };
 
 /// One page, which loads nothing and runs no script.

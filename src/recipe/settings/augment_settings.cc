@@ -17,7 +17,7 @@ std::array<double, 2> as_pair(const Config& value) {
   return {as_finite(value.as_list()[0]), as_finite(value.as_list()[1])};
 }
 
-// As in Keras, a whole number n stands for the list of those below it.
+// As in Keras, a whole number n stands for the list of whole numbers below n.
 ShiftRange as_shift(const Config& value) {
   constexpr int64_t kLongestShift = 100'000;
   std::vector<double> choices;

@@ -12,7 +12,7 @@ namespace tahr::recipe {
 
 struct RunFiles {
   std::filesystem::path folder;
-  std::vector<std::filesystem::path> reserved;  ///< Those that the run itself writes.
+  std::vector<std::filesystem::path> reserved;  ///< The files that the run itself writes.
   InputFiles inputs;
 };
 

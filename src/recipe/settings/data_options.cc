@@ -125,7 +125,7 @@ DataOptions read_data_options(const Config& settings) {
 }
 
 DataOptions saved_data_options(Config preprocessing) {
-  // A saved decimal mark binds no file, as one that the user gives does.
+  // A saved decimal mark is only a hint, unlike one that the user gives.
   Notation usual;
   if (const Config* decimal = given(preprocessing, "decimal")) {
     usual = {decimal->as_string(), preprocessing.at("separator").as_string()};

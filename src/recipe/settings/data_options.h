@@ -13,15 +13,15 @@ namespace tahr::recipe {
 /// `saved`, with what `data` sets or unsets.
 Config merged_preprocessing(const Config& data, Config saved, bool trains);
 
-/// From a recipe's `data`.
+/// The options in a recipe's `data`.
 DataOptions read_data_options(const Config& settings);
 
-/// From a model's preprocessing.
+/// The options in a model's preprocessing.
 DataOptions saved_data_options(Config preprocessing);
 
 data::ModelFacts facts_of(const Model& model);
 
-/// With the length of a vocabulary, or of any other long list, in its place.
+/// The preprocessing, with a vocabulary or any other long list replaced by its length.
 Config abridged(Config preprocessing);
 
 }  // namespace tahr::recipe

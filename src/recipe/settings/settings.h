@@ -41,7 +41,7 @@ class Checks {
 /// Checks all but the model and its compile options, and touches no file.
 void check_settings(const Config& settings);
 
-/// Without validation data and callbacks.
+/// The recipe's FitOptions, without validation data and callbacks.
 FitOptions fit_options(const Config& settings);
 
 InferenceOptions inference_options(const Config& settings, const RunOptions& options);

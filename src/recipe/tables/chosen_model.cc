@@ -49,9 +49,9 @@ Head head_for(const data::Task& task, const Config& settings, const TableOptions
           {"accuracy"}};
 }
 
-// A linear model, to which a hidden layer adds what the rows bear out. The penalties are a fixed
-// prior, and so weigh less the more rows there are. That on the linear part of a classifier is
-// scikit-learn's.
+// A linear model, plus a hidden layer that learns only what the data supports. The penalties are a
+// fixed prior, and so weigh less the more rows there are. The penalty on the linear part of a
+// classifier is scikit-learn's.
 List layers_for(const Head& head, int64_t rows, bool is_series) {
   const auto dense = [&](const char* name, int64_t units, double prior) {
     const double l2 =
@@ -135,7 +135,8 @@ class Chooser {
   }
 
   // The rate falls over a set number of steps, though not to 0, so that the model can be trained
-  // on. Only many held-out rows can tell better when to stop: on a few, the best epoch is chance.
+  // further. Only many held-out rows can tell better when to stop: on a few, the best epoch is
+  // chance.
   void choose_training(int64_t rows, bool is_series) {
     const Config& settings = recipe_.settings();
     const double split = fit_options(settings).validation_split;

@@ -35,7 +35,8 @@ double accuracy_of_commonest(const Tensor& training, const Tensor& scored) {
          static_cast<double>(scored.size());
 }
 
-// The mean over the columns, as Keras's R2Score takes it.
+// The R2 of always guessing the training mean, averaged over the columns as Keras's R2Score takes
+// it.
 double r2_of_mean(const Tensor& training, const Tensor& scored) {
   const std::vector<double> guess = statistics_of(training).mean;
   const DataOptions truth = statistics_of(scored);

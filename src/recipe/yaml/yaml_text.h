@@ -26,13 +26,14 @@ class EnvironmentReferences {
 /// What a scalar without quotes means: null, a truth value, a number, or else text.
 Config plain_scalar(const std::string& text);
 
-/// People quote numbers, and `"${EPOCHS}"` above all, so these and true and false are read as such.
+/// People quote numbers, and `"${EPOCHS}"` above all, so quoted numbers and true and false are read
+/// as such.
 Config quoted_scalar(const std::string& text);
 
 /// Whether the key's value is a name or a path, whatever it looks like.
 bool holds_text(std::string_view key);
 
-/// Whether so are the items, if the value is a list.
+/// Whether the key's items are names or paths, if its value is a list.
 bool holds_texts(std::string_view key);
 
 }  // namespace tahr::recipe

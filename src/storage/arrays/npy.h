@@ -19,7 +19,7 @@ namespace tahr::storage {
 /// Whether a file that starts with these bytes (six are enough) is a .npy file.
 bool is_npy(std::string_view head);
 
-/// Into memory: a mapping would crash the process if the file were saved anew.
+/// Reads the file into memory: a mapping would crash the process if the file were saved anew.
 Tensor read_npy(const std::filesystem::path& path);
 Tensor read_npy(Reader& reader);
 
@@ -30,7 +30,7 @@ class NpzReader {
  public:
   explicit NpzReader(const std::filesystem::path& path);
 
-  /// Without ".npy", in the archive's order.
+  /// The arrays' names without ".npy", in the archive's order.
   const std::vector<std::string>& names() const { return names_; }
   bool contains(std::string_view name) const;
 
@@ -44,7 +44,7 @@ class NpzReader {
 
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
-/// Both are atomic.
+/// Both functions write atomically.
 void write_npy(const std::filesystem::path& path, const Tensor& tensor);
 void write_npz(const std::filesystem::path& path, const NamedTensors& tensors);
 

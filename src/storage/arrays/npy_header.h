@@ -16,7 +16,7 @@ struct NpyHeader {
   std::string descr;  ///< NumPy's type string: "<f4".
   bool fortran_order = false;
   Shape shape;
-  size_t size = 0;  ///< Of the header, and so where the elements start.
+  size_t size = 0;  ///< The header's size, and so where the elements start.
 
   bool holds_objects() const { return descr.size() > 1 && descr[1] == 'O'; }
 };

@@ -62,8 +62,9 @@ struct Value {
 
 struct Node {
   std::string_view text;
-  std::vector<Value> items;  // Of a tuple; of a list, but for its integers; an instance's state.
-  std::vector<int32_t> integers;  // Of a list.
+  // A tuple's items, a list's items other than integers, or an instance's state.
+  std::vector<Value> items;
+  std::vector<int32_t> integers;  // A list's integers.
 };
 
 // Builds the pickle's tree of values. Calls and classes stay opaque.

@@ -8,7 +8,7 @@ namespace tahr::storage {
 /// Castagnoli's CRC.
 uint32_t crc32c(std::string_view bytes);
 
-/// Rotated and offset, as TensorFlow's records and checkpoints store it.
+/// The CRC rotated and offset, as TensorFlow's records and checkpoints store it.
 uint32_t masked_crc32c(std::string_view bytes);
 
 }  // namespace tahr::storage

@@ -14,7 +14,7 @@ class Sha256 {
 
   void add(std::string_view bytes);
 
-  /// In lower-case hexadecimal.
+  /// The hash, in lower-case hexadecimal.
   std::string finish();
 
  private:

@@ -27,7 +27,8 @@ struct Target {
   bool in_place = false;
 };
 
-// These lead to whatever the shell opened, which may be a file that must not be replaced.
+// Paths that name a descriptor lead to whatever the shell opened, which may be a file that must not
+// be replaced.
 bool names_a_descriptor(const fs::path& path) {
   const fs::path folder = path.parent_path();
   return path == "/dev/stdout" || path == "/dev/stderr" || folder == "/dev/fd" ||
@@ -46,8 +47,8 @@ Target find_target(const fs::path& path) {
   } else if (errno != ENOENT) {
     reject_output(path, errno_text());
   }
-  // One link at a time, because the last may point to a file that is not there yet.
-  // stat() has ruled out a loop.
+  // Follows one link at a time, because the last may point to a file that is not there yet. stat()
+  // has ruled out a loop.
   for (std::error_code error; fs::is_symlink(target.path, error);) {
     const fs::path link = fs::read_symlink(target.path, error);
     if (error) reject_output(path, error.message());
@@ -90,7 +91,8 @@ AtomicFile::AtomicFile(const fs::path& path) : name_(path) {
   descriptor_ = create_in(folder_of(target_), target.old ? 0600 : 0666, temporary_);
   if (descriptor_ < 0) reject_output(path, errno_text());
   if (target.old) {
-    // Both are beyond some users' rights and some file systems, and neither should lose a result.
+    // Copying the owner and the mode can fail, for lack of rights or on some file systems. Neither
+    // failure should lose a result.
     [[maybe_unused]] const int kept = fchown(descriptor_, target.old->st_uid, target.old->st_gid);
     fchmod(descriptor_, target.old->st_mode & 07777);
   }

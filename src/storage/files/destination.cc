@@ -28,12 +28,12 @@ class LocalDestination final : public Destination {
       reject("{}: it is a file, and numbered versions need a folder", folder_.string());
     }
     highest_version();  // Refuses a folder that cannot be listed, or has no number left.
-    // Not the next number, which another export may take meanwhile.
+    // Does not check the next number itself, which another export may take meanwhile.
     check_writable(folder_ / "(next version)");
   }
 
   void write(const std::vector<FileView>& files) override {
-    // None replaces an older file before all have found room.
+    // No file replaces an older one before all have been written.
     std::deque<AtomicFile> drafts;
     for (const FileView& file : files) drafts.emplace_back(folder_ / file.name).write(file.bytes);
     for (AtomicFile& draft : drafts) draft.commit();
@@ -50,8 +50,8 @@ class LocalDestination final : public Destination {
     if (error) fail("{}: cannot be removed: {}", place_of(name), error.message());
   }
 
-  // A server passes over the draft, whose name is no number. Renaming it fails where another's
-  // version is already, since none is empty.
+  // A server passes over the draft, whose name is no number. Renaming it fails where another
+  // export's version is already, since no version's folder is empty.
   int64_t add_version(const std::vector<FileView>& files) override {
     const fs::path draft = folder_ / (".tahr-" + unique_token());
     std::error_code error;
@@ -113,10 +113,10 @@ std::optional<int64_t> Destination::find_version(const std::vector<FileView>& fi
 }
 
 int64_t Destination::version_named(std::string_view name) const {
-  constexpr int64_t kHighest = INT64_MAX - 1'000'000;  // Leaves numbers for those who race.
+  constexpr int64_t kHighest = INT64_MAX - 1'000'000;  // Leaves numbers for concurrent exports.
   int64_t number = 0;
   if (name.empty() || name.find_first_not_of("0123456789") != std::string_view::npos) return 0;
-  // One that overflows stays 0: it is no version to a server either.
+  // A number that overflows stays 0: it is no version to a server either.
   std::from_chars(&name[0], &name[0] + name.size(), number);
   if (number > kHighest) reject("{}: there is no higher number for a version", place_of(name));
   return number;

@@ -12,7 +12,8 @@ struct FileView {
   std::string_view name;  ///< Relative.
   std::string_view bytes;
 
-  /// A reader can do without it. Where files cannot appear at once, it follows those that it needs.
+  /// Whether a reader can do without this file. Where files cannot appear at once, it is written
+  /// after the files that a reader needs.
   bool is_extra = false;
 };
 
@@ -20,12 +21,12 @@ struct FileView {
 /// the one that readers look for.
 class Destination {
  public:
-  /// Of a path or an s3:// URL. Touches nothing yet. Throws InputError without credentials.
+  /// Opens a path or an s3:// URL. Touches nothing yet. Throws InputError without credentials.
   static std::unique_ptr<Destination> open(const std::string& folder);
 
   virtual ~Destination() = default;
 
-  /// The path or URL of a file in it.
+  /// The path or URL of a file in the folder.
   virtual std::string place_of(std::string_view name) const = 0;
 
   /// Throw InputError if write() or add_version() would be refused. They leave nothing behind.
@@ -35,7 +36,7 @@ class Destination {
   /// Each file appears whole, in their order.
   virtual void write(const std::vector<FileView>& files) = 0;
 
-  /// Nothing if it is missing.
+  /// The file's content. Nothing if it is missing.
   virtual std::optional<std::string> read(const std::string& name) = 0;
   virtual void remove(const std::string& name) = 0;
 
@@ -47,11 +48,11 @@ class Destination {
   std::optional<int64_t> find_version(const std::vector<FileView>& files);
 
  protected:
-  /// 0 if there is none.
+  /// The highest version number, or 0 if there is none.
   virtual int64_t highest_version() = 0;
   virtual bool holds(const std::string& name, std::string_view bytes) = 0;
 
-  /// 0 unless the name is all digits.
+  /// The version that a folder's name stands for. 0 unless the name is all digits.
   int64_t version_named(std::string_view name) const;
 };
 

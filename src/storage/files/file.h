@@ -61,10 +61,10 @@ class AtomicFile {
 /// Through an AtomicFile.
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
-/// Whether the two lead to one file, which need not exist. An empty path leads to none.
+/// Whether the two paths lead to one file, which need not exist. An empty path leads to none.
 bool is_same_file(const std::filesystem::path& one, const std::filesystem::path& other);
 
-/// Makes a rename in it durable. Some file systems cannot sync a folder, which is no fault.
+/// Makes a rename in the folder durable. Some file systems cannot sync a folder, which is no fault.
 void sync_folder(const std::filesystem::path& folder);
 
 /// Throws InputError unless an AtomicFile could be written at `path`. Leaves nothing behind.

@@ -102,7 +102,7 @@ std::vector<Object> objects_under(s3::Client& client, const s3::Url& url) {
   return objects;
 }
 
-// Of an earlier copy, removes what the bucket no longer has. Files being written are left alone.
+// Removes from an earlier copy what the bucket no longer has. Files being written are left alone.
 void prune(const fs::path& path, const std::set<std::string>& files) {
   std::error_code ignored;
   if (!fs::is_directory(fs::symlink_status(path, ignored))) {
@@ -160,7 +160,8 @@ std::string local_copy(std::string_view source, const OnDownload& on_download) {
   for (fs::path above = path; above != folder;) {
     std::error_code ignored;
     above = above.parent_path();
-    if (fs::is_regular_file(above, ignored)) fs::remove(above, ignored);  // It was an object once.
+    // This folder's name was once an object's.
+    if (fs::is_regular_file(above, ignored)) fs::remove(above, ignored);
   }
   std::set<std::string> files;
   for (const Object& object : objects) files.insert(folder / object.key);

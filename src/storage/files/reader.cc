@@ -20,7 +20,7 @@ constexpr uint64_t kDeflateBestRatio = 1032;
 constexpr uint64_t kBombRatio = 800;
 constexpr uint64_t kBombBytes = 100'000'000;
 
-// For text, which packs no tighter than this unless a few lines repeat without end.
+// The ratio for text, which packs no tighter than this unless a few lines repeat without end.
 constexpr uint64_t kTextBombRatio = 250;
 
 [[noreturn]] void reject_bomb(std::string_view name, uint64_t packed, uint64_t unpacked) {
@@ -47,7 +47,7 @@ class PlainReader final : public Reader {
   uint64_t offset_ = 0;
 };
 
-// Not gzread(), which can miss a cut-off checksum when a read ends exactly with the data.
+// Avoids gzread(), which can miss a cut-off checksum when a read ends exactly with the data.
 class GzipReader final : public Reader {
  public:
   explicit GzipReader(InputFile file)

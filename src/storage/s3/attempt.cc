@@ -80,7 +80,7 @@ class Exchange {
 
     const CURLcode code = curl_easy_perform(curl_);
     response_.status = status();
-    curl_easy_reset(curl_);  // It must not keep pointers to this.
+    curl_easy_reset(curl_);  // The handle must not keep pointers to this object.
     if (thrown_) std::rethrow_exception(thrown_);
     std::string cause = error_[0] != '\0' ? error_.data() : curl_easy_strerror(code);
     if (code == CURLE_PEER_FAILED_VERIFICATION) {

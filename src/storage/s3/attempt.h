@@ -9,7 +9,7 @@
 
 namespace tahr::storage::s3 {
 
-/// It keeps its connection open between attempts.
+/// The handle keeps its connection open between attempts.
 std::shared_ptr<void> make_curl_handle();
 
 struct Attempt {
@@ -17,7 +17,7 @@ struct Attempt {
 
   Response response;
   Fault fault = Fault::None;
-  std::string cause;  ///< Of a fault.
+  std::string cause;  ///< The cause of a fault.
 };
 
 /// `received` is how much the request's sink has been given, before and after.

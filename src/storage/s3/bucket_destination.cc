@@ -50,7 +50,8 @@ class BucketDestination final : public Destination {
  private:
   s3::Url claim_of(int64_t number) const { return folder_ / fmt::format("{}{}", kClaims, number); }
 
-  // A claim goes when its version is there. So whoever gets one looks again for that version.
+  // A claim is removed once its version exists, so a caller that gets a claim checks again for that
+  // version.
   int64_t claim_version() {
     int64_t number = highest_version();
     for (int tried = 0; tried < kMostClaims; ++tried) {

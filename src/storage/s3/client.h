@@ -24,25 +24,25 @@ struct Listing {
 /// The calls of S3 that Tahr needs. Failures are thrown as Connection throws them.
 class Client {
  public:
-  /// With Settings::read(). Its errors start with `subject`.
+  /// Uses Settings::read(), whose errors start with `subject`.
   explicit Client(const Url& subject);
   explicit Client(Settings settings) : connection_(std::move(settings)) {}
 
   const Settings& settings() const { return connection_.settings(); }
 
-  /// Nothing if it is missing, or if the server will not say.
+  /// Describes an object. Nothing if it is missing, or if the server will not say.
   std::optional<Object> find(const Url& url);
 
-  /// All under the folder, or without `is_deep` its own objects and folders.
+  /// Lists all under the folder, or without `is_deep` only its own objects and folders.
   Listing list(const Url& folder, bool is_deep);
 
-  /// Nothing if it is missing.
+  /// The object's content. Nothing if it is missing.
   std::optional<std::string> read(const Url& url);
 
   /// Replaces `path` only with the whole of the version that `object` describes.
   void download(const Url& url, const Object& object, const std::filesystem::path& path);
 
-  /// Makes a marker that only one caller can. False if another has it.
+  /// Creates a marker that only one caller can create. False if another caller has it.
   bool claim(const Url& url);
 
   /// Never throws, and tries only briefly: it tidies up, often after a failure.

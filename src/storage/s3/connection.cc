@@ -19,7 +19,7 @@ constexpr double kFirstPause = 0.2;
 constexpr double kLongestPause = 20;
 constexpr size_t kLongestMessage = 300;
 
-// A server that has never answered more likely has another address than a bad moment.
+// A server that has never answered is more likely misaddressed than briefly down.
 constexpr int kAttemptsToReach = 3;
 
 std::string error_field(const Response& response, const char* name) {
@@ -44,7 +44,7 @@ bool is_passing(const Response& response) {
          code == "ConditionalRequestConflict" || code == "OperationAborted";
 }
 
-// Drawn at random, so that processes that failed together do not return together.
+// The pause is random, so that processes that failed together do not retry together.
 void pause(int failures, const Response& response) {
   std::random_device random;
   const double longest = std::min(std::ldexp(kFirstPause, failures - 1), kLongestPause);
@@ -112,7 +112,7 @@ bool Connection::follow_region(const Response& response) {
   return true;
 }
 
-// Only the code and the message: the rest of an error repeats the request, with its token.
+// Gives only the code and the message: the rest of an error repeats the request, with its token.
 std::string Connection::describe(const Response& response) const {
   std::string text = fmt::format("HTTP {}", response.status);
   if (!response.code.empty()) text += ", " + response.code;

@@ -28,12 +28,12 @@ struct Response {
   long status = 0;
   std::map<std::string, std::string> headers;  ///< By names in lower case.
   std::string body;
-  std::string code;  ///< Of an error, such as "NoSuchKey".
+  std::string code;  ///< An error's code, such as "NoSuchKey".
 
   bool ok() const { return status / 100 == 2 && code.empty(); }
 };
 
-/// Signs requests, and repeats those that fail for a passing reason. For one thread at a time.
+/// Signs requests, and repeats those that fail for a transient reason. For one thread at a time.
 class Connection {
  public:
   explicit Connection(Settings settings);

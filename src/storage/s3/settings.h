@@ -10,7 +10,7 @@ struct Credentials {
   std::string key_id;  ///< Empty if requests go unsigned.
   std::string secret;
   std::string token;
-  std::string source;  ///< Where they came from, for messages.
+  std::string source;  ///< Where the credentials came from, for messages.
 };
 
 /// How to reach the store, as AWS's tools and TensorFlow spell it.
@@ -24,8 +24,8 @@ struct Settings {
   std::string ca_bundle;
   int attempts = 8;
 
-  /// From the environment, and then the user's two files. It asks no server and runs no program.
-  /// Throws InputError if they are wrong, or give no credentials.
+  /// Reads the environment, and then the user's AWS credentials and config files. It asks no server
+  /// and runs no program. Throws InputError if they are wrong, or give no credentials.
   static Settings read();
 
   /// `endpoint`, or AWS's for the region.

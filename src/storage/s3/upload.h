@@ -13,7 +13,7 @@ class Upload {
   static constexpr size_t kPartBytes = size_t{8} << 20;
   static constexpr int kAttemptsToTidy = 3;
 
-  /// `bytes` must outlive it.
+  /// `bytes` must outlive the upload.
   Upload(Client& client, Url url, std::string_view bytes);
   Upload(const Upload&) = delete;
   Upload& operator=(const Upload&) = delete;
@@ -23,7 +23,7 @@ class Upload {
 
   const Url& url() const { return url_; }
 
-  /// Opens a multipart upload, which takes the right to write.
+  /// Opens a multipart upload, which needs permission to write.
   void begin();
 
   /// Sends the bytes in parts, which no reader sees, so that commit() is one short request.

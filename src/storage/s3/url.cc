@@ -41,7 +41,7 @@ Url Url::parse(std::string_view text) {
   std::string_view rest = text.substr(kScheme.size());
   Url url{.bucket = std::string(rest.substr(0, rest.find('/')))};
   if (url.bucket.find_first_of(":@") != std::string::npos) {
-    // It is not quoted, since it may hold a secret.
+    // The URL is not quoted, since it may hold a secret.
     reject(
         "an S3 URL is s3://BUCKET/KEY, with no keys, host or port in it; those go in "
         "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL");

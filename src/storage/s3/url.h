@@ -16,7 +16,7 @@ struct Url {
 
   Url operator/(std::string_view name) const;
 
-  /// What the keys under it start with.
+  /// The prefix of the keys under this URL.
   std::string prefix() const { return key.empty() ? key : key + '/'; }
   std::string text() const { return "s3://" + bucket + (key.empty() ? "" : "/") + key; }
 };
@@ -24,7 +24,7 @@ struct Url {
 /// Percent-encodes all but letters, digits and "-._~", as signatures require.
 std::string encode(std::string_view text);
 
-/// The same, but slashes stay.
+/// As encode(), but slashes stay.
 std::string encode_path(std::string_view key);
 
 /// The reverse of encode(), for a listing, in which a plus sign stands for a space.

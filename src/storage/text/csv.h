@@ -13,7 +13,7 @@ namespace tahr::storage {
 inline constexpr size_t kLongestCell = 4'000'000;  ///< In bytes.
 inline constexpr size_t kMostColumns = 100'000;
 
-/// Both count from 1. A row is a spreadsheet's: a cell with line breaks does not end it.
+/// Rows and lines count from 1. A row is a spreadsheet's: a cell with line breaks does not end it.
 struct CsvPosition {
   int64_t row = 0;
   int64_t line = 0;
@@ -36,7 +36,7 @@ class CsvParser {
   /// limits.
   bool next();
 
-  /// Without their quotes, and valid until next() is called again.
+  /// The row's cells without their quotes, valid until next() is called again.
   std::span<const std::string_view> cells() const { return cells_; }
   CsvPosition position() const { return position_; }
 

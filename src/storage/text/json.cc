@@ -20,7 +20,7 @@ using Json = nlohmann::json;
 constexpr std::string_view kNanNumber = "0E0";
 constexpr std::string_view kInfinityNumber = "0E-00000";
 
-// Also applies the limits, before anything is built.
+// Prepares the text for nlohmann-json, and applies the limits, before anything is built.
 std::string prepare(std::string_view text, std::string_view name, bool limits_size) {
   if (limits_size && text.size() > kLargestJson) {
     reject("{}: is larger than the limit of {} for JSON", name, format_bytes(kLargestJson));
@@ -127,7 +127,7 @@ class Builder {
     Config::Map entries;
   };
 
-  // Of the next value. Every value carries one, so a long path keeps only its end.
+  // The path of the next value. Every value carries one, so a long path keeps only its end.
   std::string path() const {
     constexpr size_t kLongest = 120;
     if (open_.empty()) return {};

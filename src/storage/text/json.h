@@ -17,7 +17,8 @@ inline constexpr size_t kMostJsonValues = 2'000'000;
 /// Throws InputError with the line and column.
 Config parse_json(std::string_view text, std::string_view name);
 
-/// The same for what Tahr wrote of a run, which grows with the run, and so may have any size.
+/// As parse_json(), for what Tahr wrote of a run, which grows with the run, and so may have any
+/// size.
 Config parse_own_json(std::string_view text, std::string_view name);
 
 Config read_json(const std::filesystem::path& path);

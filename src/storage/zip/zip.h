@@ -22,7 +22,7 @@ class ZipReader {
  public:
   explicit ZipReader(const std::filesystem::path& path);
 
-  /// In the archive's order.
+  /// The members' names, in the archive's order.
   const std::vector<std::string>& names() const { return names_; }
   bool contains(std::string_view name) const;
 
@@ -44,7 +44,7 @@ struct ZipMember {
   std::string_view more_bytes = {};  ///< Follow `bytes`, so that a header needs no copy of a body.
 };
 
-/// Uncompressed and atomic. The same members always give the same bytes.
+/// Writes an uncompressed archive, atomically. The same members always give the same bytes.
 void write_zip(const std::filesystem::path& path, const std::vector<ZipMember>& members);
 
 }  // namespace tahr::storage

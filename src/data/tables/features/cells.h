@@ -12,8 +12,8 @@
 
 namespace tahr::data {
 
-/// The same for cells that differ only in letter case, in a full stop at the end, as the rows of
-/// some published test files have, or in how a number is written.
+/// A key that is equal for cells that differ only in letter case, in a full stop at the end, as the
+/// rows of some published test files have, or in how a number is written.
 std::string category_key(std::string_view cell);
 
 /// One column's cells. Each is a bare number, or else one of the column's distinct words.
@@ -33,7 +33,8 @@ class Cells {
   /// The row's place in words(); -1 if it has a number.
   int32_t word_at(int64_t row) const { return places_.empty() ? -1 : places_[row]; }
 
-  /// By row; NaN for a word. One that has two readings is taken with a decimal point.
+  /// The numbers by row; NaN for a word. A number that has two readings is taken with a decimal
+  /// point.
   const std::vector<double>& numbers() const { return numbers_; }
 
   /// A category_key(); empty where the value is missing.
@@ -42,8 +43,8 @@ class Cells {
   /// Whether some number is written as a postal code is, such as 02134.
   bool has_leading_zeros() const { return has_leading_zeros_; }
 
-  /// By row, in seconds since 1970; NaN where there is no date. A cell that cannot be read in that
-  /// order is read in another.
+  /// The times by row, in seconds since 1970; NaN where there is no date. A cell that cannot be
+  /// read in that order is read in another.
   std::vector<double> times(DateOrder order) const;
 
  private:
@@ -54,7 +55,7 @@ class Cells {
   bool has_leading_zeros_ = false;
 };
 
-/// By the table's columns. Those that are not `wanted` stay empty.
+/// Reads the cells of each of the table's columns. Columns that are not `wanted` stay empty.
 std::vector<Cells> read_cells(const Table& table, std::span<const size_t> wanted);
 
 /// The order in which most of the dates can be read. `usual` wins a tie.

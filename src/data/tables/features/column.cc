@@ -50,7 +50,7 @@ std::string counted(size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-// What is made of the column. Those with the same heading share a line.
+// A heading that says how the column is encoded. Columns with the same heading share a line.
 std::string heading_of(const Column& column) {
   switch (column.kind) {
     case Kind::Number: return "numbers";

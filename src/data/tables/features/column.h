@@ -29,8 +29,8 @@ struct Column {
   bool has_flag = false;  ///< A last feature is 1 where the cell is missing.
   double log_scale = 0;   ///< If not 0, a number's second feature is asinh(number / log_scale).
   std::string unit;       ///< The sign or word beside a number.
-  std::string order;      ///< Of a date's numbers: "ymd", "dmy", "mdy" or "my".
-  std::string reason;     ///< Why it is unused.
+  std::string order;      ///< The order of a date's numbers: "ymd", "dmy", "mdy" or "my".
+  std::string reason;     ///< Why the column is unused.
 
   bool is_input() const { return kind != Kind::Identifier && kind != Kind::Unused; }
 
@@ -51,7 +51,7 @@ bool are_plain(const std::vector<Column>& columns);
 
 Config to_config(const std::vector<Column>& columns);
 
-/// None for null. Throws InputError if the list is damaged.
+/// Reads a saved list of columns; none for null. Throws InputError if the list is damaged.
 std::vector<Column> columns_in(const Config& list);
 
 /// A line for each kind of column, for the user.

@@ -49,7 +49,7 @@ class SparseStore final : public RowStore {
 
  private:
   std::vector<Entry> entries_;
-  std::vector<size_t> starts_;  // Of each row's entries, and then their end.
+  std::vector<size_t> starts_;  // Where each row's entries start, and then where the last ends.
 };
 
 class ColumnEncoder {
@@ -74,9 +74,9 @@ class ColumnEncoder {
     unflagged_gaps_ += is_missing && !column_.has_flag ? 1 : 0;
   }
 
-  // Empty if there is nothing to tell.
+  // The warning about this column's cells. Empty if there is nothing to tell.
   std::string warning(int64_t rows, bool is_new) const {
-    // Of a few values, one that is new is likely a slip.
+    // Among only a few categories, a new one is likely a typing error.
     constexpr size_t kFewValues = 20;
     const bool has_few = column_.kind == Kind::Category && column_.values.size() <= kFewValues;
     if (column_.kind == Kind::Date && strange_ > 0) {
@@ -99,7 +99,7 @@ class ColumnEncoder {
   }
 
  private:
-  // These three return whether the cell is missing.
+  // The three functions below return whether the cell is missing.
 
   bool add_quantity(int64_t row, const auto& set) {
     const bool is_missing = std::isnan(data_.values[row]);

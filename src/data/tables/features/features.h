@@ -10,7 +10,7 @@
 #include "data/tables/features/cells.h"
 #include "data/tables/features/column.h"
 
-// From a column's cells to a model's input, by its description.
+// Turns a column's cells into a model's input, by the column's description.
 
 namespace tahr::data {
 

@@ -132,7 +132,8 @@ Kind kind_of_words(const Cells& cells, const Tally& tally, bool is_code, bool is
   return wording.words_in_a_cell >= 1.5 ? Kind::Text : Kind::Category;
 }
 
-// Whether the words are slips in a column of numbers, and not values of a category such as "3+".
+// Whether the words are typing errors in a column of numbers, and not values of a category such as
+// "3+".
 bool are_slips(const Tally& tally) {
   if (tally.numbers <= tally.word_cells) return false;
   const bool recur = std::ranges::all_of(tally.words, [](const Word* w) { return w->count >= 3; });

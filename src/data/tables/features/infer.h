@@ -11,7 +11,7 @@ namespace tahr::data {
 struct Tally {
   explicit Tally(const Cells& cells);
 
-  int64_t numbers = 0;  ///< With those that have the unit, and with true and false.
+  int64_t numbers = 0;  ///< Includes numbers with the unit, and true and false.
   int64_t distinct_numbers = 0;
   int64_t truths = 0;
   double least = 0;
@@ -27,12 +27,12 @@ struct Tally {
   /// Whether the words are a few, repeated among many different numbers, as "Not available" is.
   bool words_mark_gaps() const;
 
-  /// The description of it as numbers.
+  /// The column's description, if it is read as numbers.
   Column as_numbers(std::string name) const;
 };
 
-/// Sets the kind, and how numbers or dates are written. With `is_wanted` it is not taken for an
-/// identifier. Rejects a stray word among numbers.
+/// Sets the kind, and how numbers or dates are written. With `is_wanted` the column is not taken
+/// for an identifier. Rejects a stray word among numbers.
 Column infer_column(const Table& table, size_t column, const Cells& cells, bool is_wanted);
 
 }  // namespace tahr::data

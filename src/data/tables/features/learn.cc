@@ -53,7 +53,7 @@ double log_scale_of(std::vector<double> values) {
   return static_cast<float>(values[values.size() / 10]);
 }
 
-// The commonest of those that are counted at least `least` times, in sorted order.
+// The commonest values that are counted at least `least` times, in sorted order.
 std::vector<std::string> commonest(const Counts& counts, int64_t least, size_t most) {
   std::vector<std::pair<int64_t, std::string_view>> ranked;
   for (const auto& [text, count] : counts) {
@@ -66,7 +66,7 @@ std::vector<std::string> commonest(const Counts& counts, int64_t least, size_t m
   return kept;
 }
 
-// Each returns why the column is of no use, or nothing.
+// Each function below returns why the column is of no use, or nothing.
 
 const char* learn_quantity(Column& column, const std::vector<double>& all,
                            std::span<const int64_t> training) {

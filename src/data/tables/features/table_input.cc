@@ -150,7 +150,7 @@ void TableInput::learn(const Tensor& numbers, std::span<const int64_t> training)
   options_.table.columns = to_config(columns_);
 }
 
-// What a model of a stated width has no room for is given up.
+// Drops the features that a model of a stated width has no room for.
 void TableInput::fit_model(bool has_gaps) {
   const bool is_plain = chosen_.reading == Reading::Plain;
   const int64_t count = feature_count(columns_);

@@ -49,11 +49,11 @@ class TableInput {
   const Columns& chosen_;
   DataOptions& options_;
   bool learns_;
-  bool is_described_;  // Else the columns must hold bare numbers, with no gap.
+  bool is_described_;  // If false, the columns must hold bare numbers, with no gap.
 
-  // These three go by description.
+  // The next three vectors have an entry for each description.
   std::vector<Column> columns_;
-  std::vector<size_t> places_;          // In the table; only of inputs.
+  std::vector<size_t> places_;          // Each input column's place in the table.
   std::vector<int64_t> number_places_;  // Among number_columns(), or -1.
 
   std::vector<Cells> cells_;  // By the table's columns.
