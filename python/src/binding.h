@@ -22,17 +22,18 @@ using GivenArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using NumpyArray = nb::ndarray<nb::numpy>;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
-/// Steps that Python does not watch return to it this often, for its bar and its signals.
+/// When Python has no callback for each step, it is still called this often, for its progress bar
+/// and its signals.
 inline constexpr double kSecondsBetweenCallsOfPython = 0.05;
 
-/// Shares the elements, and keeps the array alive.
+/// A tensor that shares the array's elements, and keeps the array alive.
 Tensor view_of(const GivenArray& array);
 
-/// As float32, unless it is Int32.
+/// Copies a tensor as float32, unless it is Int32.
 NumpyArray copy_to_numpy(const Tensor& tensor);
 std::vector<NumpyArray> copy_to_numpy(const std::vector<Tensor>& tensors);
 
-/// Without origins, which would name a text that the user never sees.
+/// Parses settings without origins, which would name a text that the user never sees.
 Config parse(const std::string& json);
 
 void bind_live_models(nb::module_& module);

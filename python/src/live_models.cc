@@ -1,4 +1,4 @@
-// What training a model that lives in Keras takes: its weights, and its tapes.
+// The bindings for training a live Keras model: its weights, and its tapes.
 
 #include <cstring>
 
@@ -15,7 +15,7 @@ namespace {
 using nn::Tape;
 using NamedIds = std::vector<std::pair<std::string, Tape::Id>>;
 
-// A layer of that release, and then any that must follow it to keep its meaning.
+// Reads a layer of `keras_version`, and then any that must follow it to keep its meaning.
 std::vector<nn::LayerPtr> read_layers(const std::string& json, const std::string& keras_version) {
   nn::Problems problems;
   formats::Upgrade upgrade{formats::KerasVersion::parse(keras_version), problems};
@@ -30,7 +30,7 @@ std::vector<nn::LayerPtr> read_layers(const std::string& json, const std::string
   return layers;
 }
 
-// The optimizer, loss or metrics of that release, as today's Keras would hold them.
+// The optimizer, loss or metrics of `keras_version`, as today's Keras would hold them.
 Config upgraded(const char* part, Config setting, const std::string& keras_version) {
   nn::Problems problems;
   formats::Upgrade upgrade{formats::KerasVersion::parse(keras_version), problems};

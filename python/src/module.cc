@@ -59,7 +59,7 @@ std::vector<std::pair<std::string, Shape>> fields_of(const Dataset& rows) {
   return fields;
 }
 
-// Of the inputs, and then of the targets.
+// The first `count` rows of each input, and then of each target.
 std::vector<NumpyArray> first_rows(const Dataset& rows, int64_t count) {
   const Dataset first = rows.slice(0, count);
   std::vector<NumpyArray> arrays;
@@ -70,7 +70,7 @@ std::vector<NumpyArray> first_rows(const Dataset& rows, int64_t count) {
   return arrays;
 }
 
-// A live model does its arithmetic in layers of its own.
+// A live model scales its input in layers of its own.
 DataOptions options_of_live_model(const std::string& preprocessing, const Shape& input = {}) {
   DataOptions options = recipe::saved_data_options(nn::without_arithmetic(parse(preprocessing)));
   if (input.size() >= 2) options.images.shape = input;
@@ -133,7 +133,7 @@ std::string learn_columns(const std::string& table, double validation_split,
   return storage::to_json(data::load(table, options, {}, purpose).preprocessing());
 }
 
-// Before the model's arithmetic.
+// A table's features, before the model scales them.
 NumpyArray table_features(const std::string& table, const std::string& preprocessing) {
   const data::Purpose purpose{.use = data::Use::Predict, .asked = DataOptions()};
   return copy_to_numpy(

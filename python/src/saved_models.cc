@@ -1,4 +1,4 @@
-// A model that Tahr has read from a file. Settings have a recipe's keys.
+// The binding of a model that Tahr has read from a file. Settings have a recipe's keys.
 
 #include <tahr/formats/keras.h>
 #include <tahr/recipe/export.h>
@@ -67,7 +67,7 @@ InferenceOptions inference(const std::string& json, const std::string& device, i
                                    {.threads = threads, .verbose = false, .device = device});
 }
 
-// As the command line would read it: the rows, and in training those to validate on, if any.
+// Loads data as the command line would: the rows, and in training those to validate on, if any.
 std::pair<Dataset, std::optional<Dataset>> load_for(Model& model, const std::string& json,
                                                     const std::string& use) {
   const nn::Mode scoring = use == "evaluate" ? nn::Mode::Evaluate : nn::Mode::Predict;

@@ -9,7 +9,7 @@ from typing import Any
 from ._errors import InputError
 from ._live import LiveModel
 
-# Those of Keras 2 say only how batches are fetched.
+# These arguments of Keras 2 say only how batches are fetched.
 _IGNORED = ("workers", "use_multiprocessing", "max_queue_size")
 
 
@@ -24,7 +24,7 @@ def check_types(kind: Any, what: str, **arguments: Any) -> None:
 
 
 def limited(live: LiveModel, name: str, value: Any) -> Any:
-    """Within keras.config's max_epochs or max_steps_per_epoch."""
+    """The value, capped by keras.config's max_epochs or max_steps_per_epoch."""
     most = getattr(getattr(live.keras, "config", None), f"max_{name}", lambda: None)()
     if not most or (value is not None and value <= most):
         return value

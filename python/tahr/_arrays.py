@@ -74,7 +74,7 @@ def to_arrays(nest: Any) -> Any:
 
 
 def dtype_name(array: Any) -> str:
-    """As Keras would feed it to a model."""
+    """The name of the type in which Keras would feed the array to a model."""
     if array.dtype.kind == "f":
         return "float32"
     if array.dtype.kind in "OSUT":
@@ -115,7 +115,10 @@ class Rows:
 
     @classmethod
     def unpack(cls, batch: Any, may_be_empty: bool = False) -> "Rows | None":
-        """From x, (x,), (x, y) or (x, y, sample_weight). None for no rows, if that may be."""
+        """Reads x, (x,), (x, y) or (x, y, sample_weight).
+
+        With `may_be_empty`, no rows give None.
+        """
         parts = batch if isinstance(batch, tuple | list) else (batch,)
         if not 1 <= len(parts) <= 3:
             raise InputError(f"expected (x, y) or (x, y, sample_weight), got {len(parts)} parts")
@@ -131,7 +134,7 @@ class Rows:
         return [name for part, stem in parts for name, _ in named_leaves(part, stem)]
 
     def signature(self) -> tuple[Any, ...]:
-        """Equal for batches that one trace serves."""
+        """A key that is equal for all the batches that one trace can serve."""
         kinds = ((dtype_name(field), field.shape[1:]) for field in self.fields)
         return (*self.names, *kinds)
 
@@ -171,7 +174,7 @@ class Rows:
         weights = np.ones(labels.shape, np.float32)
         for label, value in class_weight.items():
             weights[labels == int(label)] = value
-        if weight is not None:  # Of each row, or of each step.
+        if weight is not None:  # One weight for each row, or for each step.
             weights *= weight.reshape(
                 weights.shape if weight.size == weights.size else (-1, *[1] * (weights.ndim - 1))
             )

@@ -1,7 +1,8 @@
 """A live model's preprocessing, and how it gets into the files that Keras saves.
 
-src/formats/keras/keras_preprocessing.h says what carriers are. The live model gets none: they
-are added to its config, so its layers stay as the user made them.
+src/formats/keras/keras_preprocessing.h says what carriers are: the layers that hold the
+preprocessing in a file. The live model gets none: they are added to its config, so its layers stay
+as the user made them.
 """
 
 import json
@@ -15,12 +16,12 @@ from ._preprocessing import Settings
 _CARRIER = "tahr_preprocessing_"
 _ATTRIBUTE = "_tahr_preprocessing"
 
-# Models that were found to have none. Looking takes as long as a small prediction.
+# Models that were found to have no preprocessing. Looking takes as long as a small prediction.
 _without_any: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def recall(live: LiveModel) -> Settings:
-    """What an earlier tahr.fit learned, or else the file that the model was loaded from says."""
+    """The preprocessing that an earlier tahr.fit learned, or else that of the model's file."""
     if live.model in _without_any:
         return {}
     settings = _carried_by(live.model)
@@ -32,9 +33,9 @@ def recall(live: LiveModel) -> Settings:
 def remember(live: LiveModel, settings: Settings) -> None:
     if settings == recall(live):
         return
-    _without_any.clear()  # It may be a part of other models.
+    _without_any.clear()  # The model may be a part of other models.
     saver = _Saver(live.model, live.keras, settings)
-    # Past __setattr__, so that Keras tracks nothing.
+    # Bypasses __setattr__, so that Keras tracks nothing.
     vars(live.model).update(
         {_ATTRIBUTE: saver, "get_config": saver.get_config, "save_weights": saver.save_weights}
     )
@@ -49,13 +50,13 @@ def _carried_by(model: Any) -> Settings:
     bases = [layer for layer in layers if hasattr(layer, "layers")]
     found = [] if settings else [carried for base in bases if (carried := _carried_by(base))]
     if len(found) == 1:
-        # The base's arithmetic is no layer of this model.
+        # The base model's scaling is no layer of this model.
         settings = json.loads(_native.without_arithmetic(json.dumps(found[0]))) or {}
     return _for_outputs(model, outputs, settings)
 
 
 def _for_outputs(model: Any, outputs: list[str], settings: Settings) -> Settings:
-    """A copy, without the labels if the model no longer ends in the layers that they were for."""
+    """A copy of the settings, without the labels if the model's last layers have been replaced."""
     stale = () if outputs == _output_layers(model) else ("label", "class_names", "label_scaling")
     return {key: value for key, value in settings.items() if key not in stale}
 
@@ -65,7 +66,7 @@ def _output_layers(model: Any) -> list[str]:
 
 
 def _renamed(nest: Any, old: str, new: str) -> Any:
-    """With its references to a layer, which are [name, call, output, ...], led to another."""
+    """The nest, with each reference [name, call, output, ...] to layer `old` pointing to `new`."""
     if isinstance(nest, dict):
         return {key: _renamed(item, old, new) for key, item in nest.items()}
     if not isinstance(nest, list | tuple):
@@ -95,9 +96,9 @@ class _Saver:
     def get_config(self) -> dict[str, Any]:
         config: dict[str, Any] = type(self._model).get_config(self._model)
         if not config.get("layers") or not getattr(self._model, "inputs", None):
-            return config  # Of a subclass, whose config is its own.
+            return config  # A subclass defines its own config.
         for place, layer in enumerate(config["layers"]):
-            # The carriers that it was loaded with are out of date.
+            # The carriers that the model was loaded with are out of date.
             if (name := layer["config"]["name"]).startswith(_CARRIER):
                 layer["config"]["name"] = f"tahr_identity_{place}"
                 if "name" in layer:

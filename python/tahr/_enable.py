@@ -64,7 +64,7 @@ _METHODS: dict[str, tuple[Callable[..., Any], set[str]]] = {
 
 
 class _Enabled(importlib.abc.MetaPathFinder):
-    """It patches Keras when that is imported, so that a script can still choose its back end."""
+    """Patches Keras when it is imported, so that a script can still choose its back end."""
 
     def __init__(self, options: dict[str, Any], takes_all_models: bool) -> None:
         self.takes_all_models = takes_all_models
@@ -107,7 +107,7 @@ class _Enabled(importlib.abc.MetaPathFinder):
         def method(model: Any, *arguments: Any, **options: Any) -> Any:
             if not self.takes_all_models and not (must_train and distribution_of(model)):
                 return original(model, *arguments, **options)
-            # Keras's own fit validates with that argument.
+            # Keras's own fit passes `_use_cached_eval_dataset` when it validates.
             if "_use_cached_eval_dataset" in options or active() or _is_refused(model, name):
                 return original(model, *arguments, **options)
             if name.endswith("on_batch") and "reset_metrics" in options:
@@ -135,7 +135,10 @@ class _Enabled(importlib.abc.MetaPathFinder):
 
 
 def _is_refused(model: Any, name: str) -> bool:
-    """Finding out again would cost a loop of small calls more than Keras does."""
+    """Whether Tahr has refused this method before.
+
+    Checking again would slow a loop of small calls.
+    """
     refusals = kept_by(model).refusals
     return name != "fit" and name in refusals and refusals[name] == wrap(model).recording_key()
 
@@ -156,7 +159,7 @@ def enable(**options: Any) -> None:
 
 
 def enable_for_wrapped_optimizers() -> None:
-    """Keras would train such a model on each process alone."""
+    """Enables Tahr for wrapped optimizers, which Keras would train on each process alone."""
     if not any(isinstance(finder, _Enabled) for finder in sys.meta_path):
         _install(_Enabled({}, takes_all_models=False))
 

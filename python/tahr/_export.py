@@ -48,7 +48,7 @@ def export(
 
 
 def _through_file(live: LiveModel) -> _native.Model:
-    """A tape is for one shape of rows, but the layers in a file take any."""
+    """Converts the model through a file, whose layers, unlike a tape, take any shape of rows."""
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "model.keras")
         try:
@@ -97,7 +97,7 @@ def _through_tape(live: LiveModel, sample: Rows) -> _native.Model:
     output_names = _port_names(plan.output_types, stated[1], "output")
     inputs = list(zip(input_names, map(dtype_name, sample.fields), strict=True))
     native = _native.model_of_tape(plan.tape, live.model.name, inputs, output_names)
-    # The live model does its arithmetic in layers of its own.
+    # The live model scales its input in layers of its own.
     native.set_preprocessing(_native.without_arithmetic(to_json(recall(live))))
     return native
 

@@ -38,7 +38,7 @@ class Setting:
 
 
 def settled(live: LiveModel, given: dict[str, Any]) -> Setting:
-    """`given` has all the arguments of tahr.fit, and gets the values that hold for this call."""
+    """Checks `given`, which has all the arguments of tahr.fit, and fills in this call's values."""
     _check(given)
     given["distribute"] = keys = _distribution(given)
     _follow_wrappers(live, given)
@@ -52,7 +52,7 @@ def settled(live: LiveModel, given: dict[str, Any]) -> Setting:
         given[name] = count(name, given[name])
     for name in ("steps_per_epoch", "validation_steps"):
         steps = limited(live, "steps_per_epoch", count(name, given[name]))
-        # Keras ends no execution early.
+        # Keras always finishes a group of steps_per_execution steps, so the count is rounded up.
         given[name] = steps and steps + -steps % live.steps_per_execution()
     if _native.size() > 1:
         _agree(live, given)
@@ -96,7 +96,7 @@ def _check(given: dict[str, Any]) -> None:
 
 
 def _distribution(given: dict[str, Any]) -> dict[str, Any]:
-    """With the two keys that are arguments too."""
+    """The `distribute` settings, merged with the two of them that are also arguments of fit."""
     keys = dict(given["distribute"] or {})
     for name, default in (("replicas", None), ("strategy", "sync")):
         if given[name] != default and keys.setdefault(name, given[name]) != given[name]:
@@ -105,12 +105,12 @@ def _distribution(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _follow_wrappers(live: LiveModel, given: dict[str, Any]) -> None:
-    """Those of Horovod and KungFu, and the strategy of tf.distribute that built the model."""
+    """Applies the settings of a Horovod or KungFu wrapper, or of a tf.distribute strategy."""
     keys = given["distribute"]
     if wrapping := distribution_of(live.model):
         keys |= wrapping.keys
         given["sharded"] = True
-        # Horovod's steps are batches.
+        # Horovod counts batches as steps, so accumulation divides the count.
         if (steps := count("steps_per_epoch", given["steps_per_epoch"])) and "accumulate" in keys:
             given["steps_per_epoch"] = -(-steps // keys["accumulate"])
     scope = getattr(live.model, "distribute_strategy", None)

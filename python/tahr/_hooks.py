@@ -9,7 +9,8 @@ from ._nests import leaves
 from ._tracing.built_in import is_built_in
 from ._tracing.recorder import Phase
 
-# These run on the first process alone, which then shares what BackupAndRestore has restored.
+# These callbacks run on the first process alone, which then shares what BackupAndRestore has
+# restored.
 _WRITERS = (
     "BackupAndRestore",
     "CSVLogger",
@@ -99,7 +100,10 @@ class Hooks:
 
 
 def show_to_user_code(live: LiveModel, mirror: Mirror) -> None:
-    """PyTorch hands out its parameters by many ways, and none tells when they are read."""
+    """Updates Keras's variables before user code runs.
+
+    PyTorch gives no notice of a parameter's read.
+    """
     if live.framework == "torch":
         for link in mirror.groups[0]:
             link.show()

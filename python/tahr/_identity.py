@@ -28,19 +28,19 @@ def _layer(live: LiveModel, layer: Any) -> dict[str, Any]:
     is_graph = isinstance(layer, live.keras.Sequential) or hasattr(layer, "output_names")
     try:
         settings = {} if is_graph else _plain(layer.get_config())
-    except Exception:  # Training does not call it, so a user's may never have worked.
+    except Exception:  # Training does not need a config, so a user's may never have worked.
         settings = {}
     return {"class": type(layer).__name__} | settings
 
 
 def _callbacks(live: LiveModel, callbacks: list[Any]) -> dict[str, Any]:
-    """The settings of those of Keras's that decide on the training."""
+    """The settings of those Keras callbacks that affect the result of training."""
     found: dict[str, Any] = {}
     for kind in (live.keras.callbacks.EarlyStopping, live.keras.callbacks.ReduceLROnPlateau):
         names = inspect.signature(kind.__init__).parameters
         for number, callback in enumerate(c for c in callbacks if isinstance(c, kind)):
             settings = _plain({key: v for key, v in vars(callback).items() if key in names})
-            settings["min_delta"] = abs(callback.min_delta)  # Keras turns its sign.
+            settings["min_delta"] = abs(callback.min_delta)  # Keras may flip its sign.
             found[f"{kind.__name__} {number + 1}" if number else kind.__name__] = settings
     return found
 

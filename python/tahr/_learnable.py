@@ -1,4 +1,4 @@
-"""Finds training that is certain to be in vain. src/train/learnable.h has the rules."""
+"""Finds training that is certain to learn nothing. src/train/learnable.h has the rules."""
 
 import warnings
 from typing import Any
@@ -16,7 +16,7 @@ def name_of(function: Any) -> str:
 
 
 def class_count(live: LiveModel) -> int:
-    """0 unless the model's one output chooses among classes."""
+    """The number of classes; 0 unless the model's one output chooses among classes."""
     outputs = live.output_shapes()
     chooses = "crossentropy" in name_of(live.model.loss) and len(outputs) == 1 and outputs[0]
     return max(2, outputs[0][-1] or 0) if chooses else 0
@@ -32,7 +32,7 @@ def _ends_in_softmax(output: Any) -> bool:
 
 
 def _labels_and_weights(rows: Rows, has_classes: bool) -> _native.Dataset:
-    """Other targets may be large, and are not looked at."""
+    """The rows' class labels and weights. Other targets may be large, and are not looked at."""
     _, y, weight = rows.nest
     fields = [np.zeros(rows.count, np.uint8)]
     labels = leaves(y)[0] if has_classes and len(leaves(y)) == 1 else None
@@ -45,7 +45,7 @@ def _labels_and_weights(rows: Rows, has_classes: bool) -> _native.Dataset:
 
 
 class Judge:
-    """Rows from files are refused. A program's own may be one batch of many, and draw a warning."""
+    """Refuses files that teach nothing. Arrays may be one batch of many, so they draw a warning."""
 
     def __init__(self, live: LiveModel) -> None:
         loss = name_of(live.model.loss) if len(live.output_shapes()) == 1 else ""

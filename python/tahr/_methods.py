@@ -9,7 +9,7 @@ from typing import Any
 from ._tracing.built_in import OUTSIDE_STEPS, is_keras_class, replaced_methods
 from ._tracing.recorder import Phase
 
-# Tahr calls these, or records them, as model.fit would.
+# Tahr calls these methods, or records them, as model.fit would.
 HONOURED = frozenset(
     (
         *("__call__", "call", "build", "compile", "layers", "metrics", "reset_metrics"),
@@ -21,7 +21,7 @@ HONOURED = frozenset(
     )
 )
 
-# Keras itself still runs these, and no step's result depends on them.
+# Keras itself still runs these methods, and no step's result depends on them.
 UNCONCERNED = OUTSIDE_STEPS | {
     *("get_layer", "summary", "save", "save_weights", "load_weights", "export", "get_weights"),
     *("get_config", "to_json", "to_yaml", "build_from_config", "metrics_names", "save_spec"),
@@ -69,7 +69,7 @@ REQUIRED_SETTINGS: dict[str, tuple[Any, ...]] = {
 
 
 def trainer_methods(kind: type) -> set[str]:
-    """Those that Keras gives a model beyond a layer's, which run as the layer is recorded."""
+    """The methods that Keras gives a model beyond a layer's, which run as the layer is recorded."""
     bases = filter(is_keras_class, kind.__mro__)
     return {
         name

@@ -17,7 +17,7 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
 
 
 def named_leaves(nest: Any, name: str) -> Iterator[tuple[str, Any]]:
-    """In the order of map_leaves, each with a name such as x['age']."""
+    """The leaves in the order of map_leaves, each with a name such as x['age']."""
     if isinstance(nest, dict | list | tuple):
         for key, item in nest.items() if isinstance(nest, dict) else enumerate(nest):
             yield from named_leaves(item, f"{name}[{key!r}]")

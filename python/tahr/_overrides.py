@@ -28,7 +28,7 @@ def is_overridden(model: Any, name: str) -> bool:
 
 
 def defining_class(model_class: type, name: str) -> type:
-    """Keras's own."""
+    """The class of Keras's own that defines the method `name`."""
     return next(
         kind
         for kind in model_class.__mro__
@@ -44,7 +44,7 @@ def replacement(original: Callable[..., Any], function: Function) -> Function:
 
 
 def keras_method(model: Any, name: str) -> Callable[..., Any]:
-    """Past the model's own, and past any that Tahr has put in its place."""
+    """Keras's own method, bypassing the model's override and any replacement of Tahr's."""
     method = vars(defining_class(type(model), name))[name]
     while earlier := vars(method).get("_tahr_replaces"):
         method = earlier
@@ -52,7 +52,7 @@ def keras_method(model: Any, name: str) -> Callable[..., Any]:
 
 
 def redirected(model: Any, name: str, handle: Callable[..., Any]) -> Patches:
-    """In it, `handle` gets what this model's own method passes on to Keras's."""
+    """A context in which `handle` gets what this model's own method passes on to Keras's."""
     owner = defining_class(type(model), name)
     original = vars(owner)[name]
 
@@ -70,7 +70,7 @@ def redirected(model: Any, name: str, handle: Callable[..., Any]) -> Patches:
 
 
 def _is_running(model: Any, methods: list[Any]) -> bool:
-    """Such a method may itself call Tahr, where it called Keras. Only the stack can show that."""
+    """Whether one of the methods is on the stack, as when an override itself calls Tahr."""
     codes = {getattr(inspect.unwrap(method), "__code__", None) for method in methods}
     frame = inspect.currentframe()
     while frame:

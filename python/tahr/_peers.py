@@ -9,7 +9,7 @@ from ._enable import enable_for_wrapped_optimizers
 from ._errors import InputError, UnsupportedError
 from ._wrapped_optimizers import mark
 
-# Open MPI's, MPICH's and Intel MPI's, MVAPICH's, and Slurm's.
+# The local-rank variables of Open MPI, MPICH and Intel MPI, MVAPICH, and Slurm.
 _LOCAL_RANKS = (
     "OMPI_COMM_WORLD_LOCAL_RANK",
     "MPI_LOCALRANKID",

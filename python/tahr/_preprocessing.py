@@ -22,7 +22,10 @@ _LABEL_NAMES = ("label", "target", "class", "y")
 
 
 def column_names(x: Any) -> list[str] | None:
-    """None unless it is a DataFrame whose columns are named, and not only numbered."""
+    """The names of a DataFrame's columns.
+
+    None for other data, or columns that are only numbered.
+    """
     if not hasattr(x, "columns") or list(x.columns) == list(range(len(x.columns))):
         return None
     return [str(name) for name in x.columns]
@@ -31,7 +34,7 @@ def column_names(x: Any) -> list[str] | None:
 def columns_learned(
     x: Any, y: Any, settings: Settings, model: _native.ModelFacts | None, split: float
 ) -> Settings:
-    """What training on x adds: a DataFrame names and describes its columns as a file does.
+    """The preprocessing that training on x adds: a DataFrame describes its columns as a file does.
 
     `model` is None unless it takes one input of numbers, which the columns can be made into.
     """
@@ -56,7 +59,7 @@ def columns_learned(
 def as_trained(
     x: Any, y: Any, settings: Settings, tokenize: Tokenize | None, needs_labels: bool
 ) -> Iterator[tuple[Any, Any]]:
-    """What stands for x and y meanwhile: numbers in the model's order, or a table's path."""
+    """Yields x and y as the model was trained on them: numbers in its order, or a table's path."""
     if isinstance(x, list | tuple) and len(x) == 1 and column_names(x[0]):
         x = x[0]
     has_no_header = settings.get("header") is False
@@ -78,7 +81,7 @@ def as_trained(
 
 @contextmanager
 def _as_file(frame: Any, settings: Settings) -> Iterator[str]:
-    """For the one reader of tables. Numbers are exact as text."""
+    """Writes the frame to a temporary file for the table reader. Numbers are exact as text."""
     has_header = settings.get("header") is not False
     if has_header and frame.index.dtype.kind != "M":
         # An index of its own keeps a row of gaps a row, and a text of several lines one cell.
@@ -127,7 +130,7 @@ def _is_ready(frame: Any, settings: Settings) -> bool:
 
 
 def _is_an_array(frame: Any, settings: Settings) -> bool:
-    """A Series is, and so is a frame of just the features."""
+    """Whether the data can be taken as an array: a Series, or a frame of just the features."""
     if not hasattr(frame, "columns"):
         return True
     count = len(frame.columns)
@@ -136,7 +139,10 @@ def _is_an_array(frame: Any, settings: Settings) -> bool:
 
 
 def _numbered_as_trained(frame: Any, settings: Settings) -> Any:
-    """The training data had no header, so its columns go by their places. The label may lack."""
+    """Numbers the columns by position, as in training data without a header.
+
+    The label may be absent.
+    """
     count = settings["column_count"]
     names = [str(number) for number in range(1, count + 1)]
     if len(frame.columns) != count:
@@ -154,7 +160,10 @@ def _as_list(names: str | list[str]) -> list[str]:
 
 
 def _columns(frame: Any, wanted: list[str]) -> Any:
-    """Names match as in a CSV file: as they are, or else in any letter case."""
+    """Selects the wanted columns.
+
+    As in a CSV file, names match exactly, or else in any letter case.
+    """
     exact: dict[str, list[Any]] = {}
     loose: dict[str, list[Any]] = {}
     for column in frame.columns:
@@ -173,7 +182,7 @@ def _columns(frame: Any, wanted: list[str]) -> Any:
 
 
 def _texts(value: Any) -> Array | None:
-    """As an array of str, if it is one array of texts."""
+    """The value as an array of str, or None unless it is one array of texts."""
     if isinstance(value, list | tuple):
         value = to_arrays(value)
     if not hasattr(value, "__array__") or dtype_name(array := to_array(value)) != "string":
@@ -199,7 +208,7 @@ def _inputs(x: Any, settings: Settings, tokenize: Tokenize | None) -> Any:
 
 
 def _class_key(name: Any) -> str | float:
-    """As the reader of tables compares names."""
+    """The key by which the table reader compares class names."""
     try:
         return float(name)
     except ValueError:
@@ -214,7 +223,8 @@ def _labels(y: Any, settings: Settings) -> Any:
     if not names or y is None:
         return y
     given = _texts(y)
-    # Classes that are named by numbers, such as 1 to 3, are given by those.
+    # Classes that are named by numbers, such as 1 to 3, are given by those numbers, not by their
+    # indices.
     are_numbers = all(isinstance(_class_key(name), float) for name in names)
     if given is None and are_numbers and "columns" in settings and not isinstance(y, dict):
         given = np.asarray(y)

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def gathered(own: T) -> list[T]:
-    """Every process's, by rank."""
+    """Every process's value, by rank."""
     if _native.size() == 1:
         return [own]
     return [pickle.loads(data) for data in _native.all_gather(pickle.dumps(own))]
@@ -20,7 +20,7 @@ def gathered(own: T) -> list[T]:
 
 @contextmanager
 def on_every_process() -> Iterator[None]:
-    """Where all the processes refuse the same input, none waits, and the job can go on."""
+    """A context for errors that all the processes raise alike: none waits, so the job can go on."""
     try:
         yield
     except InputError as error:

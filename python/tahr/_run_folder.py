@@ -25,7 +25,7 @@ class RunFolder:
         self._path = path
 
     def run(self, train: Callable[[], _native.Outcome]) -> _native.Outcome:
-        """Saves the model however that ends."""
+        """Calls `train`, and saves the model however training ends."""
         with _deferred_signals(_native.request_stop):
             try:
                 outcome = train()
@@ -65,7 +65,7 @@ class RunFolder:
 
 @contextmanager
 def claimed(model: Any, given: dict[str, Any]) -> Iterator[RunFolder]:
-    """Holds the folder against other runs. `given` has the arguments of fit."""
+    """Locks the folder against other runs. `given` has the arguments of fit."""
     files, refusal = None, None
     try:
         files = _native.RunFiles(
@@ -117,7 +117,7 @@ def _deferred_signals(stop: Callable[[], None]) -> Iterator[None]:
 
 
 def _summary(model: Any) -> str:
-    """For the report, as src/nn/model/summary.h has it."""
+    """The model's summary for the report, in the form of src/nn/model/summary.h."""
 
     def count(weights: list[Any]) -> int:
         return sum(math.prod(weight.shape) for weight in weights)

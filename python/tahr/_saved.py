@@ -35,7 +35,10 @@ class Model:
 
     @property
     def class_names(self) -> list[str]:
-        """By label, in the order of the scores. Empty if the model was saved without names."""
+        """The classes' names, in the order of the scores.
+
+        Empty if the model was saved without names.
+        """
         return list(self._preprocessing().get("class_names", ()))
 
     def summary(self) -> None:
@@ -57,7 +60,10 @@ class Model:
         loss_weights: Any = None,
         metrics: Sequence[Any] = (),
     ) -> None:
-        """Replaces the file's. Each is as in a recipe: "adam", or {"Adam": {"beta_1": 0.8}}."""
+        """Replaces the file's compile options.
+
+        Each is as in a recipe: "adam", or {"Adam": {"beta_1": 0.8}}.
+        """
         settings = {"optimizer": optimizer, "loss": loss, "loss_weights": loss_weights}
         self._native.compile(to_json(settings | {"metrics": list(metrics)}))
 
@@ -83,7 +89,7 @@ class Model:
         threads: int | None = None,
         seed: int = 0,
     ) -> History:
-        """As Keras's, with callbacks as in a recipe: [{"EarlyStopping": {"patience": 2}}]."""
+        """As Keras's fit, with callbacks as in a recipe: [{"EarlyStopping": {"patience": 2}}]."""
         data: dict[str, Any] = {"validation_split": validation_split}
         if _is_path(validation_data):
             data["validation"] = os.fspath(validation_data)
@@ -161,7 +167,7 @@ class Model:
         return outputs[0] if len(outputs) == 1 else outputs
 
     def save(self, path: Path) -> None:
-        """As the name ends: .keras, .h5 or .weights.h5. Only the first process writes."""
+        """Saves by the name's ending: .keras, .h5 or .weights.h5. Only the first process writes."""
         if _native.rank() == 0:
             self._native.save(os.fspath(path))
 
@@ -177,7 +183,7 @@ class Model:
 
     @contextmanager
     def _learning_from(self, x: Any, y: Any, split: float) -> Iterator[None]:
-        """Data that is refused names no columns."""
+        """A context that learns x's columns, and forgets them again if the data is refused."""
         before, settings = self._native.preprocessing(), self._preprocessing()
         facts = self._native.facts() if column_names(x) else None
         if learned := columns_learned(

@@ -17,7 +17,7 @@ Sharing = _native.Sharing
 
 
 def new_scorer(engine: Engine, sharing: _native.Sharing, seed: int) -> _native.Scorer:
-    """Each draws anew, and a validation's as the unbroken run's would."""
+    """A scorer with fresh random draws. A validation draws as it would in an unbroken run."""
     engine.passes += 1
     draws = engine.holder.iterations if engine.trains else engine.passes
     return _native.Scorer(sharing, engine.threads, hash((seed, draws)) % 2**64)
@@ -25,7 +25,7 @@ def new_scorer(engine: Engine, sharing: _native.Sharing, seed: int) -> _native.S
 
 class _Pass:
     phase: Any
-    flag: str  # The model's, by which a callback ends the pass.
+    flag: str  # The model's attribute by which a callback ends the pass.
 
     def __init__(self, live: LiveModel, engine: Engine, hooks: Hooks, feed: Feed) -> None:
         self._live = live
@@ -109,7 +109,7 @@ class Evaluation(_Pass):
     phase, flag = "test", "stop_evaluating"
 
     def run(self, agree: Callable[[], None] = lambda: None) -> Logs:
-        """`agree` gives every process what one's callbacks have changed in the model."""
+        """`agree` gives every process what any one's callbacks have changed in the model."""
         self._hooks.call("on_test_begin")
         agree()
         first = self._feed.first()

@@ -9,7 +9,7 @@ from ._links import Link, link_of, variable_name
 
 
 class Weights:
-    """Those in `trainable` come first, in the optimizer's order."""
+    """The tapes' variables. Those in `trainable` come first, in the optimizer's order."""
 
     def __init__(self, trainable: Iterable[Any], undecayed: Iterable[Any] = ()) -> None:
         self.holder = _native.Holder()
@@ -19,7 +19,7 @@ class Weights:
         self._undecayed = {id(variable) for variable in undecayed}
 
     def place(self, variable: Any, constraint: Any = None) -> int:
-        """Among the holder's weights, to which a variable is added when it is first met."""
+        """The variable's index among the holder's weights, to which it is added when first met."""
         if id(variable) not in self._places:
             link = link_of(variable)
             assert isinstance(link.native, _native.Variable)

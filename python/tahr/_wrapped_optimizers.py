@@ -8,11 +8,14 @@ _MARK = "_tahr_distribution"
 
 @dataclass(frozen=True)
 class Distribution:
-    keys: dict[str, Any]  # Of a recipe's `distribute`.
+    keys: dict[str, Any]  # The keys of a recipe's `distribute`.
 
 
 def mark(optimizer: Any, keys: dict[str, Any]) -> Any:
-    """It stays the optimizer that it was, so a saved model opens in plain Keras."""
+    """Marks the optimizer in place.
+
+    Its class is unchanged, so a saved model opens in plain Keras.
+    """
     vars(optimizer)[_MARK] = Distribution(keys)
     return optimizer
 

@@ -11,7 +11,7 @@ current_rank = rank
 current_cluster_size = size
 current_local_rank = local_rank
 
-# So that kungfu.python.current_rank and kungfu.tensorflow.optimizers.X are found.
+# These aliases ensure that kungfu.python.current_rank and kungfu.tensorflow.optimizers.X are found.
 python = tensorflow = optimizers = initializer = sys.modules[__name__]
 
 
@@ -26,7 +26,7 @@ def run_barrier() -> None:
 
 
 def BroadcastGlobalVariablesCallback(with_keras: bool = False) -> Any:
-    from .horovod import callbacks  # It imports Keras.
+    from .horovod import callbacks  # Loaded late, since it imports Keras.
 
     return callbacks.BroadcastGlobalVariablesCallback(0)
 

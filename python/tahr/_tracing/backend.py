@@ -29,7 +29,7 @@ _KEEP_STRINGS = ("is_tensor", "convert_to_tensor", "shape", "ndim")
 
 
 class VariableScope(keras.StatelessScope):
-    """Every variable that is read in it is read from the tape, and none is changed."""
+    """A scope in which every variable is read from the tape, and none is changed."""
 
     def __init__(self) -> None:
         super().__init__(collect_losses=True)
@@ -66,7 +66,7 @@ def _update_own_scope(scope: Any, update: tuple[Any, Any]) -> None:
 
 @contextmanager
 def eagerly() -> Iterator[None]:
-    """Keras runs as if nothing were being traced."""
+    """A context in which Keras runs as if nothing were being traced."""
     scope = global_state.get_global_attribute("stateless_scope")
     global_state.set_global_attribute("stateless_scope", None)
     try:

@@ -17,7 +17,7 @@ KERAS = frozenset(("keras", "tf_keras"))
 _FRAMEWORKS = ("tensorflow", "jax", "jaxlib", "torch", "numpy", "scipy", "pandas", "flax", "absl")
 LIBRARIES = KERAS | {"tahr", *_FRAMEWORKS} | sys.stdlib_module_names - {"unittest"}
 
-# No step runs these. SciKeras, for one, replaces __reduce__ in all of Keras's classes.
+# No step runs these methods. SciKeras, for one, replaces __reduce__ in all of Keras's classes.
 OUTSIDE_STEPS = frozenset(
     (
         *("__init__", "__new__", "__repr__", "__str__", "__del__", "__copy__", "__deepcopy__"),
@@ -26,7 +26,7 @@ OUTSIDE_STEPS = frozenset(
     )
 )
 
-# Those of tf.nn that are Keras's of the same name.
+# The activations of tf.nn that equal Keras's of the same name.
 _TENSORFLOW_ACTIVATIONS = (
     *("relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "silu", "swish", "tanh", "sigmoid"),
     *("softmax", "log_softmax", "softplus", "softsign"),
@@ -34,13 +34,13 @@ _TENSORFLOW_ACTIVATIONS = (
 
 
 def package_of(module: Any) -> str:
-    """From a module's name. Keras's tests lie among its modules, but are users' code."""
+    """The package that a module's name belongs to. Keras's own tests count as users' code."""
     name = str(module)
     return "" if name.endswith("_test") else name.partition(".")[0]
 
 
 def is_variable(value: Any) -> bool:
-    """Of Keras 3, or of TensorFlow."""
+    """Whether the value is a variable of Keras 3 or of TensorFlow."""
     return hasattr(value, "trainable") and hasattr(value, "assign")
 
 
@@ -56,7 +56,7 @@ def wrapped_by(thing: Any) -> list[Any]:
         return [thing.func, *thing.args, *thing.keywords.values()]
     if isinstance(thing, FunctionType):
         return [_contents(cell) for cell in thing.__closure__ or ()]
-    inner = getattr(thing, "__dict__", {}).get("__wrapped__")  # As tf.function and jax.jit leave.
+    inner = getattr(thing, "__dict__", {}).get("__wrapped__")  # tf.function and jax.jit set this.
     return [] if inner is None else [inner]
 
 
@@ -99,7 +99,10 @@ _homes: WeakKeyDictionary[FunctionType, type] = WeakKeyDictionary()
 
 
 def _belongs_in(kind: type, method: Any) -> bool:
-    """Keras's own function, moved from one of its classes to another, is a patch too."""
+    """Whether the method is this class's own.
+
+    A Keras function moved from another class is a patch.
+    """
     function = method.fget if type(method) is property else method
     if type(function) is FunctionType and _homes.get(function) is kind:
         return True
@@ -117,7 +120,7 @@ def _belongs_in(kind: type, method: Any) -> bool:
 
 
 def _belongs_on(thing: Any, method: Any) -> bool:
-    """Keras and Tahr wrap some methods of each instance."""
+    """Whether the method is one of the wrappers that Keras and Tahr put on each instance."""
     if isinstance(method, MethodType) and method.__self__ is not thing:
         return package_of(method.__module__) == "tahr"
     is_tahrs = isinstance(method, FunctionType) and package_of(method.__module__) == "tahr"
@@ -127,7 +130,7 @@ def _belongs_on(thing: Any, method: Any) -> bool:
 
 
 def replaced_methods(thing: Any) -> Iterator[str]:
-    """The names of those that a user has written or patched, in its classes or on the object."""
+    """The names of the methods that a user has written or patched, on the object or its classes."""
     kind = type(thing)
     for name, value in getattr(thing, "__dict__", {}).items():
         is_shadow = isinstance(getattr(kind, name, None), FunctionType)
@@ -162,7 +165,7 @@ def is_built_in(thing: Any) -> bool:
 
 
 def activation_name(function: Any, keras: str) -> str | None:
-    """Its name in that package's `activations`, if it is that function or TensorFlow's twin."""
+    """The function's name in Keras's `activations`, if it is one of those or TensorFlow's twin."""
     if not isinstance(function, FunctionType) or not is_library_code(function):
         return None
     name, module = function.__name__.removesuffix("_v2"), str(function.__module__)
@@ -172,7 +175,7 @@ def activation_name(function: Any, keras: str) -> str | None:
 
 
 def is_plain(thing: Any, apart: Container[str] = (), seen: set[int] | None = None) -> bool:
-    """Whether its config says all that it does: it is built in, and so is all that it holds.
+    """Whether an object's config says all that it does: it and all that it holds are built in.
 
     Attributes whose last word is in `apart` do not count, nor do initializers, which have run.
     """

@@ -13,7 +13,7 @@ def _logits_on_tape(p: Traced) -> Traced | None:
 
 
 def note_activation(p: Traced) -> None:
-    """It is what a layer's last step, a softmax or a sigmoid, has made."""
+    """Notes that `p` is the result of a layer's final softmax or sigmoid."""
     if current().framework == "tensorflow":
         p.logits = lambda: _logits_on_tape(p)
 
@@ -59,14 +59,14 @@ def extreme(function: str, x1: Any, x2: Any, is_clip: bool = False) -> Traced:
 
 
 def absolute(x: Any) -> Traced:
-    """Its slope at 0 is 1 on JAX, and 0 elsewhere."""
+    """The absolute value, whose slope at 0 is 1 on JAX, and 0 elsewhere."""
     result = emit("abs", x)
     is_steep = current().framework == "jax" and result.dtype == "float32"
     return _first_where_equal(x, 0.0, result) if is_steep else result
 
 
 def leaky_relu(x: Any, negative_slope: float = 0.2) -> Traced:
-    """Its slope at 0 is 1 on JAX, and the negative slope elsewhere."""
+    """Leaky ReLU, whose slope at 0 is 1 on JAX, and the negative slope elsewhere."""
     x = traced(x)
     if current().framework == "jax":
         return emit("leaky_relu", x, "float32", negative_slope=negative_slope)

@@ -1,4 +1,4 @@
-"""Writing ops on the tape. What the tables of ops are made of."""
+"""Writes ops on the tape: the helpers that the tables of ops are built from."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -92,7 +92,7 @@ def before_change(variable: Any) -> None:
 
 
 def assign(variable: Any, value: Any) -> Traced:
-    """Returns its new value. For a variable of Keras 3 or of TensorFlow."""
+    """Assigns a variable of Keras 3 or of TensorFlow, and returns its new value."""
     recorder = current()
     if recorder.is_owned(variable):
         return recorder.owners[id(variable)].assign(value)
@@ -159,7 +159,7 @@ class LargeConstant(Constant):
 
 
 def _as_integers(x: Traced) -> int:
-    """Its value as int32. Masks, pixels, weights and counts of rows lie on the tape as floats."""
+    """x's value as int32. Masks, pixels, weights and counts of rows lie on the tape as floats."""
     if isinstance(x, LargeConstant):
         raise Refusal("arithmetic on integers has 32 bits, and a constant does not fit them")
     if x.dtype == "float32" or current().plan.tape.is_integer(x.id):
@@ -177,7 +177,7 @@ def common_dtype(*values: Traced) -> str:
 
 
 def joined(x: Traced) -> Traced:
-    """Over the rows of all replicas."""
+    """x over the rows of all the replicas."""
     if not x.partial:
         return x
     result = Traced(current().apply("join", [("x", x.id)], {})[0], x.dims, x.dtype)
@@ -202,7 +202,7 @@ def _keeps_partial(function: str, values: Sequence[Traced]) -> bool:
 def emit_all(
     function: str, operands: Operands, dtype: str | None, /, **settings: Any
 ) -> list[Traced]:
-    """One of the tape's functions. The results have `dtype`, or else that of the operands."""
+    """Emits one of the tape's functions. The results have `dtype`, or else that of the operands."""
     recorder = current()
     names, values = [], []
     for name, value in operands:
@@ -250,7 +250,7 @@ def emit_elementwise(
 
 
 def view(x: Traced, dims: Sequence[int], folded: bool = False) -> Traced:
-    """With that shape on the tape."""
+    """x, with the shape `dims` on the tape."""
     result = emit("view", x, shape=list(dims))
     result.folded = folded
     return result
@@ -263,7 +263,7 @@ def positive_axis(axis: Any, rank: int) -> int:
 
 
 def positive_axes(axis: Any, rank: int) -> list[int]:
-    """None stands for all."""
+    """The axes as non-negative numbers. None stands for all."""
     if axis is None:
         return list(range(rank))
     return sorted({positive_axis(one, rank) for one in leaves(axis)})
@@ -272,7 +272,10 @@ def positive_axes(axis: Any, rank: int) -> list[int]:
 def within_rows(
     function: str, operands: Operands, dtype: str | None = None, /, **settings: Any
 ) -> list[Traced]:
-    """A function that leaves axis 0 alone. Values that are no batch get such an axis meanwhile."""
+    """Emits a function that leaves axis 0 alone.
+
+    A value that is no batch gets a temporary axis 0.
+    """
     given = [(name, traced(value)) for name, value in operands]
     if any(x.batched for _, x in given):
         return emit_all(function, given, dtype, **settings)
@@ -281,7 +284,7 @@ def within_rows(
 
 
 def inner_axis(x: Traced, axis: Any) -> int:
-    """Counted from the end, where the tape's shape and the code's agree."""
+    """The axis counted from the end, where the tape's shape and the code's agree."""
     place = positive_axis(axis, x.ndim)
     if isinstance(x, Displaced) or (x.batched and place == 0):
         refuse_mixing(f"working along axis {axis} of {x.lengths}")

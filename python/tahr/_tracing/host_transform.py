@@ -37,7 +37,10 @@ def host_transform_of(
 
 
 def input_from(host_transform: HostTransform, name: str, sample: Any) -> Traced:
-    """It becomes an input of the tape if anything there needs it."""
+    """A stand-in for a value from the loader.
+
+    It becomes an input of the tape if the tape needs it.
+    """
     recorder = current()
     array = to_array(sample)
     dims, dtype = (BATCH, *array.shape[1:]), dtype_name(array)
@@ -50,7 +53,7 @@ def input_from(host_transform: HostTransform, name: str, sample: Any) -> Traced:
 
 
 def run_on_host(host_transform: HostTransform, name: str) -> Any:
-    """The stand-ins for its results, which the sample batch gives their shapes."""
+    """Stand-ins for the transform's results, with the shapes that the sample batch gives."""
     sample = current().sample
     with current().eagerly():
         results = sample[host_transform]
@@ -84,7 +87,7 @@ def traced_sample(takes_all_fields: bool) -> tuple[Any, Any, Any]:
 
 
 def call_on_host(layer: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """The layer's outputs, or None if it does not belong there."""
+    """The layer's outputs, or None if the layer does not belong in the loader."""
     kinds = {kind.__name__ for kind in type(layer).__mro__}
     is_fixed = not layer.trainable_weights and "Model" not in kinds
     if not kinds & (_LOOK_UPS | _ENCODERS) and not (has_strings(arguments) and is_fixed):

@@ -46,10 +46,11 @@ class Entry:
     serial: int = field(default_factory=next_serial)
     results: Any = None
     inner: list[tuple[Any, Any, Any]] = field(default_factory=list)  # Callee, given, results.
-    variables: dict[int, tuple[Any, int]] = field(default_factory=dict)  # With their values.
-    tensors: set[int] = field(default_factory=set)  # The ids of the older ones that it may use.
+    variables: dict[int, tuple[Any, int]] = field(default_factory=dict)  # Each with its value.
+    # The ids of older tensors that the code may use.
+    tensors: set[int] = field(default_factory=set)
     is_comparable: bool = True
-    loops: int = 0  # The branches and loops that it is in now.
+    loops: int = 0  # The branches and loops that the code is in now.
 
     def largest_array(self) -> int:
         """The elements of a variable, or of a row."""

@@ -59,7 +59,7 @@ class _Step:
         self.added_losses: list[Any] = []
 
     def call(self, layer: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        """In place of Layer.__call__."""
+        """Replaces Layer.__call__ while tracing."""
         outer = self._training
         if options.get("training") is not None:
             self._training = bool(options["training"])
@@ -255,7 +255,7 @@ def _real_tensor(values: Array, mask: Any) -> Any:
 def trace_step(
     keras: Any, model: Any, recorder: Recorder, phase: Phase, takes_all_fields: bool
 ) -> None:
-    """What could not be traced is among the recorder's problems."""
+    """Traces one step. Whatever cannot be traced is added to the recorder's problems."""
     training = phase == "train"
     step = _Step(keras, recorder, training and not recorder.is_own_step)
 

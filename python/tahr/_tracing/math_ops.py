@@ -68,14 +68,15 @@ def _cast(x: Traced, name: str) -> Traced:
     if isinstance(x, Displaced):
         return Displaced(cast(x.base, name), x.place)
     if name in _NARROW and x.dtype != "bool" and not np.can_cast(x.dtype, name):
-        if x.dtype == FLOAT and current().framework == "jax":  # The others wrap floats too.
+        if x.dtype == FLOAT and current().framework == "jax":  # Other back ends wrap floats too.
             x = clip(x, np.iinfo(name).min, np.iinfo(name).max)
         return _wrapped(cast(x, "int32"), name)
     settings = {"dtype": "int32" if is_whole(name) else name}
     if name == "bool" or x.dtype == FLOAT or x.pooled:
         return emit("cast", x, name, **settings)
 
-    # Not until the tape needs it, since an input may be wanted only by a host transform.
+    # The cast is not recorded until the tape needs it, since an input may be wanted only by a host
+    # transform.
     def record() -> int:
         return emit("cast", x, name, **settings).id if name == FLOAT else x.id
 
@@ -83,7 +84,7 @@ def _cast(x: Traced, name: str) -> Traced:
 
 
 def _wrapped(x: Traced, dtype: str) -> Traced:
-    """As that type holds it. The tape computes all integers in 32 bits."""
+    """x, wrapped around as `dtype` holds it. The tape computes all integers in 32 bits."""
     if dtype not in _NARROW:
         return x
     least, most = np.iinfo(dtype).min, np.iinfo(dtype).max

@@ -15,7 +15,7 @@ _is_mixed = ContextVar("is_mixed", default=False)
 
 @contextmanager
 def in_float32(model: Any) -> Iterator[None]:
-    """In it, the model's layers of a mixed policy have the policy float32."""
+    """A context in which the model's layers of a mixed policy have the policy float32."""
     mixed = [x for x in model._flatten_layers() if x.dtype_policy.name.startswith("mixed_")]
     token = _is_mixed.set(bool(mixed))
     try:

@@ -34,7 +34,7 @@ Place = tuple[int, Any]  # The id of an owner, and a name in it or None for its 
 _ABSENT = object()
 _SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic)
 _CONTAINERS = (list, set, deque, bytearray)
-_LARGEST_KEPT_ARRAY = 1 << 16  # In bytes. Of a larger one, a checksum is kept.
+_LARGEST_KEPT_ARRAY = 1 << 16  # In bytes. A larger array is kept as a checksum.
 
 # What Keras changes as it runs, or reads only outside a step.
 _BOOKKEEPING = (
@@ -71,7 +71,7 @@ def _is_bookkeeping(name: str) -> bool:
 
 @functools.lru_cache(4096)
 def _loads(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The globals that it reads, and all that may be the names of attributes that it reads."""
+    """The globals that the code reads, and every name that may be an attribute that it reads."""
     globals_, names = set(), set()
     for instruction in dis.get_instructions(code):
         if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
@@ -89,7 +89,7 @@ def _loads(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
 
 @functools.cache
 def _names_in(kind: type) -> frozenset[str]:
-    """Those that one of Keras's classes defines, or that its methods mention."""
+    """The names that one of Keras's classes defines, or that its methods mention."""
     names, pending, seen = set(vars(kind)), list(vars(kind).values()), set()
     while pending:
         if id(code := pending.pop()) not in seen and (callable(code) or isinstance(code, property)):
@@ -124,16 +124,16 @@ class Snapshot:
 
     def __init__(self, root: Any, ignored: Mapping[Place, Any]) -> None:
         self.values: dict[Place, Any] = {}
-        self.labels: dict[Place, str] = {}  # Of those that users' code names.
-        self.owners: dict[int, Any] = {}  # While they live, their ids stay theirs.
-        self.generators: list[tuple[str, Any]] = []  # Of random numbers, each with its label.
+        self.labels: dict[Place, str] = {}  # For the places that users' code names.
+        self.owners: dict[int, Any] = {}  # Kept alive, so that their ids are not reused.
+        self.generators: list[tuple[str, Any]] = []  # Random generators, each with its label.
         self._root = root
         self._ignored = ignored
         self._items: list[tuple[dict[str, Any], str, Any]] = []
         self._attributes: list[tuple[Any, str, Any]] = []
         self._containers: list[Any] = []
         self._arrays: list[tuple[Any, Any]] = []
-        self._sized: dict[int, Any] = {}  # By id: all whose length is watched.
+        self._sized: dict[int, Any] = {}  # The objects whose length is watched, by id.
         self._names: set[str] = set()
         self._by_name: list[Any] = []
         self._seen: dict[int, Any] = {}
@@ -183,7 +183,7 @@ class Snapshot:
         if isinstance(value, tuple | frozenset):
             self._pending += zip(value, repeat(label))
         elif isinstance(value, dict):
-            value = getattr(value, "__wrapped__", value)  # As TensorFlow tracks one.
+            value = getattr(value, "__wrapped__", value)  # Unwraps what TensorFlow tracks.
             self._watch_contents(value, (value.keys(), value.values()), label)
         elif isinstance(value, _CONTAINERS):
             self._watch_contents(value, (value,), label)
@@ -322,7 +322,7 @@ def _is_callable(kind: type) -> bool:
 
 
 def _wraps_method(thing: Any, name: str) -> bool:
-    """As Keras and Tahr do for their own ends."""
+    """Whether the attribute is one of the wrappers that Keras and Tahr put around a method."""
     is_method = isinstance(getattr(type(thing), name, None), FunctionType)
     return is_method and not has_own_method(thing, name)
 
@@ -346,18 +346,24 @@ def _is_same(a: Any, b: Any) -> bool:
 
 
 class PythonState:
-    """A model's. Its `version` grows with each change that was not made by recording the model."""
+    """A model's Python state.
+
+    `version` grows with each change that recording the model did not make.
+    """
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._restless: dict[Place, Any] = {}  # With their owners.
+        self._restless: dict[Place, Any] = {}  # Places that change in each run, with their owners.
         self._version = 0
         self.snapshot = Snapshot(model, self._restless)
         self.checked: set[Any] = set()  # The outlines of recordings that agreed with Keras.
 
     @classmethod
     def of(cls, model: Any) -> "PythonState":
-        """The model holds it, since it refers to the model. Keras tracks nothing set this way."""
+        """The model's state, kept on the model because it refers to the model.
+
+        Keras does not track it.
+        """
         state = vars(model).get("_tahr_python_state")
         if state is None or state._model is not model:
             state = vars(model)["_tahr_python_state"] = cls(model)
@@ -368,16 +374,16 @@ class PythonState:
         return self._version
 
     def take_changes(self) -> list[Place]:
-        """Those since the last call. They do not count towards the version."""
+        """The places that changed since the last call. They do not count towards the version."""
         if self.snapshot.is_current():
             return []
         older, self.snapshot = self.snapshot, Snapshot(self._model, self._restless)
         return self.snapshot.changes_since(older)
 
     def take_restless(self) -> dict[Place, str]:
-        """After a second run of the model's code: the numbers and lists that it has changed again.
+        """The labels of the numbers and lists that a second run of the model's code changed again.
 
-        They are such as a count of calls. Their labels are returned.
+        A count of calls is an example.
         """
         older, restless = self.snapshot, {}
         for place in self.take_changes():

@@ -41,7 +41,7 @@ def is_fixed(seed: Any) -> bool:
 
 
 def draws(distribution: str, shape: Any, seed: Any = None) -> Any:
-    """From the standard "uniform" or "normal" distribution."""
+    """Draws from the standard "uniform" or "normal" distribution."""
     if is_fixed(seed):
         draw = getattr(keras.random, distribution)
         return _fixed_draws(lambda lengths: draw(lengths, seed=seed), shape)
@@ -73,7 +73,7 @@ def _shared_draws(distribution: str, dims: tuple[int, ...], seed: Any) -> Any:
 
 
 def _fixed_draws(draw: Callable[[tuple[int, ...]], Any], shape: Any) -> Any:
-    """They depend on a row's place in its batch, so Keras makes them beside each batch."""
+    """Fixed draws depend on a row's place in its batch, so Keras makes them beside each batch."""
     recorder, lengths = current(), lengths_in(shape)
     dims, folded = dims_for(lengths)
     if dims[:1] != (BATCH,):

@@ -94,7 +94,10 @@ def squeeze(x: Any, axis: Any = None) -> Traced:
 
 
 def _with_lengths(x: Traced, lengths: list[Any]) -> Traced:
-    """They differ from x's only in axes of length 1, so the batch may stand anywhere."""
+    """x with `lengths`, which differ from its own only in axes of length 1.
+
+    The batch may therefore stand anywhere.
+    """
     if not x.batched:
         return reshape(x, lengths)
     place = [isinstance(n, RowCount) for n in lengths].index(True)
@@ -277,7 +280,7 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = N
 
 
 def _key_item(item: Any) -> Any:
-    """As a Keras file holds it."""
+    """One item of an index, as a Keras file holds it."""
     if item is Ellipsis:
         return {"class_name": "__ellipsis__"}
     if isinstance(item, slice):

@@ -18,7 +18,7 @@ from .._patching import Patches, patched
 from .built_in import LIBRARIES, package_of
 from .recorder import BATCH, Branch, HostTransform, Refusal, active, current, next_serial
 
-# By the names of the back end's functions.
+# The traced ops, by the names of the back end's functions.
 OPS: dict[str, Callable[..., Any]] = {}
 
 
@@ -27,7 +27,7 @@ def refuse_mixing(how: str) -> NoReturn:
 
 
 def unknown_rows(hidden: bool = True) -> Patches:
-    """In it, `Traced.shape` has None for the batch axis, as the code of Keras's layers expects."""
+    """A context in which `Traced.shape` has None for the batch axis, as Keras's layers expect."""
     return patched(current(), "hides_row_count", hidden)
 
 
@@ -114,7 +114,10 @@ _ATTRIBUTES: dict[str, Callable[..., Any]] = {
 
 
 class Traced:
-    """`dims` is the shape on the tape. If it is `folded`, its first two axes show as one."""
+    """A stand-in for a tensor.
+
+    `dims` is its shape on the tape. If it is `folded`, its first two axes show as one.
+    """
 
     __array_ufunc__ = None  # NumPy then leaves its operators to ours.
     __array_priority__ = 1000
@@ -140,13 +143,13 @@ class Traced:
         self.dtype = DType(dtype)
         self.folded = folded
         self.host_transform = host_transform
-        self.pooled = False  # It follows from a sum over the batch.
-        self.partial = False  # And is so far only over one replica's rows.
-        self.elements: tuple[Any, ...] | None = None  # Of a shape that was made a tensor.
+        self.pooled = False  # Whether it follows from a sum over the batch.
+        self.partial = False  # Whether that sum so far covers only one replica's rows.
+        self.elements: tuple[Any, ...] | None = None  # Set for a shape that was made a tensor.
 
     @property
     def id(self) -> int:
-        """Its value on the tape, which some get only when it is asked for."""
+        """The tensor's value on the tape, which some tensors get only when it is asked for."""
         if self.dtype == "string":
             raise Refusal("strings can go only into layers that have no trainable weights")
         return current().id_of(self)
@@ -161,7 +164,7 @@ class Traced:
         return self._source
 
     def enters(self, branch: Branch) -> bool:
-        """Whether a gradient may leave the branch through it."""
+        """Whether a gradient may leave the branch through this tensor."""
         return self._is_source or self.serial < branch.serial
 
     @property
@@ -170,7 +173,7 @@ class Traced:
 
     @property
     def lengths(self) -> tuple[Any, ...]:
-        """As keras.ops.shape gives them."""
+        """The lengths of the axes, as keras.ops.shape gives them."""
         if self.folded:
             return (RowCount(self.dims[1]), *self.dims[2:])
         return (RowCount(), *self.dims[1:]) if self.batched else self.dims

@@ -43,11 +43,11 @@ class Compression(enum.Enum):
     fp16 = "float16"
 
 
-_hosts: list[str] = []  # Of all the processes, after init().
+_hosts: list[str] = []  # Every process's host, after init().
 
 
 def __getattr__(name: str) -> Any:
-    if name == "callbacks":  # It imports Keras.
+    if name == "callbacks":  # Loaded late, since it imports Keras.
         return importlib.import_module(f"{__name__}.callbacks")
     if name in _LACKING:
         raise refuse(f"Horovod's {name}", _LACKING[name])
@@ -175,7 +175,7 @@ def load_model(
     custom_objects: dict[str, Any] | None = None,
     compression: Compression = Compression.none,
 ) -> Any:
-    """With its optimizer wrapped."""
+    """Loads a Keras model, and wraps its optimizer as DistributedOptimizer does."""
     objects = {kind.__name__: kind for kind in custom_optimizers or ()} | (custom_objects or {})
     model = keras_in_use().models.load_model(filepath, custom_objects=objects)
     if getattr(model, "optimizer", None) is not None:

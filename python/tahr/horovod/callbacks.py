@@ -19,7 +19,7 @@ else:
 
 
 class BroadcastGlobalVariablesCallback(_Callback):
-    """Every run starts from the first process's weights and optimizer state, even without it."""
+    """Every run starts from the first process's weights and optimizer state, even without this."""
 
     def __init__(self, root_rank: int = 0, device: str = "") -> None:
         super().__init__()
@@ -27,7 +27,7 @@ class BroadcastGlobalVariablesCallback(_Callback):
 
     def set_model(self, model: Any) -> None:
         super().set_model(model)
-        if self.root_rank != 0:  # Before the run gives all the first one's.
+        if self.root_rank != 0:  # Must precede the run's broadcast from process 0.
             state = model.optimizer.variables
             broadcast_variables(
                 [*model.weights, *(state() if callable(state) else state)], self.root_rank
@@ -117,7 +117,7 @@ class LearningRateScheduleCallback(_Callback):
 
 
 class LearningRateWarmupCallback(LearningRateScheduleCallback):
-    """From `initial_lr` over the number of processes up to all of it, batch by batch."""
+    """Raises the rate from `initial_lr` / processes to `initial_lr`, batch by batch."""
 
     def __init__(
         self,
@@ -128,7 +128,7 @@ class LearningRateWarmupCallback(LearningRateScheduleCallback):
         verbose: int = 0,
     ) -> None:
         def multiplier(epoch: float) -> float:
-            done = epoch + 1 / (self.steps_per_epoch or 1)  # With this batch.
+            done = epoch + 1 / (self.steps_per_epoch or 1)  # Counting this batch.
             return (1 + done * (size() - 1) / warmup_epochs) / size()
 
         super().__init__(
