@@ -34,8 +34,8 @@ nb::tuple to_python(const CallbackState& state) {
 // Stands for all of Keras's callbacks. python/tahr/_loop.py has its other half.
 class PythonCallback final : public Callback {
  public:
-  nb::handle target;     // It owns the run.
-  bool watches = false;  // Whether it is called at every step.
+  nb::handle target;     // The Python object, which owns the run.
+  bool watches = false;  // Whether Python is called at every step.
 
   void on_train_begin(Training& /*training*/) override { call("on_train_begin"); }
   void on_epoch_begin(Training& /*training*/) override { call("on_epoch_begin"); }
@@ -116,7 +116,7 @@ struct Run {
   Epoch epoch;
 };
 
-// A method of the stepper, as one of the run.
+// Wraps a method of the stepper as a method of the run.
 template <typename Result, typename... Arguments>
 auto of_stepper(Result (train::Stepper::*method)(Arguments...)) {
   return [method](Run& run, Arguments... arguments) { return (run.stepper.*method)(arguments...); };

@@ -18,7 +18,7 @@ _TARGETS = (
 class Aliases(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         if name.startswith("horovod.") and name.endswith(".elastic"):
-            # Importing it raises the refusal.
+            # Reading this attribute raises the refusal.
             return importlib.import_module("tahr.horovod").elastic
         return ModuleSpec(name, self, is_package=True) if name in _TARGETS else None
 

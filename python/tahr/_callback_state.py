@@ -44,7 +44,7 @@ class _NotData(Exception):
 
 
 def _is_in_memory(value: Any) -> bool:
-    """Not a symbolic tensor, a DataFrame, or an array in a file."""
+    """False for a symbolic tensor, a DataFrame, or an array in a file."""
     is_known = type(value).__module__.split(".")[0] in _PACKAGES_OF_ARRAYS
     return is_known and hasattr(type(value), "__array__") and not isinstance(value, np.memmap)
 
@@ -118,7 +118,7 @@ class _Decoder:
 
 
 def _attributes(thing: Any, names: Set[str], keep: Keep) -> dict[str, Any]:
-    """Those of them that are data."""
+    """The named attributes that are plain data."""
     found = {}
     for name in sorted(names & vars(thing).keys() - _NOT_STATE):
         with suppress(_NotData):
@@ -143,7 +143,7 @@ def _with_metrics(things: Iterable[Any]) -> list[Any]:
 
 class States:
     def __init__(self, things: Iterable[Any], live: LiveModel) -> None:
-        """Call it before they have run."""
+        """Call this before the callbacks and metrics have run."""
         self._live = live
         seen: Counter[str] = Counter()
         self._things: dict[str, Any] = {}
@@ -159,7 +159,10 @@ class States:
         return _attributes(thing, vars(thing).keys() - self._changed[key], _summary)
 
     def note_changes(self) -> None:
-        """An attribute that goes back to its first value is state all the same."""
+        """Notes which attributes have changed.
+
+        One that later changes back still counts as state.
+        """
         for key, start in self._at_start.items():
             now = self._unchanged(key)
             self._changed[key] |= {n for n in now if n not in start or now[n] != start[n]}
@@ -189,7 +192,7 @@ class States:
         return saved
 
     def reopen_logs(self, saved: dict[str, Any]) -> None:
-        """Before they begin: a CSVLogger goes on from its rows as of the checkpoint."""
+        """Before the callbacks begin, has a CSVLogger go on from its rows as of the checkpoint."""
         for key, thing in self._things.items():
             size = saved.get(key, {}).get("file_size")
             if size is not None and os.path.isfile(thing.filename):
@@ -201,7 +204,7 @@ class States:
         for key, thing in self._things.items():
             if key not in saved:
                 continue
-            # It would later turn the sign of the restored `min_delta` again.
+            # The callback would later flip the sign of the restored `min_delta` again.
             if saved[key]["has_direction"] and thing.monitor_op is None:
                 thing._set_monitor_op()
             for name, content in saved[key]["attributes"].items():

@@ -1,8 +1,7 @@
 """A live model's preprocessing, and how it gets into the files that Keras saves.
 
-src/formats/keras/keras_preprocessing.h says what carriers are: the layers that hold the
-preprocessing in a file. The live model gets none: they are added to its config, so its layers stay
-as the user made them.
+Carriers are layers whose names hold the settings: see src/formats/keras/keras_preprocessing.h. The
+live model gets none: they are added to its config, so its layers stay as the user made them.
 """
 
 import json

@@ -25,7 +25,8 @@ from ._tracing.replay import ROWS as ROWS_CHECKED
 SAMPLE_ROWS = 2
 OPEN_LENGTH = 64  # What is tried for an axis that the model leaves open.
 
-# What Keras's look-ups make of arrays is worked out once, if it is no larger than this.
+# The results of Keras's look-up layers on arrays are computed once, if they are no larger than
+# this.
 MOST_PREPARED_BYTES = 1 << 30
 PREPARED_ROWS = 4096
 
@@ -146,7 +147,7 @@ class _Slices(Stream):
 
 
 def zero_rows(spec: Any, axes: int | None = None) -> Array:
-    """A sample with the type of a Keras tensor, and the shape of its first so many axes."""
+    """A sample with the type of a Keras tensor, and the shape of its first `axes` axes."""
     shape = [n or OPEN_LENGTH for n in tuple(spec.shape)[1:axes]]
     dtype = getattr(spec.dtype, "name", spec.dtype)
     if dtype == "string":
@@ -174,7 +175,7 @@ def rereadable(source: Any) -> Any:
 
 
 def as_stream(source: Any, live: LiveModel, shuffle: bool) -> Stream | None:
-    """None for arrays."""
+    """The source as a Stream, or None for arrays."""
     if isinstance(source, Stream):
         return source
     if isinstance(source, np.ndarray):
@@ -192,7 +193,7 @@ def as_stream(source: Any, live: LiveModel, shuffle: bool) -> Stream | None:
 
 
 def _is_trained_embedding(layer: Any) -> bool:
-    """Weights that came without their optimizer show it by values that no draw gives."""
+    """Whether an Embedding is trained, as values that no initializer draws show."""
     drawn = getattr(layer, "embeddings_initializer", None)
     if drawn is None or not hasattr(drawn, "maxval") or not layer.weights:
         return False
@@ -201,11 +202,11 @@ def _is_trained_embedding(layer: Any) -> bool:
 
 
 def _check_may_number_words(live: LiveModel, source: Any, words: list[str]) -> None:
-    """New numbers would meet the rows of the Embedding that other words trained."""
+    """Refuses to number words anew for an Embedding whose rows other words have trained."""
     steps = getattr(getattr(live.model, "optimizer", None), "iterations", None)
     has_stepped = steps is not None and int(steps.numpy()) > 0
     is_trained = has_stepped or any(map(_is_trained_embedding, live.model._flatten_layers()))
-    if is_trained and "[START]" not in words:  # Not imdb's.
+    if is_trained and "[START]" not in words:  # imdb's words have "[START]".
         raise InputError(
             f"{source}: holds text, but the model was trained before, and has no vocabulary; load "
             "it from its .keras file, as Keras's load_weights brings none, or make a new model"
@@ -256,7 +257,7 @@ def make_feeds(
     readings: tuple[Reading, Reading],
     settings: Settings,
 ) -> tuple[Feed, Feed | None]:
-    """For training and for validation. `given` is x, y and sample_weight.
+    """The feeds for training and validation. `given` is x, y and sample_weight.
 
     `settings` is the model's preprocessing, and gets what is learned from the data.
     """
@@ -303,7 +304,7 @@ def make_feeds(
 def scoring_feed(
     live: LiveModel, given: tuple[Any, Any, Any], reading: Reading, settings: Settings
 ) -> Feed:
-    """For data that nothing is learned from. `given` is x, y and sample_weight."""
+    """A feed of data that nothing is learned from. `given` is x, y and sample_weight."""
     x, y, weight = given
     if not settings and isinstance(x, np.ndarray):
         return ArrayFeed(reading, Rows.unpack(given, reading.is_sharded))
@@ -318,7 +319,7 @@ def scoring_feed(
 
 
 def _stream_in(live: LiveModel, given: tuple[Any, Any, Any], reading: Reading) -> Stream | None:
-    """None for arrays and paths."""
+    """The given data as a Stream, or None for arrays and paths."""
     x, y, weight = given
     if x is None:
         raise InputError("there is no data: x is None")

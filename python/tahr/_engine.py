@@ -20,9 +20,10 @@ from ._tracing.precision import is_mixed_where_large
 from ._tracing.recorder import Phase, Plan, describe
 from ._weights import Weights
 
-# Each holds its own working memory. Batches that are padded to their longest row need several.
+# Each program holds its own working memory. Batches that are padded to their longest row need
+# several.
 MOST_PROGRAMS = 32
-MOST_KEPT_PLANS = 256  # From one call to the next.
+MOST_KEPT_PLANS = 256  # The plans kept from one call to the next.
 
 _OPTION_TYPES = frozenset(
     (bool, int, float, str, type(None), np.float32, np.float64, FunctionType, MethodType)
@@ -43,7 +44,7 @@ class Placement(NamedTuple):
 
 
 class Engine:
-    """One that does not train has no optimizer, and runs on the calling process alone."""
+    """An engine that does not train has no optimizer, and runs on the calling process alone."""
 
     def __init__(self, live: LiveModel, problems: list[str], trains: bool = True) -> None:
         trainable = live.trainable_variables() if trains else live.model.trainable_variables
@@ -54,7 +55,7 @@ class Engine:
         self.follows_schedule = self.runs_own_step
         self.optimizer_links: list[Link] = []
         self.plans: dict[Any, Plan] = {}
-        self.phases: set[Phase] = set()  # Those that have a plan.
+        self.phases: set[Phase] = set()  # The phases that have a plan.
         self.by_shape: dict[Any, tuple[Plan, _native.Program]] = {}  # Predictions of one batch.
         self.lock = threading.RLock()  # A program serves one thread at a time.
         self.backend: _native.Backend
@@ -63,7 +64,8 @@ class Engine:
         self.optimizer = live.optimizer  # While it lives, no other has its id.
         self.parts: Any = None
         self.settings: Any = None
-        # For scoring and for training. Processes compile the latter together, and the former not.
+        # The programs for scoring, and for training. The processes compile only the training
+        # programs together.
         self.programs: tuple[OrderedDict[bytes, _native.Program], ...] = (
             OrderedDict(),
             OrderedDict(),
@@ -134,7 +136,7 @@ class Engine:
         return [slot for slot, (weight, _) in slots if weight < 0 or id(known[weight]) in in_use]
 
     def program(self, plan: Plan, training: bool, batch_size: int) -> _native.Program:
-        """It may be yet to compile."""
+        """The plan's program, which may not be compiled yet."""
         programs, key = self.programs[training], plan.digest.digest()
         if key not in programs or programs[key].batch_size < batch_size:
             programs.pop(key, None)
@@ -161,18 +163,18 @@ class Kept:
 
 
 def kept_by(model: Any) -> Kept:
-    # Past __setattr__, so that Keras tracks nothing.
+    # Bypasses __setattr__, so that Keras tracks nothing.
     return vars(model).get(_KEPT) or vars(model).setdefault(_KEPT, Kept())
 
 
 def optimizer_options(live: LiveModel) -> list[Any]:
-    """With any function that the optimizer was given in place of a method."""
+    """The optimizer's options, with any function that it was given in place of a method."""
     values = getattr(live.optimizer, "__dict__", {}).values()
     return [value for value in values if type(value) in _OPTION_TYPES]
 
 
 def _settings(live: LiveModel, placement: Placement, trains: bool) -> Any:
-    """Quick to find, and equal only if nothing that was recorded or compiled has changed."""
+    """A cheap key that is equal only if nothing that was recorded or compiled has changed."""
     if not trains or live.optimizer is None:
         return placement, live.recording_key()
     optimizer = id(live.optimizer), id(live.learning_rate()), optimizer_options(live)
@@ -180,7 +182,7 @@ def _settings(live: LiveModel, placement: Placement, trains: bool) -> Any:
 
 
 def _parts(live: LiveModel, placement: Placement, trains: bool) -> Any:
-    """While these are the same, programs stay valid for the tapes that they were compiled from."""
+    """A key for the compiled programs, which stay valid for their tapes while it is unchanged."""
     model = live.model
     if not trains:
         return placement, [id(v) for v in (*model.trainable_variables, None, *model.weights)]
@@ -194,7 +196,7 @@ def _parts(live: LiveModel, placement: Placement, trains: bool) -> Any:
 
 
 def unchanged_engine(live: LiveModel, placement: Placement, trains: bool) -> Engine | None:
-    """The last call's, with its recordings, if all of them still hold."""
+    """The last call's engine, with its recordings, if all of them are still valid."""
     engine = kept_by(live.model).engines.get(trains)
     if engine is None or len(engine.plans) > MOST_KEPT_PLANS:
         return None
@@ -231,7 +233,7 @@ def renewed_engine(
 
 
 def keep(live: LiveModel, engine: Engine, placement: Placement) -> None:
-    """Call when the engine has been found to serve, and before the user's code runs again."""
+    """Keeps a working engine for the next call. Call this before the user's code runs again."""
     engines = kept_by(live.model).engines
     if engines.get(engine.trains) is not engine:
         engine.settings = _settings(live, placement, engine.trains)
@@ -245,7 +247,7 @@ class Tracer:
         self.engine = engine
         self._phase = phase
         self._live = live
-        self.rows = 0  # Of the whole batch that plans are wanted for.
+        self.rows = 0  # The rows of the whole batch that plans are wanted for.
         self._requests: dict[int, tuple[Rows, bool, Any]] = {}  # By the id of a plan.
 
     def trace(self, sample: Rows, takes_all_fields: bool = False, shapes: Any = None) -> Plan:
@@ -269,7 +271,7 @@ class Tracer:
         return plans[key]
 
     def resized(self, plan: Plan, rows: int) -> Plan:
-        """Its like, for batches of so many rows."""
+        """The same plan, for batches of `rows` rows."""
         if plan.rows in (0, rows):
             return plan
         with patched(self, "rows", rows):
@@ -279,7 +281,7 @@ class Tracer:
         return other
 
     def plan(self, batch: Rows) -> tuple[Plan, list[Array]]:
-        """With its inputs, whose shapes may depend on the batch's values."""
+        """The batch's plan and its inputs, whose shapes may depend on the batch's values."""
         first = self.trace(batch)
         arrays = first.arrays(batch)
         if not first.has_host_transform:

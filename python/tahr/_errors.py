@@ -16,7 +16,7 @@ class InputError(Error, ValueError):
     __module__ = "tahr"
 
     causes: Sequence[str] = ()  # If the message lists several.
-    is_on_every_process = False  # If not, the others must be told to stop.
+    is_on_every_process = False  # If not, the other processes must be told to stop.
 
 
 class ShapeError(InputError):

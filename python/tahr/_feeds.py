@@ -67,7 +67,7 @@ class Feed(ABC):
     @property
     @abstractmethod
     def length(self) -> int | None:
-        """In batches, if that is known."""
+        """The number of batches, if that is known."""
 
     @property
     def steps(self) -> int | None:
@@ -79,13 +79,16 @@ class Feed(ABC):
 
     @abstractmethod
     def trace(self, tracer: Tracer) -> None:
-        """Raises UnsupportedError. It is called again if the model changes."""
+        """Traces the step, again whenever the model changes. Raises UnsupportedError."""
 
     def trace_other_sizes(self) -> None:  # noqa: B027
-        """After trace(): the shorter batches that are known to come."""
+        """Traces the shorter batches that are known to come. Call after trace()."""
 
     def prepared(self) -> "Feed":
-        """What reads the rows from here on. Raises InputError for a bad one, if it can see it."""
+        """The feed that reads the rows from here on.
+
+        Raises InputError for a bad row that it can see.
+        """
         return self
 
     @abstractmethod
@@ -100,11 +103,11 @@ class Feed(ABC):
 
     @abstractmethod
     def training_steps(self, stepper: _native.Stepper) -> Iterator[Steps]:
-        """For what is left of the stepper's epoch."""
+        """The steps that are left of the stepper's epoch."""
 
     @abstractmethod
     def scoring_batches(self) -> Iterator[tuple[Batches, int]]:
-        """One pass from the start. Each comes with how many of its batches to score."""
+        """One pass from the start. Each Batches comes with how many of its batches to score."""
 
     def position(self) -> Any:
         """What a checkpoint must hold besides the count of steps."""
@@ -145,7 +148,7 @@ def bound(
 
 
 class DatasetFeed(Feed):
-    """Rows that Tahr's own loader reads. An empty shard has another's, which it never reads."""
+    """Rows that Tahr's own loader reads. An empty shard holds another shard's rows, unread."""
 
     def __init__(self, reading: Reading, count: int) -> None:
         super().__init__(reading)
@@ -168,7 +171,10 @@ class DatasetFeed(Feed):
         return math.ceil(self._most_rows / self.batch_size)
 
     def take_share_of_batch(self, replicas: int, is_watched: bool) -> None:
-        """As in the command line's validation. It needs less memory, and changes only rounding."""
+        """Scores one replica's share at a time, as the command line's validation does.
+
+        That needs less memory, and changes only rounding.
+        """
         if self.reading.is_sharded or any(gathered(is_watched)) or self._plan.exposed_batches:
             return
         if self._plan.mixes_rows:
@@ -178,7 +184,7 @@ class DatasetFeed(Feed):
 
     @abstractmethod
     def _read(self) -> _native.Dataset:
-        """With a field for each of the plan's inputs."""
+        """The rows as a data set, with a field for each of the plan's inputs."""
 
     def trace(self, tracer: Tracer) -> None:
         self._tracer, self._batches, self._steps = tracer, None, None
@@ -186,13 +192,13 @@ class DatasetFeed(Feed):
         tracer.rows = self._rows_in(0)
 
     def _rows_in(self, batch: int) -> int:
-        """On all the processes that share the step."""
+        """The rows of that batch, over all the processes that share the step."""
         size, is_joint = self.batch_size, self._shard_rows and self.reading.use == "train"
         counts = self._shard_rows if is_joint else [self._count or size]
         return sum(max(0, min(size, count - batch * size)) for count in counts)
 
     def _for_rows(self, rows: int, dataset: _native.Dataset) -> Batches:
-        """For a shorter batch than the first, of a plan that serves one size."""
+        """The Batches for a shorter batch than the first, if the plan serves only one size."""
         if rows not in self._by_rows:
             plan = self._tracer.resized(self._plan, rows)
             self._by_rows[rows] = bound(self.reading, self._tracer, plan, dataset, self.batch_size)

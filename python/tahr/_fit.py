@@ -149,7 +149,7 @@ def train_on_batch(
     return_dict: bool = False,
     **options: Any,
 ) -> Any:
-    """As Keras's, with those of Tahr's own arguments of fit that do not concern a whole run."""
+    """As `model.train_on_batch`, with `tahr.fit`'s arguments that do not concern a whole run."""
     live = wrap(model)
     if not live.is_compiled():
         raise InputError("call compile() on the model before train_on_batch")

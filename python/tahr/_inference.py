@@ -75,7 +75,7 @@ def evaluate(
     if math.isnan(logs.get("loss", 0)):
         if isinstance(x, Iterator | Stream):
             raise Error("the loss is NaN; tahr.predict names the row, if a prediction is the cause")
-        # It names the row, if a prediction is the cause.
+        # Predicting names the row, if a prediction is the cause.
         feed = _feed(live, (x, None, None), batch_size, steps, "predict")
         _run(live, "predict", feed, placement, (None, 0, {}), _prediction)
         raise Error(
@@ -131,7 +131,7 @@ def _note_shape(live: LiveModel, feed: Feed, x: Array, batch_size: int | None) -
 
 
 def _predicted_again(live: LiveModel, placement: Placement, x: Array, batch_size: Any) -> Any:
-    """The short way, for an agent's loop. None unless one batch like this was predicted before."""
+    """A fast path for an agent's loop. None unless a batch like this one was predicted before."""
     engine = unchanged_engine(live, placement, trains=False)
     known = engine and engine.by_shape.get((x.dtype, x.shape, batch_size))
     if not engine or not known or recall(live):

@@ -115,7 +115,7 @@ class Keras2Model(LiveModel):
         optimizer.build(weights)
         shared = [getattr(optimizer, "_u_product", None)]
         numbers = {id(optimizer.iterations), id(shared[0])}
-        # It also keeps some that are not in use, such as SGD's momenta.
+        # The optimizer also keeps slots that are not in use, such as SGD's momenta.
         slots = [variable for variable in optimizer.variables if id(variable) not in numbers]
         count = sum(weight >= 0 for weight, _ in places)
         return slots[:count] + shared[: len(places) - count]

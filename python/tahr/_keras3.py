@@ -40,7 +40,7 @@ class Keras3Model(LiveModel):
 
     def runs_own_step(self, phase: Phase) -> bool:
         model = self.model
-        if self.framework == "numpy":  # Which has no gradients, and no such steps.
+        if self.framework == "numpy":  # NumPy has no gradients, and no such steps.
             return False
         parts = [name for name, phases in OF_JAX_STEPS.items() if phase in phases]
         names = [f"{phase}_step", *(parts if self.framework == "jax" else ())]
@@ -102,7 +102,8 @@ class Keras3Model(LiveModel):
         try:
             keras.src.backend.compute_output_spec(self.model, symbols)
         except Exception:
-            self.model(map_leaves(keras.ops.convert_to_tensor, x))  # Its error is the clearer.
+            # A plain call gives the clearer error.
+            self.model(map_leaves(keras.ops.convert_to_tensor, x))
 
     def _with_gradients(self) -> list[Any]:
         model = self.model
@@ -196,7 +197,7 @@ def _zeros(initializer: Any, shape: Any, dtype: Any = None) -> Any:
 
 
 class _PyDatasetStream(Stream):
-    """Keras's adapter runs its workers, and calls its hooks as model.fit would."""
+    """A PyDataset, whose workers and hooks Keras's adapter runs as model.fit would."""
 
     def __init__(self, dataset: Any, shuffle: bool) -> None:
         self._dataset = dataset

@@ -58,7 +58,7 @@ Native = _native.Variable | Number
 
 
 class _Hidden:
-    """Having no __set__, it is asked only for an attribute that the instance lacks."""
+    """A descriptor with no __set__, so asked only for an attribute that the instance lacks."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -80,14 +80,14 @@ def _state_to_copy(variable: Any) -> dict[str, Any]:
 
 
 class Link:
-    """This kind serves any variable. It hides nothing, and compares whole values."""
+    """The general link, which serves any variable: it hides nothing, and compares whole values."""
 
     outlasts_call = False  # Whether the variable may stay hidden when Tahr returns.
 
     def __init__(self, variable: Any, native: Native) -> None:
         self.variable = variable
         self.native = native
-        self._version: float | None = None  # Of the native value that the variable has too.
+        self._version: float | None = None  # The native version that the Keras variable also holds.
         self.attributes = self._home(variable)
         self.attributes[_LINK] = self
         self._copy_in()
@@ -107,14 +107,14 @@ class Link:
         self.variable.assign(value)
 
     def _copy_in(self) -> None:
-        # An equal value changes nothing: assigning it would reset every replica's own.
+        # An equal value changes nothing: assigning it would reset every replica's own copy.
         value = self._read()
         is_number = isinstance(self.native, Number)
         self.native.update(value if is_number else np.asarray(value, np.float32, order="C"))
         self._version = self.native.version
 
     def reclaim(self) -> None:
-        """From the link of another model that was compiled with the same optimizer."""
+        """Takes the variable back from the link of another model that has the same optimizer."""
         self.attributes[_LINK].show()
         self.attributes[_LINK] = self
 
@@ -147,7 +147,7 @@ class _HidingLink(Link):
         super().__init__(variable, native)
 
     def _write(self, value: Array) -> None:
-        # Past any scope that would only note the assignment.
+        # Bypasses any scope that would only note the assignment.
         variable = self.variable
         variable._direct_assign(variable._convert_to_tensor(value, variable.dtype))
 
@@ -167,7 +167,7 @@ class _HidingLink(Link):
 
 
 class _JaxLink(_HidingLink):
-    """An array of JAX never changes, and all use of it is through its variable."""
+    """A link for JAX, whose arrays never change and are reached only through their variables."""
 
     outlasts_call = True
 
@@ -255,7 +255,7 @@ def link_of(variable: Any) -> Link:
 
 
 def link_to(variable: Any, native: Native) -> Link:
-    """For the state of an optimizer, whose native copies Tahr's optimizer makes."""
+    """A link for the state of an optimizer, whose native copies Tahr's optimizer makes."""
     if earlier := _existing_link(variable):
         if earlier.native is native:
             return earlier

@@ -42,7 +42,7 @@ class LiveModel(ABC):
         self._output_rank = 0
 
     def static_problems(self, *phases: Phase) -> list[str]:
-        """Those that show without data."""
+        """The problems that show without data."""
         problems = refused_methods(self.model, phases)
         problems += [
             f"the model has a custom {phase}_step, which is not supported"
@@ -70,13 +70,13 @@ class LiveModel(ABC):
 
     @property
     def optimizer(self) -> Any:
-        """The one inside a LossScaleOptimizer: float32 needs no scaling. None if not compiled."""
+        """The optimizer, or None. Unwraps a LossScaleOptimizer, since float32 needs no scaling."""
         optimizer = getattr(self.model, "optimizer", None)
         is_scaler = hasattr(optimizer, "inner_optimizer") and is_built_in(optimizer)
         return getattr(optimizer, "inner_optimizer") if is_scaler else optimizer  # noqa: B009
 
     def recording_key(self) -> Any:
-        """Equal to an earlier one only if a recording that was made then would be the same now.
+        """A key that equals an earlier one only if a recording made then would be the same now.
 
         It covers the Python values that the model's code can reach, but not the optimizer's.
         """
@@ -99,7 +99,7 @@ class LiveModel(ABC):
         takes_all_fields: bool = False,
         rows: int | None = None,
     ) -> Recorder:
-        """What could not be recorded, or differs from Keras, is among the recorder's problems.
+        """Traces one step. What fails, or differs from Keras, is added to the recorder's problems.
 
         `rows` is the size of the whole batch, if that is not the sample's, or 0 if it has none.
         """
@@ -130,7 +130,7 @@ class LiveModel(ABC):
             has_users_code = recorder.journal.entries or recorder.is_own_step
             if has_users_code and not recorder.problems and outline not in state.checked:
                 if recorder.is_own_step and self.runs_eagerly():
-                    record()  # To see what it changes each time.
+                    record()  # A second run shows what the code changes each time.
                 self._check(recorder, state)
                 if not recorder.problems:
                     state.checked.add(outline)
@@ -145,7 +145,7 @@ class LiveModel(ABC):
         recorder.generators = [(f"the generator '{n}'", g) for n, g in state.snapshot.generators]
         optimizer = self.optimizer
         held = list(filter(is_variable, leaves(vars(optimizer)))) if optimizer is not None else []
-        if self.framework != "jax":  # Whose arrays never change.
+        if self.framework != "jax":  # JAX's arrays never change.
             for variable in [*self.model.weights, *held]:
                 if hasattr(variable, "_direct_assign"):
                     recorder.owners[id(variable._value)] = variable
@@ -176,7 +176,7 @@ class LiveModel(ABC):
             state.ignore(restless)
 
     def undecayed_variables(self) -> list[Any]:
-        """Those that the optimizer's `exclude_from_weight_decay` selects."""
+        """The variables that the optimizer's `exclude_from_weight_decay` selects."""
         optimizer, variables = self.optimizer, self.trainable_variables()
         if hasattr(optimizer, "_is_excluded_from_weight_decay"):  # From Keras 3.16.
             return list(filter(optimizer._is_excluded_from_weight_decay, variables))
@@ -185,11 +185,11 @@ class LiveModel(ABC):
         return []
 
     def optimized_variables(self) -> list[Any]:
-        """All that the optimizer has state for, in its order."""
+        """The variables that the optimizer has state for, in its order."""
         return self.trainable_variables()
 
     def compilation(self) -> Any:
-        """Unequal after each call of compile()."""
+        """A value that changes with each call of compile()."""
         names = ("_compile_config", "compiled_loss", "optimizer")
         return [_Same(vars(self.model).get(name)) for name in names]
 
@@ -216,14 +216,17 @@ class LiveModel(ABC):
         return self.optimizer.iterations
 
     def input_shapes(self) -> list[tuple[int | None, ...]]:
-        """Of one row. Empty if the model does not say."""
+        """The shapes of one row of each input. Empty if the model does not state them."""
         return [tuple(x.shape)[1:] for x in getattr(self.model, "inputs", None) or []]
 
     def output_shapes(self) -> list[tuple[int | None, ...]]:
         return [tuple(y.shape)[1:] for y in getattr(self.model, "outputs", None) or []]
 
     def output_rank(self, rows: Rows) -> int:
-        """Of the first output, with the batch axis. A model that does not say is tried on a row."""
+        """The first output's rank, with the batch axis.
+
+        A model that does not state it is run on a row.
+        """
         if shapes := self.output_shapes():
             return len(shapes[0]) + 1
         if not self._output_rank:
@@ -241,7 +244,7 @@ class LiveModel(ABC):
 
     @abstractmethod
     def listed_scores(self, logs: dict[str, Any]) -> Any:
-        """As model.evaluate returns them."""
+        """The logs' values, as model.evaluate returns them."""
 
     @abstractmethod
     def build(self, sample: Rows, phases: Sequence[Phase] = ("train",)) -> None:
@@ -249,7 +252,7 @@ class LiveModel(ABC):
 
     @abstractmethod
     def trainable_variables(self) -> list[Any]:
-        """In the optimizer's order."""
+        """The trainable variables, in the optimizer's order."""
 
     def constraint(self, variable: Any) -> Any:
         """Its config, if Tahr has it. Any other is recorded with the step, or refused there."""
@@ -260,7 +263,7 @@ class LiveModel(ABC):
 
     @abstractmethod
     def optimizer_config(self, with_schedule: bool) -> dict[str, Any]:
-        """With a stand-in for the learning rate, unless that is one of Keras's schedules."""
+        """The optimizer's config, with a stand-in for a learning rate that is no Keras schedule."""
 
     @abstractmethod
     def learning_rate(self) -> Any:
@@ -278,14 +281,14 @@ class LiveModel(ABC):
 
     @abstractmethod
     def on_trial(self) -> AbstractContextManager[Any]:
-        """In it, what a trace settles about the losses and metrics is not kept."""
+        """A context in which what a trace settles about the losses and metrics is not kept."""
 
     @abstractmethod
     def stream(self, source: Any, shuffle: bool) -> Stream | None:
-        """For a kind of data that is this Keras's own."""
+        """A Stream for a kind of data that is this Keras's own, or None."""
 
     def seed(self) -> int:
-        """That of set_random_seed, which on TensorFlow is also tf.random.set_seed's; or else 0."""
+        """The seed of set_random_seed (on TensorFlow, also of tf.random.set_seed), or else 0."""
         if self.framework != "tensorflow":
             return 0
         return int(sys.modules["tensorflow.python.eager.context"].global_seed() or 0) % 2**63

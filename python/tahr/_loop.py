@@ -144,7 +144,7 @@ class Loop:
         return logs
 
     def _with_steps(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        """Calls what reads and changes Tahr's copy of the model."""
+        """Calls a method that reads and changes Tahr's copy of the model."""
         self.mirror.take()
         try:
             return method(*arguments)
@@ -152,7 +152,7 @@ class Loop:
             self.mirror.offer()
 
     def _call(self, hook: str, *arguments: Any) -> None:
-        """From within the stepper."""
+        """Calls a hook of Keras's callbacks from within the stepper."""
         self.mirror.offer()
         self._hooks.call(hook, *arguments)
         self.mirror.take()

@@ -33,7 +33,7 @@ UNCONCERNED = OUTSIDE_STEPS | {
     *("distribute_strategy", "distribute_reduction_method", "compiled_loss", "compiled_metrics"),
 }
 
-# These two are by the phases that Keras runs them in.
+# These two tables list the phases that Keras runs each method in.
 REFUSED: dict[str, tuple[Phase, ...]] = {
     "make_train_function": ("train",),
     "make_test_function": ("test",),

@@ -56,7 +56,7 @@ class Scores:
         self._tally: Callable[[], _native.Tally]
         # By place in the logs: the tally's rows and sums when that metric was last reset.
         self.resets: dict[int, tuple[int, list[float]]] = {}
-        self.last_exposed: list[Array] = []  # By a model's own step.
+        self.last_exposed: list[Array] = []  # What a model's own step last exposed.
 
     def begin(self, batches: Batches, tally: Callable[[], _native.Tally]) -> None:
         self._batches, self._tally, self.resets = batches, tally, {}
@@ -105,7 +105,7 @@ class Scores:
         return _native.Tally(now.rows - rows, since if now.rows > rows else [])
 
     def logs(self, ends_pass: bool = True) -> Logs:
-        """It also brings the metrics' results up to date."""
+        """The present logs. Also brings the metrics' results up to date."""
         assert self._batches is not None
         plan, program = self._batches.plan, self._batches.program
         if plan.step_logs:
@@ -140,7 +140,7 @@ def _plain(value: Any) -> Any:
 
 
 def numbers_in(logs: Logs) -> list[tuple[str, float]]:
-    """Those that are one number."""
+    """The logs whose value is a single number."""
     found = []
     for name, value in logs.items():
         if isinstance(value, float | int) or tuple(getattr(value, "shape", (0,))) == ():

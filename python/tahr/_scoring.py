@@ -130,7 +130,7 @@ class Evaluation(_Pass):
         return logs
 
     def _of_all_shards(self, logs: Logs) -> Logs:
-        """A step of the model's own has summed each shard in the metrics' variables."""
+        """Joins the shards' logs, which a model's own step has summed in the metrics' variables."""
         model = self._live.model
         sums = gathered([variable.numpy() for variable in model.metrics_variables])
         for variable, *parts in zip(model.metrics_variables, *sums, strict=True):

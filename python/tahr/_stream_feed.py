@@ -27,12 +27,12 @@ MOST_SECONDS_OF_WINDING = 300
 class _Position:
     """All that has been asked of a stream."""
 
-    epochs: int = 0  # That have begun.
+    epochs: int = 0  # The epochs that have begun.
     is_in_epoch: bool = False
     iterators: int = 0
     taken: int = 0  # From the last iterator, or from all if the stream is one-shot.
     ends: list[int] = field(default_factory=list)  # How many of them, at each epoch's end.
-    first_checksum: int | None = None  # Of those batches.
+    first_checksum: int | None = None  # The first batch's checksum.
     last_checksum: int | None = None
     # For each kind of batch. Its program is compiled for so many, and rounding depends on that.
     most_rows: dict[str, int] = field(default_factory=dict)
@@ -181,10 +181,10 @@ class StreamFeed(Feed):
         self.stream.on_epoch_end()
 
     def _epoch(self, taken: int = 0) -> Iterator[Rows]:
-        """The process's own batches, of which so many have been taken."""
+        """The process's own batches, of which `taken` have been taken already."""
         steps = self.reading.steps and self.reading.steps * self.reading.accumulate
         while steps is None or taken < steps:
-            # One that ended just as the last epoch did starts again.
+            # A stream that ended just as the last epoch did starts again.
             if (rows := self._next() or (None if taken else self._next())) is None:
                 return
             taken += 1

@@ -5,7 +5,7 @@ from typing import Any
 
 
 class Stream:
-    """It starts a new iterator whenever the last has run out."""
+    """A source of batches, which starts a new iterator whenever the last has run out."""
 
     def __init__(self, start: Callable[[], Iterator[Any]], length: int | None = None) -> None:
         self.length = length
@@ -30,12 +30,12 @@ class Stream:
         rest, self._rest = self._rest, None
         peeked, self._peeked = self._peeked, []
         yield from peeked
-        # Not `yield from`, which would close the user's generator with this one.
+        # Avoids `yield from`, which would close the user's generator with this one.
         for batch in self._start() if rest is None else rest:  # noqa: UP028
             yield batch
 
     def reset(self) -> None:
-        """Before training, and before each evaluation."""
+        """Call before training, and before each evaluation."""
         if self.reads_variables:
             self._peeked, self._rest = [], None
 
@@ -50,13 +50,13 @@ class Stream:
 
 
 def stream_of(source: Any) -> Stream:
-    """From a tf.data.Dataset, or anything else that can be iterated over."""
+    """A Stream from a tf.data.Dataset, or anything else that can be iterated over."""
     if hasattr(source, "cardinality"):
         length = int(source.cardinality())
         stream = Stream(lambda: iter(source), length if length >= 0 else None)
         functions = list(_functions_of(source))
         stream.captures = [tensor for f in functions for tensor in f.captured_inputs]
-        # Not the states of random generators, which are vectors of integers.
+        # Leaves out the states of random generators, which are vectors of integers.
         stream.reads_variables = any(
             v.dtype.is_floating or v.shape.rank == 0 for f in functions for v in f.variables
         )
@@ -70,7 +70,7 @@ def stream_of(source: Any) -> Stream:
 
 
 def for_keras(source: Any) -> Any:
-    """A generator again, with the batch that was looked at."""
+    """The source as Keras takes it: a generator again, with the batch that Tahr looked at."""
     return iter(source) if isinstance(source, Stream) else source
 
 

@@ -1,4 +1,4 @@
-"""From a compiled model and its feeds to a stepper that is ready for its first step."""
+"""Turns a compiled model and its feeds into a stepper that is ready for its first step."""
 
 from typing import Any
 

@@ -140,7 +140,8 @@ void HealthMonitor::judge_answers(double& since, double timeout) {
     fail("no answer from {} for {:g} s: stopped, dead or cut off. {}", name_ranks(silent), timeout,
          remedy);
   }
-  // One that has finished waits for the rest, whatever the application has them do.
+  // A process that has finished waits for the rest without a timeout, whatever the application has
+  // them do.
   if (least_idle < timeout || has_left_) {
     since = has_left_ ? now() : asked_at_ - least_idle;
     return;

@@ -37,7 +37,7 @@ Dataset rows_to_score(const Config& settings, Model& model, nn::Mode mode, int t
   return rows;
 }
 
-// On one line, without the options that are not set.
+// The setting on one line, without the options that are not set.
 std::string in_brief(const Config& setting) {
   if (setting.is_string()) return setting.as_string();
   if (!setting.is_list() && !setting.is_map()) return to_string(setting);
@@ -96,7 +96,7 @@ Logs evaluate_recipe(const Recipe& recipe, const RunOptions& options, ClassRepor
   return logs;
 }
 
-// For `texts` if that is not null, and else for the recipe's data.
+// Predicts for `texts` if that is not null, and else for the recipe's data.
 Predictions predict_recipe(const Recipe& recipe, const std::vector<std::string>* texts,
                            const std::string& output, const RunOptions& options) {
   const Config& settings = recipe.settings();

@@ -26,7 +26,7 @@ std::string local_time() {
   return text.data();
 }
 
-// The processes of a launcher that was killed take a moment to notice, and to let go.
+// The processes of a launcher that was killed take a moment to notice, and to release the lock.
 constexpr int kTriesOnResuming = 30;
 
 bool is_held(int folder, int tries) {

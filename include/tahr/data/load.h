@@ -61,7 +61,7 @@ struct TableOptions {
   /// If false, the columns are named "1", "2", and so on. By default the first row must look like
   /// a header.
   std::optional<bool> header;
-  int64_t column_count = 0;  ///< The training data's columns, if it had no header.
+  int64_t column_count = 0;  ///< The training data's column count, if it had no header.
 
   /// If set, the rows are shuffled by it, so that a validation split is a random part.
   std::optional<uint64_t> shuffle_seed;

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-// The files of Keras 2.0 to 3. Their format is detected from their content, and never left half
-// written. Each holds the model's preprocessing, which is read with the weights.
+// The files of Keras 2.0 to 3. A file's format is detected from its content, and no file is left
+// half written. Each holds the model's preprocessing, which is read with the weights.
 
 namespace tahr {
 

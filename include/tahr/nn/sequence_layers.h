@@ -110,8 +110,8 @@ struct MultiHeadAttentionOptions {
 };
 Layer MultiHeadAttention(const MultiHeadAttentionOptions& options);
 
-/// Attention and AdditiveAttention take a query, a value and perhaps a key, each of shape (batch,
-/// steps, features).
+/// Attention and AdditiveAttention take a query, a value and perhaps a key, each of shape
+/// (batch, steps, features).
 struct AttentionOptions {
   bool use_scale = false;
   std::string score_mode = "dot";  ///< Or "concat".

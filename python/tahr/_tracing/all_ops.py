@@ -1,4 +1,4 @@
-"""Importing this completes OPS."""
+"""Importing this module completes OPS."""
 
 from . import control_ops, gradients, library, nn_ops  # noqa: F401
 from .rows import let_rows_mix

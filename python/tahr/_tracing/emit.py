@@ -38,7 +38,7 @@ class _Ops:
         return OPS[name]
 
 
-ops = _Ops()  # They take what is traced and what is not, unlike Keras's.
+ops = _Ops()  # Unlike Keras's ops, these take both traced and real values.
 
 
 def is_whole(dtype: str) -> bool:
@@ -46,7 +46,7 @@ def is_whole(dtype: str) -> bool:
 
 
 class _Read(Traced):
-    """Of a variable. If it `is_live`, its value changes with the variable's."""
+    """The read of a variable. If it `is_live`, its value changes with the variable's."""
 
     def __init__(self, variable: Any, is_live: bool) -> None:
         dtype = getattr(variable.dtype, "name", variable.dtype)
@@ -80,7 +80,7 @@ def read(variable: Any) -> Traced:
 
 
 def snapshot(value: Any) -> Traced:
-    """As TensorFlow makes a tensor of a variable."""
+    """The value as of now, as when TensorFlow makes a tensor of a variable."""
     x = traced(value)
     is_copied = isinstance(x, _Read) and x.is_live and current().framework == "tensorflow"
     return _Read(x.variable, is_live=False) if is_copied else x

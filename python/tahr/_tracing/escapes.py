@@ -49,7 +49,10 @@ _noticing = _Noticing()
 
 @contextmanager
 def noticing_change() -> Iterator[list[str]]:
-    """Around code that Keras runs beside the tape. Lists its draws and its reads of variables."""
+    """A context for code that Keras runs beside the tape.
+
+    Lists its draws and its reads of variables.
+    """
     notices: list[str] = []
     with patched(_noticing, "notices", notices):
         yield notices
@@ -95,7 +98,10 @@ def as_in_a_graph() -> Patches:
 
 
 def _refuse_draws(module: ModuleType, patches: Patches) -> None:
-    """By its functions and not its state, which a data set's workers may be changing."""
+    """Refuses a module's draws by patching its functions.
+
+    Its state is no guide, since a data set's workers may be changing it.
+    """
 
     def refusing(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
         def draw(*arguments: Any, **options: Any) -> Any:
@@ -217,7 +223,7 @@ def _inline_tensorflow_functions(patches: Patches) -> None:
 @functools.cache
 def _torch_parameters_mode(torch: Any) -> Any:
     class ParametersFromTape(torch.overrides.TorchFunctionMode):
-        """As `model.parameters()` gives them, the model's weights are no Keras variables."""
+        """Reads `model.parameters()`, which are no Keras variables, from the tape."""
 
         def __torch_function__(
             self, function: Any, types: Any, arguments: Any = (), options: Any = None

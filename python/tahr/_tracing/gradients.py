@@ -14,7 +14,7 @@ from .recorder import NO_VALUE, NeedsPlainCells, Refusal, current
 from .rows import Stacked, stacked, whole
 from .tensor import Displaced, Traced, displace
 
-Span = tuple[int, int]  # Of positions on the tape.
+Span = tuple[int, int]  # A range of positions on the tape.
 
 
 def position() -> int:
@@ -22,7 +22,7 @@ def position() -> int:
 
 
 def _pieces(x: Traced) -> list[Traced]:
-    """The tape's values that it is made of."""
+    """The tape's values that x is made of."""
     return x.parts if isinstance(x, Stacked) else [x.base if isinstance(x, Displaced) else x]
 
 
@@ -37,7 +37,7 @@ def _alike(x: Traced, value: int) -> Traced:
 
 
 def told_apart(value: Any) -> Traced:
-    """The same, as a source that shares its gradient with no other use of the value."""
+    """The same value, as a source that shares its gradient with no other use of the value."""
     x = traced(value)
     return _from_pieces(x, [view(joined(piece), piece.dims, piece.folded) for piece in _pieces(x)])
 
@@ -56,9 +56,10 @@ def _source(value: Any) -> Any:
 def gradients(
     target: Any, sources: Sequence[Any], seed: Any = None, spans: Sequence[Span] | None = None
 ) -> list[Traced | None]:
-    """Of the sum of all of `target`, times `seed`. None for a source that it does not depend on.
+    """The gradients of the sum of all of `target`, times `seed`.
 
-    With `spans`, what was recorded outside of them counts as a constant.
+    A source that the target does not depend on gets None. With `spans`, what was recorded outside
+    of them counts as a constant.
     """
     recorder, start = current(), position()
     recorder.journal.note_unrepeatable()
@@ -99,7 +100,7 @@ def gradients(
 def value_and_grad(
     function: Callable[..., Any], argnums: Any = 0, has_aux: bool = False, is_scalar: bool = True
 ) -> Callable[..., Any]:
-    """As JAX's."""
+    """As jax.value_and_grad."""
 
     def differentiated(*arguments: Any, **options: Any) -> tuple[Any, Any]:
         given = list(arguments)

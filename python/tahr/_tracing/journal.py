@@ -101,7 +101,7 @@ class Journal:
     def __init__(self) -> None:
         self.entries: list[Entry] = []  # In the order in which they ended.
         self._owners: dict[int | str, Any] = {}
-        self._open: Entry | None = None  # While its own code runs.
+        self._open: Entry | None = None  # The entry whose own code is running.
 
     @contextmanager
     def opened(self, entry: Entry | None) -> Iterator[None]:
@@ -179,6 +179,6 @@ class Journal:
             self._open.variables[id(variable)] = variable, read()
 
     def note_unrepeatable(self) -> None:
-        """A draw that Keras would make by itself, or a gradient, which passes through others."""
+        """Notes a draw that Keras would make by itself, or a gradient through other code."""
         if self._open is not None:
             self._open.is_comparable = False

@@ -1,6 +1,6 @@
 """Traces one step of a Keras 2 model.
 
-It has no keras.ops. Its users' layers and losses call other layers and TensorFlow's functions.
+Keras 2 has no keras.ops. Its users' layers and losses call other layers and TensorFlow's functions.
 """
 
 import inspect
@@ -46,7 +46,7 @@ def _tensorflow_op(symbol: str, arguments: tuple[Any, ...], options: dict[str, A
         return call_by_symbol(symbol, arguments, options)
     key = arguments[1] if len(arguments) > 1 else options["slice_spec"]
     items = key if isinstance(key, tuple | list) else [key]
-    # Its layer holds each slice as a dict.
+    # Keras 2's layer holds each slice as a dict.
     slices = [slice(i["start"], i["stop"], i["step"]) if isinstance(i, dict) else i for i in items]
     return arguments[0][tuple(slices) if len(slices) > 1 else slices[0]]
 

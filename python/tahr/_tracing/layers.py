@@ -40,7 +40,7 @@ def native_config(layer: Any) -> dict[str, Any]:
         except NotImplementedError as error:
             raise Refusal("it holds an object of the user's own") from error
     if config.get("dropout") and hasattr(layer, "_dropout_layer"):
-        config["dropout"] = layer._dropout_layer.rate  # Which is what its call uses.
+        config["dropout"] = layer._dropout_layer.rate  # The layer's call uses this rate.
     return {"module": "keras.layers", "class_name": type(layer).__name__, "config": config}
 
 
@@ -49,7 +49,7 @@ def _call_natively(layer: Any, given: dict[str, Any]) -> Any:
     if is_attention and layer.activity_regularizer:
         return None  # Its projections have one too.
     if getattr(layer, "stateful", False):
-        return None  # Its own code reads and assigns its states.
+        return None  # The layer's own code reads and assigns its states.
     attended = leaves([given.get(name) for name in ATTENDED])
     outputs = call_native_layer(layer, native_config, given, own_activation(layer))
     if outputs is not None and is_attention and int(keras.__version__.split(".")[1]) >= 8:

@@ -18,7 +18,7 @@ _INT32 = np.iinfo(np.int32)
 
 @dataclass
 class Limit:
-    """Of a value that follows from each row's data, and so can be checked before any step."""
+    """The range of a value that follows from each row's data, so can be checked before a step."""
 
     tape: _native.Tape
     value: int
@@ -67,7 +67,7 @@ def check_ahead(x: Traced, low: int, high: int, what: str) -> bool:
 
 
 def checked_indices(indices: Any, length: int) -> Traced | None:
-    """None if all is well, or will be checked. Else where they are within an axis so long."""
+    """A mask of the indices within `length`. None if all are, or if they will be checked ahead."""
     indices = joined(traced(indices))
     if indices.bound <= length or check_ahead(indices, -length, length - 1, "index"):
         return None
@@ -75,7 +75,10 @@ def checked_indices(indices: Any, length: int) -> Traced | None:
 
 
 def or_nan(taken: Traced, is_within: Any) -> Traced:
-    """As on JAX. Indices that follow from weights cannot be checked ahead, but NaN is noticed."""
+    """NaN where an index is out of range, as on JAX.
+
+    Indices that follow from weights cannot be checked ahead, but NaN is noticed.
+    """
     if is_within is None or taken.dtype != "float32":
         return taken
     return emit_elementwise(
@@ -84,7 +87,7 @@ def or_nan(taken: Traced, is_within: Any) -> Traced:
 
 
 def check_32_bits(function: str, x1: Traced, x2: Traced) -> None:
-    """Of arithmetic on int64, which JAX too does in 32 bits."""
+    """Checks arithmetic on int64, which the tape, like JAX, does in 32 bits."""
     if current().framework != "jax" and (x1.batched or x2.batched):
         nearly = OPS[function](OPS["cast"](x1, "float32"), OPS["cast"](x2, "float32"))
         check_ahead(nearly, _INT32.min, _INT32.max, "an integer")

@@ -15,7 +15,7 @@ from .rows import Stacked, whole
 from .tensor import Displaced, Traced, displace
 
 MOST_WRITTEN_TURNS = 64
-MOST_TURNS = 100_000  # Of a loop that Python has to run through.
+MOST_TURNS = 100_000  # The limit of a loop that Python has to run through.
 
 NAMES = ("fori_loop", "while_loop", "scan", "map", "vectorized_map", "rnn")
 
@@ -32,7 +32,7 @@ def _packed(like: Any, values: Sequence[Any]) -> Any:
 
 
 def _plain(x: Any) -> Traced:
-    """As a loop can hold it: a value of the tape, whose type there is its own."""
+    """x as a loop can hold it: a plain value of the tape, which has x's own type there."""
     x = joined(traced(x))
     x = whole(x) if isinstance(x, Stacked | Displaced) else x
     return emit("cast", x, x.dtype, dtype="float32" if x.dtype == "float32" else "int32")
@@ -49,7 +49,7 @@ def _placeholder(x: Traced, dims: Sequence[int]) -> Traced:
 
 
 def _as_sequence(x: Any) -> tuple[Traced, int]:
-    """With its turns where the tape wants them, and the place of the batch axis in a slice."""
+    """x with its turns where the tape wants them, and the place of the batch axis in a slice."""
     if isinstance(x, Displaced) and not x.folded:
         return _plain(x.base), x.place - 1
     return _plain(whole(x)), 0
@@ -83,7 +83,7 @@ def _way_back() -> Callable[[], None]:
 
 
 def _rolled(step: Step, init: Any, xs: Any, turns: int, reverse: bool) -> tuple[Any, Any]:
-    """With no turns, it runs while the first carried value is not 0."""
+    """Records a loop as a loop. With no turns, it runs while the first carried value is not 0."""
     initial = list(map(_plain, _flat(init)))
     sequences = list(map(_as_sequence, _flat(xs)))
     for _ in range(len(initial) + 2):  # A value that starts as a number may become a batch.
@@ -191,7 +191,10 @@ def while_loop(
         return tuple(result) if isinstance(result, tuple | list) and is_several else (result,), None
 
     def run(values: Any, most: int) -> tuple[Any, int, Any]:
-        """While Python knows the condition. The values, the turns, and the condition then."""
+        """Runs while Python knows the condition.
+
+        Returns the values, the turns, and the last condition.
+        """
         for count in range(most):
             if is_traced(goes_on := cond(*values)) or not goes_on:
                 return values, count, goes_on

@@ -21,7 +21,7 @@ MakeTensor = Callable[[Array, Any], Any]  # From its values, and its mask or Non
 ATTENDED = ("query", "value", "key")
 _WEIGHT_RULES = ("_initializer", "_regularizer", "_constraint")
 
-# The layers whose results depend on keras.config.epsilon(), and the measures whose do not.
+# The layers whose results depend on keras.config.epsilon(), and the measures whose results do not.
 _WITH_EPSILON = ("Normalization", "UnitNormalization", "Dot")
 _WITHOUT_EPSILON = ("meansquarederror", "meanabsoluteerror", "huber", "hinge", "accuracy")
 _TENSORFLOW_DEFAULTS = {"gelu": {"approximate": False}}
@@ -32,12 +32,12 @@ def describe_layer(layer: Any) -> str:
 
 
 def last_activation(layer: Any) -> Any:
-    """The one that its call ends with, if any."""
+    """The activation that the layer's call ends with, if any."""
     return None if hasattr(layer, "cell") else vars(layer).get("activation")
 
 
 def own_activation(layer: Any) -> Callable[[Any], Any] | None:
-    """Its last step, if a config cannot name that."""
+    """The layer's final activation, if a config cannot name it."""
     activation, keras = last_activation(layer), package_of(type(layer).__module__)
     if activation is None:
         return None
@@ -48,7 +48,7 @@ def own_activation(layer: Any) -> Callable[[Any], Any] | None:
 
 
 def is_native(layer: Any, apart: tuple[str, ...] = ()) -> bool:
-    """Whether Tahr's layer of the same config may stand for it. See `is_plain` for `apart`."""
+    """Whether Tahr's layer of the same config may stand for `layer`. See `is_plain` for `apart`."""
     if current().epsilon != DEFAULT_EPSILON and any(
         type(part).__name__ in _WITH_EPSILON for part in layer._flatten_layers()
     ):
@@ -124,7 +124,7 @@ def _call(
     ]
     note_mixing(inputs + [tensor for _, tensor in tensors])
     spec = config(layer)
-    # Its draws go by its name.
+    # A layer's random draws follow from its name.
     spec["config"] = spec["config"] | {"name": recorder.name_for(layer, layer.name)}
     if type(layer).__name__ == "Embedding" and inputs[0].id not in recorder.input_ids:
         check_ahead(inputs[0], 0, layer.input_dim - 1, "token")
@@ -191,7 +191,7 @@ def _function_of(measure: Any) -> Any:
 
 
 def _kind_of(measure: Any) -> str:
-    """Such as "binarycrossentropy"."""
+    """The kind of a loss or metric, such as "binarycrossentropy"."""
     is_wrapper = type(measure).__name__.endswith("Wrapper")
     name = getattr(_function_of(measure), "__name__", "") if is_wrapper else type(measure).__name__
     return name.lower().replace("_", "")
@@ -210,7 +210,7 @@ def _comparison(measure: Any, config: Any, *given: Any) -> tuple[str, list[int]]
     if not is_plain_batch(y_true) or not is_plain_batch(y_pred):
         raise InputError("it needs one target and one prediction for each row")
     mask, kind, config = mask_of(y_pred), _kind_of(measure), json.loads(to_json(config))
-    # The function gets these, even if the attributes of their names have been changed.
+    # The function gets `_fn_kwargs`, even if the attributes of their names have been changed.
     options = config["config"] = config["config"] | getattr(measure, "_fn_kwargs", {})
     if kind.endswith("crossentropy"):
         from_logits = bool(options.get("from_logits"))
@@ -236,7 +236,7 @@ def native_loss(loss: Any, config: Any, y_true: Any, y_pred: Any, sample_weight:
 def log_native_metric(
     metric: Any, config: Callable[[Any], Any], y_true: Any, y_pred: Any, sample_weight: Any = None
 ) -> int | None:
-    """Its place in the logs. None, or an InputError, if Tahr does not have it."""
+    """Returns the metric's place in the logs. None, or an InputError, if Tahr does not have it."""
     thresholds = getattr(metric, "init_thresholds", None)
     gives_array = getattr(metric, "average", "") is None or len(leaves(thresholds)) > 1
     if gives_array or not is_nameable(metric):

@@ -1,4 +1,4 @@
-"""Losses and metrics: Tahr's own where it has them, else traced, and metrics else left to Keras."""
+"""Losses and metrics: Tahr's own where it has them, else traced. Keras runs untraceable metrics."""
 
 import functools
 from collections.abc import Callable

@@ -17,7 +17,7 @@ from .escapes import while_recording
 from .recorder import current
 from .tensor import Traced
 
-# What a back end has its own form of, but is no part of an update.
+# The methods that a back end overrides, but that are no part of an update.
 _KEPT = ("_var_key", "add_variable", "add_variable_from_reference")
 
 

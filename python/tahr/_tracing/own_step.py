@@ -38,14 +38,14 @@ class StepLogs:
 
 
 def _packed(x: Any, y: Any, weight: Any) -> Any:
-    """As Keras's adapters hand a batch to a step."""
+    """The batch as Keras's adapters hand it to a step."""
     if weight is not None:
         return x, y, weight
     return (x, y) if y is not None else (x,) if isinstance(x, tuple | list) else x
 
 
 def _call_statelessly(model: Any, phase: Phase, data: Any) -> Any:
-    """JAX's form. The state that it returns is assigned."""
+    """Calls a step in JAX's stateless form, and assigns the state that it returns."""
     groups = [model.trainable_variables, model.non_trainable_variables]
     groups += [model.optimizer.variables] if phase == "train" else []
     groups += [model.metrics_variables] if phase != "predict" else []
@@ -63,7 +63,7 @@ def _call_statelessly(model: Any, phase: Phase, data: Any) -> Any:
 
 
 def _use_own_methods(metrics: list[Any], patches: Patches) -> None:
-    """After a fit in which Tahr summed a metric, that holds stand-ins for these."""
+    """Restores the metrics' own methods, which an earlier fit may have replaced with stand-ins."""
     for metric in metrics:
         for name in _METRIC_METHODS:
             if package_of(getattr(vars(metric).get(name), "__module__", "")) == "tahr":
@@ -89,7 +89,7 @@ def record_own_step(
             elif not recorder.problems:
                 _conclude(model, recorder, phase, result)
     except Exception as error:
-        if not recorder.problems:  # Else it is likely their echo.
+        if not recorder.problems:  # Else the error is likely their consequence.
             recorder.add_problem(subject, error)
 
 

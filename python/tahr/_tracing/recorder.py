@@ -1,4 +1,4 @@
-"""One trace in progress."""
+"""The recorder: the state of one trace in progress."""
 
 import hashlib
 import itertools
@@ -27,7 +27,7 @@ Phase = Literal["train", "test", "predict"]  # As in the names of Keras's steps 
 
 BATCH = -2  # The length of the batch axis on a tape.
 NO_VALUE = -1
-DEFAULT_EPSILON = 1e-7  # Of Keras, which Tahr's own layers, losses and metrics have built in.
+DEFAULT_EPSILON = 1e-7  # Keras's, which Tahr's layers, losses and metrics have built in.
 _SHRINKING = ("Ftrl", "Muon")  # These optimizers move a weight whose gradient is zero.
 _LONGEST_CAUSE = 400  # In characters.
 
@@ -51,7 +51,7 @@ class HostTransform:
 
     def __init__(self, compute: Callable[["Batch"], Any], field: int | None = None) -> None:
         self.compute = compute
-        self.field = field  # If it is one of the batch's own arrays.
+        self.field = field  # Set if the value is one of the batch's own arrays.
 
     @classmethod
     def of_field(cls, index: int) -> "HostTransform":
@@ -76,25 +76,25 @@ class Plan:
     """A finished trace: the tape, and what Python does around each run of it."""
 
     tape: _native.Tape
-    digest: Any = field(default_factory=hashlib.sha256)  # Of all that is on the tape.
+    digest: Any = field(default_factory=hashlib.sha256)  # A hash of all that is on the tape.
     inputs: list[tuple[str, HostTransform]] = field(default_factory=list)
 
     # By name: a place in the tape's logs, or a metric that Keras keeps.
     logs: dict[str, Any] = field(default_factory=dict)
     metrics: dict[str, Any] = field(default_factory=dict)  # Keras's own, by their names in logs.
     updates: list[Callable[[list[Array]], None]] = field(default_factory=list)
-    exposed_batches: list[bool] = field(default_factory=list)  # Whether each value is one.
+    exposed_batches: list[bool] = field(default_factory=list)  # Whether each is a batch.
 
-    output_types: Any = None  # Of a prediction: a nest with the dtype of each exposed value.
-    row_shapes: Any = None  # Of the inputs, for the batch that was traced.
+    output_types: Any = None  # A prediction's nest, with the dtype of each exposed value.
+    row_shapes: Any = None  # The inputs' shapes in the batch that was traced.
 
     step_logs: "StepLogs | None" = None  # In the place of `logs`, for a model's own step.
-    optimizers: list[Any] = field(default_factory=list)  # Those that such a step applies.
-    mixes_rows: bool = False  # So a row's results depend on which others are in its batch.
-    rows: int = 0  # If it serves only batches of so many.
+    optimizers: list[Any] = field(default_factory=list)  # The optimizers that such a step applies.
+    mixes_rows: bool = False  # Whether a row's results depend on the rest of its batch.
+    rows: int = 0  # If not 0, the one batch size that the plan serves.
 
     expects_nan: bool = False
-    pads_each_batch: bool = False  # Or has other inputs that must be made batch by batch.
+    pads_each_batch: bool = False  # Also set for other inputs that must be made batch by batch.
     limits: list[Callable[[_native.Dataset, str], None]] = field(default_factory=list)
 
     def check_rows(self, data: _native.Dataset, name: str) -> None:
@@ -119,10 +119,13 @@ class Plan:
 
 @dataclass
 class Branch:
-    """Of a `cond`. The tape computes both, so what the other one does must come to nothing."""
+    """One branch of a `cond`.
+
+    The tape computes both, so the branch not taken must have no effect.
+    """
 
     is_taken: "Traced"
-    condition: int  # Its value on the tape.
+    condition: int  # The condition's value on the tape.
     serial: int = field(default_factory=next_serial)
     gates: dict[int, int] = field(default_factory=dict)
 
@@ -142,22 +145,23 @@ class Recorder:
         self.reached: set[int] = set()  # The ids of the variables that were read.
         self.input_ids: set[int] = set()
         self.log_count = 1  # The loss is the first.
-        self.rows = 0  # Of the whole batch that the plan is wanted for, if that is known.
+        self.rows = 0  # The size of the whole batch that the plan is wanted for, if that is known.
         self.may_mix_rows = True
-        self.has_real_values = True  # Not in a loop's turn, whose inputs are placeholders.
+        self.has_real_values = True  # False in a loop's turn, whose inputs are placeholders.
         self.hides_row_count = False
         self.eagerly: Callable[[], AbstractContextManager[None]] = lambda: recording(None)
         self.own_scope: Callable[[], Any] = lambda: None
         self.added_losses: list[Any] = []
         self.subject = "the model"  # Whose code is running.
         self.branch: Branch | None = None
-        self.outline = hashlib.sha256()  # Of the ops, without their shapes and numbers.
+        self.outline = hashlib.sha256()  # A hash of the ops, without their shapes and numbers.
 
         self.framework = "tensorflow"
         self.training = False
         self.is_eager = False  # Whether Keras would run the step so.
         self.epsilon = DEFAULT_EPSILON
-        self.generators: list[tuple[str, Any]] = []  # That users' code can reach, with labels.
+        # The random generators that users' code can reach, with labels.
+        self.generators: list[tuple[str, Any]] = []
         self.check_draws: Callable[[], None] = lambda: None
 
         # By id. Keras's variables that wrap a back end's, which users' code may hold bare.
@@ -165,7 +169,8 @@ class Recorder:
         # By id: the variables that are no weights, each with its name in Tahr's optimizer, or None.
         self.reserved: dict[int, str | None] = {}
         self.reads = 0
-        self.reads_of: dict[int, list[Any]] = {}  # By id: those that a change would concern.
+        # By a variable's id: the reads that a change of it would affect.
+        self.reads_of: dict[int, list[Any]] = {}
         self.variables: dict[int, Any] = {}  # By id, as is the next.
         self.assigned: dict[int, Any] = {}
 
@@ -174,13 +179,13 @@ class Recorder:
         self.last_checks: list[Callable[[], None]] = []
         self.uses_plain_cells = False
         self.has_native_cells = False
-        # What the framework's tensors have. Each is a function of the tensor.
+        # The attributes of the framework's tensors. Each is a function of the tensor.
         self.attributes: dict[str, Callable[..., Any]] = {}
         self._names: dict[int, tuple[Any, str]] = {}
 
     @contextmanager
     def running(self, subject: str) -> Iterator[None]:
-        """Around code that may be a user's."""
+        """A context for running code that may be a user's."""
         self.check_draws()
         outer, self.subject = self.subject, subject
         try:
@@ -224,7 +229,7 @@ class Recorder:
         return id(tensor) in self.owners
 
     def name_for(self, thing: Any, wanted: str) -> str:
-        """Its own within this recording."""
+        """A name for `thing` that nothing else in this recording has."""
         if id(thing) not in self._names:
             is_taken = any(name == wanted for _, name in self._names.values())
             self._names[id(thing)] = thing, f"{wanted} {len(self._names)}" if is_taken else wanted
@@ -244,7 +249,7 @@ class Recorder:
 
     @contextmanager
     def in_layer(self, name: str) -> Iterator[None]:
-        """A profile puts what is recorded meanwhile down to it."""
+        """A context whose recorded ops a profile attributes to the layer `name`."""
         outer = self.plan.tape.set_layer(name)
         try:
             yield
@@ -274,7 +279,7 @@ class Recorder:
         return self.log_count - 1
 
     def expose(self, value: int, batched: bool) -> int:
-        """Returns its place among what a step hands back."""
+        """Makes the value an output of the step, and returns its place among those."""
         self.write("expose", value)
         self.plan.exposed_batches.append(batched)
         return len(self.plan.exposed_batches) - 1
@@ -293,7 +298,7 @@ class Recorder:
         return place
 
     def read(self, variable: Any) -> int:
-        """Its present value on the tape."""
+        """The variable's present value on the tape."""
         self.reads += 1
         if name := self.reserved.get(id(variable)):
             value = self.write("read_optimizer", name, self.training)
@@ -323,7 +328,7 @@ class Recorder:
 
 
 def _users_line(error: BaseException | None) -> str:
-    """The last one of a user's code that it came through."""
+    """The last line of a user's code that the error came through."""
     found = ""
     while error is not None:
         for frame, line in traceback.walk_tb(error.__traceback__):
@@ -356,7 +361,7 @@ _active = _Active()
 
 
 def active() -> Recorder | None:
-    """This thread's."""
+    """This thread's recorder, if it is tracing."""
     return _active.recorder
 
 

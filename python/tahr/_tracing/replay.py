@@ -31,7 +31,7 @@ Pairs = list[tuple[Value, Any]]  # What was recorded, and what Keras gives.
 
 
 class _Differs(Exception):
-    """In more than numbers."""
+    """Keras's result differs from the recording in more than its numbers."""
 
 
 def _values_in(entry: Entry) -> Iterator[Value]:
@@ -60,7 +60,7 @@ def _recorded_values(recorder: Recorder, rows: int) -> dict[Source, Array]:
 
 
 class _Replay:
-    """Of one entry."""
+    """The replay of one entry of the journal."""
 
     def __init__(self, keras: Any, entry: Entry, tensors: dict[Source, Any], rows: int) -> None:
         self._keras = keras
@@ -113,7 +113,10 @@ class _Replay:
 
     @contextmanager
     def _variables_as_recorded(self) -> Iterator[None]:
-        """They are as before when it ends."""
+        """A context in which the variables have their recorded values.
+
+        They are restored at its end.
+        """
         with ExitStack() as stack:
             mapping = []
             for variable, source in self._entry.variables.values():
@@ -169,13 +172,14 @@ class _Check:
         self._rows = recorder.plan.rows or min(ROWS, recorder.sample.rows.count)
         self._recorded = _recorded_values(recorder, self._rows)
         self._numbers = [s for s, array in self._recorded.items() if array.dtype.kind in "fiub"]
-        self._expected: dict[int, list[Value]] = {}  # These two are by the entry's place.
+        self._expected: dict[int, list[Value]] = {}  # These two go by the entry's place.
         self._faults: dict[int, str] = {}
         self._run: Callable[[Sequence[Any]], dict[int, list[Any]]] = self._replay_all
         if recorder.framework == "jax" and not is_eager:
             import jax
 
-            # As model.fit runs it. One small program also compiles sooner than one for each op.
+            # The code is compiled, as model.fit runs it. One small program also compiles sooner
+            # than one for each op.
             self._run = jax.jit(self._run, compiler_options={"xla_backend_optimization_level": 0})
 
     def _inputs(self, nudge: Callable[[Array], Any] = lambda array: 0) -> list[Array]:

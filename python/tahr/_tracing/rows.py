@@ -18,9 +18,9 @@ from .tensor import OPS, Displaced, RowCount, Traced, refuse_mixing
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
-_MOST_PARTS = 4  # A value with the rows of more batches than this is not dealt out to them.
+_MOST_PARTS = 4  # A value with the rows of more batches than this is not split into parts.
 
-# A RowCount among their arguments is a length, or a number.
+# A RowCount among these ops' arguments is a length, or a number.
 _TAKE_SHAPES = frozenset(("reshape", "broadcast_to", "full", "zeros", "ones", "uniform", "normal"))
 _TAKE_NUMBERS = frozenset(("add", "subtract", "multiply", "divide", "true_divide"))
 _NEED_NO_VALUES = frozenset(("shape", "ndim", "size", "is_tensor", "moments"))
@@ -129,7 +129,7 @@ def _narrowed(nest: Any, like: RowCount) -> Any:
 
 
 def as_batch(x: Any) -> Any:
-    """With a row for each sample, if it has as many."""
+    """x as a batch, if it has a row for each sample."""
     if not isinstance(x, Traced) or (x.batched and not x.folded and not isinstance(x, Displaced)):
         return x
     is_as_long = x.ndim > 0 and (x.batched or x.dims[0] == current().rows)
@@ -137,7 +137,7 @@ def as_batch(x: Any) -> Any:
 
 
 def over_rows(function: Callable[[Traced], Traced], x: Traced) -> Traced:
-    """A function that takes only batches, on any value: its items are dealt out to the rows."""
+    """Applies a function of batches to any value, by dealing the value's items out to the rows."""
     count, rows = x.dims[0], current().fix_rows()
     times = -(-count // rows)
     filled = ops.pad(x, [[0, times * rows - count]] + [[0, 0]] * (x.ndim - 1))
@@ -145,7 +145,7 @@ def over_rows(function: Callable[[Traced], Traced], x: Traced) -> Traced:
 
 
 def _part_by_part(function: Callable[[Any], Any], nest: Any, count: int, has_shapes: bool) -> Any:
-    """If the function keeps the rows of each part apart, its results are the parts of its own."""
+    """Applies the function to each part, which is right if it keeps the parts' rows apart."""
 
     def part(x: Any, index: int) -> Any:
         if isinstance(x, Stacked) and len(x.parts) == count:
@@ -218,7 +218,8 @@ def _pooling(name: str) -> Callable[..., Any]:
     return pool
 
 
-# These need no replica to have all the rows. Each gives NotImplemented where it does not apply.
+# These shortcuts need no replica to have all the rows. Each gives NotImplemented where it does not
+# apply.
 _SHORTCUTS: dict[str, Callable[..., Any]] = {
     "concatenate": _concatenate,
     "split": _split,
@@ -279,7 +280,7 @@ def let_rows_mix(left_alone: Sequence[str]) -> None:
 
 
 def on_batches(layer_call: Callable[[Any], Any], given: Any, pools_rows: bool) -> Any:
-    """A call of one of Tahr's layers, which take plain batches, or else None."""
+    """Calls one of Tahr's layers, which take only plain batches. None if that cannot be done."""
     first = next((x for x in leaves(given) if isinstance(x, Traced)), None)
     if first is None:
         return layer_call(given)

@@ -59,7 +59,10 @@ def draws(distribution: str, shape: Any, seed: Any = None) -> Any:
 
 
 def _shared_draws(distribution: str, dims: tuple[int, ...], seed: Any) -> Any:
-    """Only rows draw, so these are the first row's, or parts from all rows."""
+    """Draws that are no batch.
+
+    Only rows draw, so these are the first row's, or parts from all rows.
+    """
     recorder, size = current(), math.prod(dims)
     if dims[:1] == (recorder.rows,) and recorder.rows > 1:
         recorder.fix_rows()

@@ -24,7 +24,7 @@ from .tensor import Traced
 
 
 def trace_step(model: Any, recorder: Recorder, phase: Phase, takes_all_fields: bool) -> None:
-    """What could not be traced is among the recorder's problems."""
+    """Traces one step. Whatever cannot be traced is added to the recorder's problems."""
     training = phase == "train"
     recorder.eagerly, recorder.own_scope = eagerly, own_scope
     scope = VariableScope()

@@ -40,7 +40,7 @@ def _both_ways(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 
 def type_name(dtype: Any) -> str:
-    """Of a type of Python, NumPy or any framework."""
+    """The name of a type of Python, NumPy or any framework."""
     name = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or str(dtype)
     return name.removeprefix("torch.")
 
@@ -65,7 +65,7 @@ class DType(str):
 
 
 class _TensorShape(tuple[Any, ...]):
-    """With what TensorFlow's shapes have."""
+    """A shape with the attributes of TensorFlow's shapes."""
 
     rank = ndims = property(len)
 
@@ -102,7 +102,7 @@ def _bound(name: str) -> Callable[..., Any]:
     return lambda x: lambda *arguments, **options: OPS[name](x, *arguments, **options)
 
 
-# Unless the framework's table has them. Each is a function of the tensor.
+# A tensor's attributes, unless the framework's table has them. Each is a function of the tensor.
 _ATTRIBUTES: dict[str, Callable[..., Any]] = {
     **{name: _bound(name) for name in ("squeeze", "sum", "mean", "max", "min", "argmax")},
     "swapaxes": _bound("swapaxes"),
@@ -122,7 +122,7 @@ class Traced:
     __array_ufunc__ = None  # NumPy then leaves its operators to ours.
     __array_priority__ = 1000
 
-    variable: Any = None  # If it is the value of one.
+    variable: Any = None  # Set if this is the value of a variable.
     as_number: Callable[[], Any] | None = None  # If it follows from the size of the batch alone.
     bound: float = math.inf  # Its elements are from 0 to below this, as those of an argmax are.
     logits: Callable[[], "Traced | None"] | None = None  # See dialects.py for these two.

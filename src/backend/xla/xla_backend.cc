@@ -31,7 +31,7 @@ Products choose_products(const DeviceRequest& request, const Platform& platform)
   if (request.precision.empty())
     products = {.is_mixed = request.is_mixed, .unmixed = request.unmixed};
   if (request.precision == "float32") return products;
-  // NVIDIA's libraries heed the variable, but XLA's own kernels would not.
+  // NVIDIA's libraries heed NVIDIA_TF32_OVERRIDE, but XLA's own kernels would not.
   if (platform.has_tf32 && storage::environment("NVIDIA_TF32_OVERRIDE") != "0") {
     products.arithmetic = hlo::Arithmetic::Fastest;
   }

@@ -38,7 +38,7 @@ const float* add_block(std::span<const Part> parts, int64_t offset, int64_t coun
   return room;
 }
 
-// With a mask, which vectorises where a branch would not.
+// Selects with a mask, which vectorizes where a branch would not.
 uint32_t choose(bool condition, uint32_t then, uint32_t otherwise) {
   const uint32_t mask = -static_cast<uint32_t>(condition);
   return (then & mask) | (otherwise & ~mask);
@@ -70,7 +70,8 @@ void to_halves(std::span<const float> values, float scale, uint16_t* halves) {
     const auto bits = std::bit_cast<uint32_t>(values[i] * scale);
     const uint32_t size = bits & 0x7fffffff;
     const auto magnitude = std::bit_cast<float>(size);
-    // The last place of 0.5 is the least half, so adding it rounds as a half's denormals do.
+    // The last bit of 0.5F is worth the smallest float16, so adding 0.5F rounds as float16's
+    // denormals do.
     const uint32_t tiny = std::bit_cast<uint32_t>(magnitude + 0.5F) - std::bit_cast<uint32_t>(0.5F);
     const uint32_t normal = (size - kExponentGap + 0xfff + ((size >> 13) & 1)) >> 13;
     const uint32_t huge = choose(size > 0x7f800000, 0x7e00, 0x7c00);

@@ -42,8 +42,8 @@ Config loss_scaling_wrapper(const Config& compiled) {
   return nn::keras_spec("keras.optimizers", "LossScaleOptimizer", options);
 }
 
-/// `own_file` says that the model was read from it. `arithmetic` is that of layers which the file
-/// has and the model lacks: they count where the file numbers its layers.
+/// `own_file` says that the model was read from `file`. `arithmetic` is that of layers which the
+/// file has and the model lacks: they count where the file numbers its layers.
 void read_weights(ModelFile& file, nn::ModelImpl& model, bool own_file,
                   const Config& arithmetic = {}) {
   const ModelTexts& texts = file.texts();

@@ -73,7 +73,7 @@ std::vector<ExportedFile> files_of(const Model& model, const ExportTarget& targe
   return {{file_name_of(target), keras_bytes(model, target)}};
 }
 
-// Those of an earlier export to this name, which a client would take for the new model's.
+// The side files of an earlier export to this name, which a client would take for the new model's.
 std::vector<std::string> stale_side_files(storage::Destination& destination,
                                           const std::string& name,
                                           const std::vector<ExportedFile>& files) {

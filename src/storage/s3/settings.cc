@@ -114,7 +114,7 @@ Settings::Addressing read_addressing(const std::string& style) {
   reject("AWS_S3_ADDRESSING_STYLE: expected auto, path or virtual, got {}", excerpt(style));
 }
 
-// With no dot, which a certificate's wildcard would not cover.
+// A label may have no dot, which a certificate's wildcard would not cover.
 bool is_host_label(std::string_view name) {
   constexpr size_t kLongestLabel = 63;
   return !name.empty() && name.size() <= kLongestLabel &&

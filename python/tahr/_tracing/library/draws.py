@@ -8,7 +8,7 @@ import keras
 from ..emit import is_traced, lengths_in, op, ops, traced
 from ..recorder import Refusal
 
-_GAMMA_TRIES = 6  # Each succeeds 19 times in 20.
+_GAMMA_TRIES = 6  # Each try succeeds 19 times in 20.
 _MOST_TRIALS = 1024
 
 
@@ -46,7 +46,10 @@ def shuffle(x: Any, axis: int = 0, seed: Any = None) -> Any:
 
 
 def _log_gamma(alpha: Any, normals: Any, uniforms: Any) -> Any:
-    """By Marsaglia and Tsang's method for alpha + 1, which a uniform draw then lowers."""
+    """The logarithm of a gamma draw.
+
+    It uses Marsaglia and Tsang's method for alpha + 1, whose result a uniform draw then lowers.
+    """
     alpha = ops.cast(alpha, "float32")
     chosen = base = alpha + 2 / 3
     for i in range(_GAMMA_TRIES):
@@ -58,7 +61,7 @@ def _log_gamma(alpha: Any, normals: Any, uniforms: Any) -> Any:
 
 
 def _tries(shape: Any, count: int, seed: Any) -> Any:
-    """The draws for so many calls of _log_gamma."""
+    """The draws for `count` calls of _log_gamma."""
     lengths = [*lengths_in(shape), count, _GAMMA_TRIES + 1]
     both = ops.normal(lengths, seed=seed), ops.uniform(lengths, seed=seed)
     return [[draws[..., i, :] for draws in both] for i in range(count)]

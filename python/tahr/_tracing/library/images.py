@@ -71,7 +71,7 @@ def hsv_to_rgb(x: Any) -> Any:
 
 
 def _filtered(x: Any, kernel: Any) -> Any:
-    """Each channel by itself, with zeros around it."""
+    """Filters each channel by itself, with zeros around it."""
     each = ops.broadcast_to(traced(kernel)[:, :, None, None], [*ops.shape(kernel), x.lengths[3], 1])
     return ops.depthwise_conv(ops.cast(x, "float32"), each, 1, "same", "channels_last")
 
@@ -96,7 +96,7 @@ def sobel_edges(x: Any) -> Any:
 
 
 def _inside(index: Any, length: int, fill_mode: str) -> Any:
-    """The place that stands for `index` on an axis that is continued in that way."""
+    """The place that stands for `index` on an axis that is continued as `fill_mode` says."""
     if fill_mode == "wrap":
         return index % length
     if fill_mode == "reflect":
@@ -242,7 +242,7 @@ OPS["adaptive_max_pool"] = partial(_adaptive_pool, False)
 
 
 def _patch_places(size: Any, *window: Any) -> tuple[Any, Any]:
-    """[taps, patches]: the pixel of the padded image that each reads. And that padding."""
+    """The pixel of the padded image that each tap reads, as [taps, patches]; and that padding."""
     taps, dilation, padding, stride = (np.broadcast_to(pair, 2) for pair in window)
     padded = np.add(size, 2 * padding)
     pixels = np.arange(padded.prod()).reshape(padded)

@@ -14,7 +14,7 @@ from ..tensor import OPS, RowCount, Traced
 
 
 def flat_places(indices: Sequence[Any], lengths: Sequence[Any]) -> tuple[Any, Any]:
-    """In an array of those lengths, flattened; and whether each place is inside it."""
+    """The indices' places in a flattened array of `lengths`, and whether each is inside it."""
     flat: Any = 0
     inside: Any = True
     for index, length in zip(indices, lengths, strict=True):
@@ -56,7 +56,7 @@ def index_by_arrays(x: Traced, key: Sequence[Any]) -> Any:
 
 
 def _window_start(start: Any, size: int, length: int) -> Any:
-    """As in JAX, a window that would stick out is moved."""
+    """A window's start. As in JAX, a window that would stick out is moved."""
     start = ops.cast(start, "int32")
     return ops.clip(ops.where(start < 0, start + length, start), 0, length - size)
 
@@ -141,7 +141,7 @@ OPS["segment_prod"] = partial(_segment_reduce, "multiply", 1.0)
 
 
 def _as_segments(indices: Any, lengths: Sequence[Any]) -> tuple[Any, int, Sequence[Any]]:
-    """The segment that each index names, their number, and the shape of one."""
+    """The segment that each index names, the number of segments, and the shape of one."""
     indices = traced(indices)
     depth = indices.lengths[-1]
     flat, inside = flat_places(ops.unstack(indices, axis=-1), lengths[:depth])
@@ -254,7 +254,7 @@ def unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
 
 
 def on_last_axis(function: Callable[[Any], Any], x: Any, axis: Any) -> Any:
-    """An axis of None stands for all, flattened."""
+    """Applies a function of the last axis along `axis`. None stands for all axes, flattened."""
     if axis is None:
         return function(ops.ravel(x))
     axis = positive_axis(axis, ops.ndim(x))

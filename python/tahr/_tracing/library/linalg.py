@@ -47,7 +47,7 @@ def cdist(x: Any, y: Any) -> Any:
 
 
 def _matrices(a: Any) -> Any:
-    """Float32, and whole if the batch is one of its two last axes."""
+    """`a` as float32, and gathered whole if the batch is one of its two last axes."""
     a = ops.cast(a, "float32")
     return ops.reshape(a, [*a.lengths[:-2], *map(int, a.lengths[-2:])])
 
@@ -57,7 +57,10 @@ def _identity(like: Any) -> Any:
 
 
 def _eliminate(a: Any, b: Any) -> tuple[Any, Any]:
-    """Gauss and Jordan's, with the largest pivots. The solution, and the signed pivots."""
+    """Gauss-Jordan elimination with the largest pivots.
+
+    Returns the solution and the signed pivots.
+    """
     side = a.lengths[-1]
     places = np.arange(side)
 

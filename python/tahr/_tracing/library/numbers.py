@@ -47,7 +47,7 @@ def arcsinh(x: Any) -> Any:
     x = _floats(x)
     side = ops.where(x < 0, -1.0, 1.0)
     size = x * side
-    moderate = ops.minimum(size, 1e9)  # Whose square does not overflow.
+    moderate = ops.minimum(size, 1e9)  # Its square must not overflow.
     near = ops.log1p(moderate + moderate * moderate / (1 + ops.sqrt(1 + moderate * moderate)))
     return side * ops.where(size < 1e9, near, ops.log(ops.maximum(size, 1.0)) + math.log(2))
 
@@ -79,7 +79,7 @@ def sinc(x: Any) -> Any:
 
 @op()
 def erfc(x: Any) -> Any:
-    """Where 1 - erf(x) would lose its digits, by Laplace's continued fraction."""
+    """Uses Laplace's continued fraction where 1 - erf(x) would lose its digits."""
     x = _floats(x)
     far = fraction = ops.maximum(x, 1.5)
     for depth in range(24, 0, -1):

@@ -13,7 +13,7 @@ from .indexing import on_last_axis
 
 
 def _ascending(x: Any) -> Any:
-    """The places of the last axis, stable, and with NaN last."""
+    """The indices that sort the last axis. The sort is stable, and puts NaN last."""
     x = ops.cast(x, "int32") if x.dtype == "bool" else x
     key = ops.where(x == x, -x, -math.inf) if x.dtype == "float32" else -1 - x
     return ops.top_k(key, int(x.lengths[-1]))[1]

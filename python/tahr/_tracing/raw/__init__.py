@@ -9,7 +9,7 @@ _MODULES = {"tensorflow": "tensorflow_ops", "jax": "jax_ops", "torch": "torch_op
 
 
 def intercept_frameworks(patches: Patches) -> None:
-    """Those that the program has imported."""
+    """Intercepts the frameworks that the program has imported."""
     for framework, module in _MODULES.items():
         if sys.modules.get(framework):
             importlib.import_module(f".{module}", __name__).intercept(patches)

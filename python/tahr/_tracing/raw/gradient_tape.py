@@ -1,4 +1,4 @@
-"""tf.GradientTape. It notes only where on Tahr's tape it was recording."""
+"""Stands in for tf.GradientTape, and notes only where on Tahr's tape it was recording."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

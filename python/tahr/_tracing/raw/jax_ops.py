@@ -167,7 +167,7 @@ _SEGMENTS: Table = each(
     ),
 )
 
-# Their functions may use traced values that are not among their arguments.
+# The functions given to these may use traced values that are not among their arguments.
 _CONTROL: Table = {
     "cond": lambda pred, true_fun, false_fun, *operands: ops.cond(
         pred, lambda: true_fun(*operands), lambda: false_fun(*operands)

@@ -1,4 +1,4 @@
-"""What the frameworks' tables are made of. A function's parameters have the framework's names."""
+"""Helpers for the frameworks' tables. A function's parameters have the framework's names."""
 
 import functools
 from collections.abc import Callable
@@ -41,7 +41,7 @@ def each(names: str, make: Callable[[Callable[..., Any]], Callable[..., Any]]) -
 
 
 def has_only_lengths(nest: Any) -> bool:
-    """Whether all that is traced in it is the number of rows."""
+    """Whether all that is traced in the nest is the number of rows."""
     return all(
         getattr(x, "as_number", None) or getattr(x, "elements", None)
         for x in leaves(nest)
@@ -52,7 +52,7 @@ def has_only_lengths(nest: Any) -> bool:
 def standing_in(
     original: Callable[..., Any], function: Callable[..., Any], always: bool = False
 ) -> Callable[..., Any]:
-    """It is `function` while this thread records, if an argument is traced or `always`."""
+    """A stand-in that calls `function` while recording, if an argument is traced or `always`."""
 
     @functools.wraps(original)
     def call(*arguments: Any, **options: Any) -> Any:
@@ -64,7 +64,7 @@ def standing_in(
 
 
 def with_fixed_rows(function: Callable[..., Any], arguments: Any, options: Any) -> Any:
-    """A real call, with numbers in the place of RowCounts."""
+    """Calls the real function, with numbers in the place of RowCounts."""
 
     def number(x: Any) -> Any:
         if not isinstance(x, Traced):
@@ -80,7 +80,7 @@ def unit_length(x: Any, axis: Any, epsilon: float) -> Any:
 
 
 def variance_of(x: Any, axis: Any, keepdims: bool, ddof: int) -> Any:
-    """With `ddof` fewer degrees of freedom."""
+    """The variance, with `ddof` fewer degrees of freedom."""
     variance = ops.var(x, axis, keepdims)
     if not ddof:
         return variance

@@ -491,7 +491,7 @@ _IMAGE: Table = {
     ),
 }
 
-# These are recorded even if no argument is traced. Draws follow from the run's seed.
+# These functions are recorded even if no argument is traced. Draws follow from the run's seed.
 _ALWAYS: Table = {
     **each(
         "random.normal:normal random.truncated_normal:truncated_normal",
@@ -559,7 +559,7 @@ def _refusal(name: str) -> Refusal:
 
 @functools.cache
 def _stand_ins() -> dict[int, tuple[Callable[..., Any], bool]]:
-    """By the id of TensorFlow's function: ours, and whether it serves any arguments."""
+    """By the id of TensorFlow's function: our stand-in, and whether it takes real tensors too."""
 
     def refusing(name: str) -> Callable[..., Any]:
         def refuse(*arguments: Any, **options: Any) -> None:
@@ -580,7 +580,7 @@ def _stand_ins() -> dict[int, tuple[Callable[..., Any], bool]]:
 
 
 def call_by_symbol(symbol: str, arguments: Any, options: dict[str, Any]) -> Any:
-    """A function that stands between the layers of a Functional model of Keras 2."""
+    """Calls a TensorFlow function that stands between the layers of a Keras 2 Functional model."""
     path = symbol.removeprefix("compat.v1.")
     original = _find(_OF_OPERATORS.get(path, path))
     function, _ = _stand_ins().get(id(getattr(original, "_tahr_original", original)), (None, 0))

@@ -22,7 +22,7 @@ class Autograd:
     def __init__(self, patches: Patches) -> None:
         self._spans: list[Span] = []
         self._since: int | None = 0  # While gradients are enabled.
-        self._inputs: list[Traced] = []  # Those that require a gradient.
+        self._inputs: list[Traced] = []  # The inputs that require a gradient.
         self._gradients: dict[int, Any] = {}  # These three are by the id of a variable or an input.
         self._cleared: set[int] = set()
         self._read_uncleared: set[int] = set()

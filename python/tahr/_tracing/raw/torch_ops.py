@@ -280,7 +280,7 @@ def _randint(*arguments: Any, size: Any = None, dtype: Any = None) -> Any:
     return ops.randint(lengths_in(size), *[0, *ends][-2:], "int64")
 
 
-# They take no tensor that could make PyTorch ask for ours.
+# These functions take no tensor that could make PyTorch dispatch to our stand-ins.
 _MAKERS: Table = {
     **each("zeros ones", _sized),
     "full": lambda size, fill_value, dtype=None: ops.full(size, fill_value, dtype),

@@ -168,8 +168,9 @@ void Fusion::join(int group, const Node& node, bool stored) {
 
 // A group among the readers that can compute `value` in time for the rest; kNone if there is none.
 int Fusion::find_host(Value value, const std::set<int>& readers, int deadline) {
-  // A batch's value must not wait for a later stage, which would keep its operands alive. One
-  // that the replicas share must not be stored by each, since a shared variable may take it.
+  // A batch's value must not wait for a later stage, which would keep its operands alive. A value
+  // that the replicas share must not be stored by each replica, since a shared variable may take
+  // it.
   std::set<int> near;
   for (const int id : readers) {
     if (value.batched() ? groups_[id].depth == depths_[value.node().id]

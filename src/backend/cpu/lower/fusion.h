@@ -37,8 +37,8 @@ struct Group {
   int64_t size = 0;
   int position = 0;        ///< The id of its last node.
   int deadline = INT_MAX;  ///< The position of the first step that reads its results.
-  int depth = 0;           ///< Of its nodes: how many sums over the batch come before them.
-  bool is_own = false;     ///< Whether each replica has its own values of it.
+  int depth = 0;           ///< How many sums over the batch come before the group's nodes.
+  bool is_own = false;     ///< Whether each replica has its own values of the group.
   std::set<Value> members;
   std::set<Value> stored;
   std::vector<const Node*> sums;  ///< Over the leading axes of a member or an input.

@@ -10,7 +10,7 @@
 namespace tahr::backend::xla {
 namespace {
 
-// That of JAX 0.4.30. Much older ones read another syntax of StableHLO.
+// The API version of JAX 0.4.30. Much older plug-ins read another syntax of StableHLO.
 constexpr int kOldestVersion = 54;
 
 // A compiler's message may quote the whole program.
