@@ -36,20 +36,20 @@ Group& alone() {
 }
 
 Group::BusyScope::BusyScope(Group& group) : group_(group) {
-  if (group_.watch_) ++group_.watch_->excuses;
+  if (group_.monitor_) ++group_.monitor_->busy_scopes;
 }
 
 Group::BusyScope::~BusyScope() {
-  if (!group_.watch_) return;
-  group_.watch_->last_progress = now();
-  --group_.watch_->excuses;
+  if (!group_.monitor_) return;
+  group_.monitor_->last_progress = now();
+  --group_.monitor_->busy_scopes;
 }
 
 Group::Group(std::unique_ptr<Transport> transport) : transport_(std::move(transport)) {
   if (!transport_) return;
   rank_ = transport_->rank();
   size_ = transport_->size();
-  watch_ = std::make_unique<HealthMonitor>(*transport_);
+  monitor_ = std::make_unique<HealthMonitor>(*transport_);
   poller_ = std::thread(&Group::poll_in_background, this);
 }
 
@@ -69,11 +69,11 @@ void Group::stop_polling() {
 // failure.
 void Group::poll() {
   try {
-    watch_->poll();
-    if (watch_->failure()) return;
+    monitor_->poll();
+    if (monitor_->failure()) return;
     std::erase_if(active_, [&](Operation* operation) { return operation->advance(*transport_); });
   } catch (...) {
-    watch_->announce(std::current_exception());
+    monitor_->announce(std::current_exception());
   }
 }
 
@@ -92,7 +92,7 @@ void Group::act(const std::function<void(Transport&)>& action) {
   const std::lock_guard lock(mutex_);
   if (is_closed_) fail("this process has left its job");
   poll();
-  if (watch_->failure()) std::rethrow_exception(watch_->failure());
+  if (monitor_->failure()) std::rethrow_exception(monitor_->failure());
   action(*transport_);
 }
 
@@ -105,8 +105,8 @@ void Group::start(Operation& operation) {
 void Group::begin(Operation& operation) {
   act([&](Transport& transport) {
     constexpr int kTagPairs = (Transport::kMostTags - kFirstOperationTag) / 2;
-    operation.begin(transport, kFirstOperationTag + 2 * (watch_->operations++ % kTagPairs));
-    watch_->last_progress = now();
+    operation.begin(transport, kFirstOperationTag + 2 * (monitor_->operations++ % kTagPairs));
+    monitor_->last_progress = now();
     if (!operation.advance(transport)) active_.push_back(&operation);
   });
 }
@@ -124,13 +124,13 @@ void Group::wait_until(const std::function<bool()>& is_done) {
   const double start = now();
   double since = start;
   std::unique_lock lock(mutex_);
-  while (!watch_->failure() && !is_done()) {
+  while (!monitor_->failure() && !is_done()) {
     poll();
     if (is_done()) break;
     try {
-      watch_->check_wait(since, timeout_);
+      monitor_->check_wait(since, timeout_);
     } catch (const Error&) {
-      watch_->announce(std::current_exception(), /*is_own=*/false);
+      monitor_->announce(std::current_exception(), /*is_own=*/false);
     }
     if (crowded_ || now() - start > kSecondsToSpin) {
       std::this_thread::sleep_for(30us);
@@ -138,8 +138,8 @@ void Group::wait_until(const std::function<bool()>& is_done) {
       std::this_thread::yield();
     }
   }
-  watch_->last_progress = now();
-  if (watch_->failure()) std::rethrow_exception(watch_->failure());
+  monitor_->last_progress = now();
+  if (monitor_->failure()) std::rethrow_exception(monitor_->failure());
 }
 
 void Group::exchange(void* data, size_t bytes, bool gives, bool takes, const Post& post) {
@@ -212,13 +212,13 @@ int64_t Group::bytes_sent() {
 }
 
 void Group::note_progress() {
-  if (transport_) act([&](Transport&) { watch_->last_progress = now(); });
+  if (transport_) act([&](Transport&) { monitor_->last_progress = now(); });
 }
 
 void Group::poll_until(const std::function<bool()>& is_done, double seconds) {
   const double end = now() + seconds;
   try {
-    for (watch_->poll(); !is_done() && now() < end; watch_->poll()) {
+    for (monitor_->poll(); !is_done() && now() < end; monitor_->poll()) {
       std::this_thread::sleep_for(kPollInterval);
     }
   } catch (const std::runtime_error&) {
@@ -229,31 +229,31 @@ void Group::poll_until(const std::function<bool()>& is_done, double seconds) {
 std::exception_ptr Group::announce(const std::exception_ptr& failure) {
   const std::lock_guard lock(mutex_);
   if (!transport_ || is_closed_) return failure;
-  watch_->announce(failure);
-  poll_until([&] { return watch_->is_flushed(); }, 0.5);
-  return watch_->failure();
+  monitor_->announce(failure);
+  poll_until([&] { return monitor_->is_flushed(); }, 0.5);
+  return monitor_->failure();
 }
 
 void Group::report_once(const std::function<void()>& print) {
   const std::lock_guard lock(mutex_);
   if (!transport_ || is_closed_) return print();
-  const double patience = (watch_->is_silent(0) ? 0 : 3) + 0.1 * rank_;
-  if (!leads()) poll_until([&] { return watch_->is_reported(); }, patience);
-  if (watch_->is_reported()) return;
+  const double patience = (monitor_->is_silent(0) ? 0 : 3) + 0.1 * rank_;
+  if (!leads()) poll_until([&] { return monitor_->is_reported(); }, patience);
+  if (monitor_->is_reported()) return;
   print();
-  watch_->announce_reported();
-  poll_until([&] { return watch_->is_flushed(); }, 0.5);
+  monitor_->announce_reported();
+  poll_until([&] { return monitor_->is_flushed(); }, 0.5);
 }
 
 void Group::leave() {
   {
     const std::lock_guard lock(mutex_);
-    if (!transport_ || is_closed_ || watch_->failure()) return;
-    watch_->announce_leaving();
+    if (!transport_ || is_closed_ || monitor_->failure()) return;
+    monitor_->announce_leaving();
   }
-  wait_until([&] { return watch_->have_all_left() && watch_->is_flushed(); });
+  wait_until([&] { return monitor_->have_all_left() && monitor_->is_flushed(); });
   stop_polling();
-  watch_->close();
+  monitor_->close();
   transport_->close();
 }
 

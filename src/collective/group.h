@@ -106,7 +106,7 @@ class Group {
   bool crowded_ = false;
 
   std::mutex mutex_;
-  std::unique_ptr<HealthMonitor> watch_;
+  std::unique_ptr<HealthMonitor> monitor_;
   std::vector<Operation*> active_;
   std::vector<int64_t> piece_;  // MPI never gets a caller's memory, which a failure would free.
   std::vector<std::shared_ptr<void>> kept_;

@@ -61,7 +61,7 @@ void HealthMonitor::read(int from, size_t bytes) {
 }
 
 void HealthMonitor::send(int to, Kind kind, const std::string& text) {
-  const Notice notice{kind, operations, excuses > 0 ? 0 : now() - last_progress};
+  const Notice notice{kind, operations, busy_scopes > 0 ? 0 : now() - last_progress};
   auto bytes =
       std::make_shared<std::string>(reinterpret_cast<const char*>(&notice), sizeof(notice));
   bytes->append(text, 0, kLongestText);

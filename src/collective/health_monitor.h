@@ -47,7 +47,7 @@ class HealthMonitor {
   void close();
 
   std::atomic<int64_t> operations = 0;  ///< The collective operations begun so far.
-  std::atomic<int> excuses = 0;         ///< While above 0, peers do not time this process out.
+  std::atomic<int> busy_scopes = 0;     ///< While above 0, peers do not time this process out.
   std::atomic<double> last_progress = now();
 
  private:

@@ -89,7 +89,7 @@ bool may_use_shared_memory() {
 
 }  // namespace
 
-HostResources take_seat(Group& group) {
+HostResources share_host(Group& group) {
   std::vector<int> processors = offered_processors();
   // Containers have host names of their own, and still share a machine's cores.
   const std::string boot = read_whole("/proc/sys/kernel/random/boot_id");

@@ -5,6 +5,6 @@
 namespace tahr::collective {
 
 /// Divides this machine's cores among its processes, and moves this one onto its part.
-HostResources take_seat(Group& group);
+HostResources share_host(Group& group);
 
 }  // namespace tahr::collective

@@ -81,7 +81,7 @@ struct World {
     try {
       const Launch launch = find_launch();
       group = std::make_unique<Group>(open_transport(launch));
-      if (launch.processes > 0) seat = take_seat(*group);
+      if (launch.processes > 0) resources = share_host(*group);
     } catch (const std::exception&) {
       failure = std::current_exception();  // MPI cannot be started twice.
     }
@@ -98,7 +98,7 @@ struct World {
   }
 
   std::unique_ptr<Group> group;
-  HostResources seat;
+  HostResources resources;
   std::exception_ptr failure;
 };
 
@@ -112,7 +112,7 @@ World& the_world() {
 
 Group& world() { return *the_world().group; }
 
-const HostResources& seat() { return the_world().seat; }
+const HostResources& host_resources() { return the_world().resources; }
 
 }  // namespace collective
 

@@ -14,6 +14,6 @@ struct HostResources {
   int threads = 0;             ///< This process's share of the cores; 0 if no launcher started it.
   bool shares_memory = false;  ///< All the processes are here, and MPI may use shared memory.
 };
-const HostResources& seat();
+const HostResources& host_resources();
 
 }  // namespace tahr::collective

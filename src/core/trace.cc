@@ -16,7 +16,7 @@ constexpr int64_t kMostStepsApart = 65536;
 // The timeline's capacity is counted in eighths. Long spans may fill one eighth, and steps are
 // thinned at four. Kernels are no longer recorded at six, so that a huge step keeps its outer
 // spans, which end last.
-constexpr size_t kStageEighths = 1;
+constexpr size_t kLongSpanEighths = 1;
 constexpr size_t kThinningEighths = 4;
 constexpr size_t kKernelEighths = 6;
 constexpr size_t kStepEighths = 7;
@@ -42,7 +42,7 @@ struct State {
   std::atomic<int64_t> turn = 0;
   std::atomic<bool> keeps_step = false;
   alignas(64) std::atomic<size_t> kept_spans = 0;
-  std::atomic<size_t> kept_stages = 0;
+  std::atomic<size_t> kept_long_spans = 0;
 
   alignas(64) Record record;  // Only the first thread touches it.
 };
@@ -136,16 +136,16 @@ void Span::close() {
   totals[label].length += length;
   totals[label].own_length += own_length;
   const size_t room = log.is_kernel[label] ? kKernelEighths : kStepEighths;
-  if (is_stage_ ? claim(all.kept_stages, kStageEighths)
-                : all.keeps_step && claim(all.kept_spans, room)) {
+  if (is_long_ ? claim(all.kept_long_spans, kLongSpanEighths)
+               : all.keeps_step && claim(all.kept_spans, room)) {
     log.record.timeline.push_back(
-        {label, is_stage_ ? -1 : all.step.load(), start_ - all.origin, length, all.turn});
+        {label, is_long_ ? -1 : all.step.load(), start_ - all.origin, length, all.turn});
   }
 }
 
 LongSpan::LongSpan(std::string_view name) {
   if (!is_recording()) return;
-  span_.is_stage_ = true;
+  span_.is_long_ = true;
   span_.open(Label(Kind::Other, name));
 }
 
@@ -181,7 +181,7 @@ Recording::Recording(size_t most_spans) {
   all.record = {};
   all.eighth = most_spans / 8;
   all.kept_spans = 0;
-  all.kept_stages = 0;
+  all.kept_long_spans = 0;
   all.origin = now();
   all.is_recording = true;
 }

@@ -55,13 +55,13 @@ class Span {
   void close();
 
   int label_ = -1;
-  bool is_stage_ = false;
+  bool is_long_ = false;
   int64_t start_ = 0;
   int64_t inner_ = 0;
   Span* outer_ = nullptr;
 };
 
-/// Times a long and rare part of a run, in a step or not: LongSpan stage("compile").
+/// Times a long and rare part of a run, in a step or not: LongSpan span("compile").
 class LongSpan {
  public:
   explicit LongSpan(std::string_view name);

@@ -27,7 +27,7 @@ struct Name {
 
 struct Interval {
   int64_t label = 0;  ///< A place in Record::names.
-  int64_t step = -1;  ///< As the run counts them; -1 for a stage.
+  int64_t step = -1;  ///< As the run counts them; -1 for a long span.
   int64_t start = 0;
   int64_t length = 0;
   int64_t turn = 0;  ///< The steps before its own in this recording.

@@ -12,8 +12,8 @@ enum class PayloadKind : int64_t {
 };
 
 /// The sum over the replicas of `x`, which is not a batch. For one replica, `x` itself.
-inline Value all_reduce(Value x, PayloadKind cargo = PayloadKind::Exact) {
-  return x.graph().add(Op::AllReduce, {x}, static_cast<int64_t>(cargo)).output();
+inline Value all_reduce(Value x, PayloadKind payload_kind = PayloadKind::Exact) {
+  return x.graph().add(Op::AllReduce, {x}, static_cast<int64_t>(payload_kind)).output();
 }
 
 }  // namespace tahr::graph

@@ -70,7 +70,7 @@ struct Origin {
   enum class Role { Forward, Backward, Update };
 
   std::string layer;  ///< Such as "base/conv1".
-  Role pass = Role::Forward;
+  Role role = Role::Forward;
 };
 
 struct Node {

@@ -43,7 +43,7 @@ std::vector<Symbol> nn::make_call(Call wanted) {
   const auto call = std::make_shared<Call>(std::move(wanted));
   LayerImpl& layer = *call->layer;
   graph::Graph graph;
-  ForwardContext pass(graph, ForwardContext::Kind::Shapes);
+  ForwardContext context(graph, ForwardContext::Kind::Shapes);
   Values values;
   for (const Symbol& input : call->inputs) {
     values.push_back(graph.input(input.call()->outputs[input.output()]));
@@ -51,7 +51,7 @@ std::vector<Symbol> nn::make_call(Call wanted) {
   }
   if (call->depth > kMostCalls) reject("a model may have {} layer calls", kMostCalls);
   try {
-    for (const graph::Value output : layer.invoke(pass, arguments_of(*call, {values})).values) {
+    for (const graph::Value output : layer.invoke(context, arguments_of(*call, {values})).values) {
       call->outputs.push_back(output.type());
     }
   } catch (const InputError& error) {

@@ -57,7 +57,7 @@ LayerImpl::LayerImpl(OptionReader& reader, CommonOptions common)
   reader.any("activity_regularizer", common_.activity_regularizer, resolve_regularizer);
 }
 
-Results LayerImpl::invoke(ForwardContext& pass, Arguments arguments) {
+Results LayerImpl::invoke(ForwardContext& context, Arguments arguments) {
   Values& inputs = arguments.inputs;
   if (inputs.empty()) reject("it has no input");
   if (inputs.size() > 1 && !takes_list()) reject("it takes one input, got {}", inputs.size());
@@ -80,29 +80,29 @@ Results LayerImpl::invoke(ForwardContext& pass, Arguments arguments) {
     build(inputs[0].shape());
     built_ = true;
   }
-  std::string outer = pass.draw_as(name());
-  if (name().empty()) pass.draw_as(outer);
-  Results results = respond(pass, arguments);
-  pass.draw_as(std::move(outer));
+  std::string outer = context.draw_as(name());
+  if (name().empty()) context.draw_as(outer);
+  Results results = respond(context, arguments);
+  context.draw_as(std::move(outer));
   results.masks.resize(results.values.size());
   for (const graph::Value output : results.values) {
     check_size(output.shape());
     if (common_.activity_regularizer.is_null()) continue;
-    pass.add_penalty(penalty(common_.activity_regularizer, cast(output, DType::Float32)));
+    context.add_penalty(penalty(common_.activity_regularizer, cast(output, DType::Float32)));
   }
   return results;
 }
 
-Values LayerImpl::call(ForwardContext& pass, Values inputs) {
-  return invoke(pass, {.inputs = std::move(inputs)}).values;
+Values LayerImpl::call(ForwardContext& context, Values inputs) {
+  return invoke(context, {.inputs = std::move(inputs)}).values;
 }
 
-Values LayerImpl::forward(ForwardContext& /*pass*/, const Values& /*inputs*/) {
+Values LayerImpl::forward(ForwardContext& /*context*/, const Values& /*inputs*/) {
   fail("{} has neither forward() nor respond()", class_name_);
 }
 
-Results LayerImpl::respond(ForwardContext& pass, const Arguments& arguments) {
-  return {forward(pass, arguments.inputs), {keeps_mask() ? arguments.mask() : graph::Value()}};
+Results LayerImpl::respond(ForwardContext& context, const Arguments& arguments) {
+  return {forward(context, arguments.inputs), {keeps_mask() ? arguments.mask() : graph::Value()}};
 }
 
 void LayerImpl::set_trainable(bool trainable, bool alone) {

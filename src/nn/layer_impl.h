@@ -107,11 +107,11 @@ class LayerImpl {
   LayerImpl& operator=(const LayerImpl&) = delete;
   virtual ~LayerImpl() = default;
 
-  /// Builds the layer if this is its first call, and adds its ops to the pass.
-  Results invoke(ForwardContext& pass, Arguments arguments);
+  /// Builds the layer if this is its first call, and adds its ops to the context.
+  Results invoke(ForwardContext& context, Arguments arguments);
 
   /// As invoke(), with no masks and no keywords.
-  Values call(ForwardContext& pass, Values inputs);
+  Values call(ForwardContext& context, Values inputs);
 
   const std::string& class_name() const { return class_name_; }
   const std::string& name() const { return common_.name; }  ///< Empty if a model is to choose it.
@@ -156,8 +156,8 @@ class LayerImpl {
   virtual void build(const Shape& /*input*/) {}
 
   /// A layer has forward(); or respond(), if it reads or makes masks, or takes keywords.
-  virtual Values forward(ForwardContext& pass, const Values& inputs);
-  virtual Results respond(ForwardContext& pass, const Arguments& arguments);
+  virtual Values forward(ForwardContext& context, const Values& inputs);
+  virtual Results respond(ForwardContext& context, const Arguments& arguments);
 
   /// Whether forward()'s output has its input's mask: Keras's `supports_masking`.
   virtual bool keeps_mask() const { return false; }

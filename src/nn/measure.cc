@@ -131,7 +131,7 @@ Measure read_loss_class(const Spec& spec, const ScoreRow& row) {
                         const Score score = row.read(reader);
                         measure.class_axis = score.class_axis;
                         measure.ignored_class = score.ignored_class;
-                        measure.gauge = reduce_loss(score, reader);
+                        measure.meter = reduce_loss(score, reader);
                       });
 }
 
@@ -141,7 +141,7 @@ Measure read_loss_function(const Spec& spec, const ScoreRow& row) {
   return read_measure(
       spec, "keras.metrics", "MeanMetricWrapper", {.name = default_name(spec, row.loss)},
       [&](OptionReader& reader, Measure& measure) {
-        measure.gauge = average_metric(row.read(reader));
+        measure.meter = average_metric(row.read(reader));
         reader.record("fn", keras_spec("keras.losses", "function", snake_case(row.loss)));
       });
 }
@@ -150,7 +150,7 @@ Measure read_metric_class(const Spec& spec, std::string_view class_name, std::st
                           const std::function<Meter(OptionReader&)>& read) {
   Measure metric =
       read_measure(spec, "keras.metrics", class_name, {.name = std::move(name)},
-                   [&](OptionReader& reader, Measure& measure) { measure.gauge = read(reader); });
+                   [&](OptionReader& reader, Measure& measure) { measure.meter = read(reader); });
   if (spec.bare && is_known_name(metric.name, class_name)) metric.config = metric.name;
   return metric;
 }
@@ -186,7 +186,7 @@ Measure read_metric(const Config& config) {
   if (spec.bare && (spec.is("accuracy") || spec.is("acc"))) {
     return {.name = "accuracy",
             .config = spec.is("acc") ? "acc" : "accuracy",
-            .gauge = average_metric(any_accuracy())};
+            .meter = average_metric(any_accuracy())};
   }
   for (const MeterRow& row : meter_rows()) {
     if (!spec.is(row.name)) continue;

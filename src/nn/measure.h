@@ -52,7 +52,7 @@ struct Measure {
   TargetKind target = TargetKind::Numbers;
   int64_t class_axis = -1;
   std::optional<int64_t> ignored_class;
-  Meter gauge;  ///< A loss gives a row_mean().
+  Meter meter;  ///< A loss gives a row_mean().
 };
 
 /// Both functions throw InputError for what is unknown or unsupported.

@@ -163,7 +163,7 @@ void Recorder::save_history() {
 
 void Recorder::save_report(ReportContent content) const {
   if (!begun_) return;
-  const trace::LongSpan stage("write the report");
+  const trace::LongSpan span("write the report");
   content.history = history();
   content.settings = resolved_;
   content.replicas = replicas_;

@@ -185,7 +185,7 @@ class Run {
   void save(const History& history) {
     if (!collective::world().leads()) return;
     const collective::Group::BusyScope saving(collective::world());
-    const trace::LongSpan stage("save");
+    const trace::LongSpan span("save");
     if (history.interrupted) {
       recorder_->save_history();
       say(fmt::format("Stopped. To go on, run it again with --run-dir {} --resume", folder()));
@@ -222,7 +222,7 @@ class Run {
     const Dataset rows = scored_rows();
     const bool has_baseline = section(settings_, "baseline") == true;
     if (!rows || !(has_test() || has_baseline)) return std::nullopt;
-    const trace::LongSpan stage("test");
+    const trace::LongSpan span("test");
     Logs logs = evaluate(model_, rows, inference_options(settings_, options_));
     if (has_baseline) {
       add_baseline(model_, data::training_rows(data_.parts.train, data_.parts.options), rows, logs);
@@ -295,7 +295,7 @@ class Run {
     constexpr int64_t kMostScores = int64_t{64} << 20;
     const std::optional<train::Classifier> classifier = train::as_classifier(model_);
     if (!rows || !classifier || rows.size() > kMostScores / classifier->scores) return std::nullopt;
-    const trace::LongSpan stage("score the classes");
+    const trace::LongSpan span("score the classes");
     try {
       InferenceOptions quietly = inference_options(settings_, options_);
       quietly.verbose = false;

@@ -122,8 +122,8 @@ class Sync final : public Strategy, private nn::Replication {
     return std::make_shared<graph::Variable>("accumulated", Tensor(DType::Float32, shape));
   }
 
-  Value join(Value value, PayloadKind cargo = PayloadKind::Exact) const {
-    return replicas_ > 1 ? all_reduce(value, cargo) : value;
+  Value join(Value value, PayloadKind payload_kind = PayloadKind::Exact) const {
+    return replicas_ > 1 ? all_reduce(value, payload_kind) : value;
   }
 
   Gradients join(Gradients gradients) const {

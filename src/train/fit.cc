@@ -43,7 +43,7 @@ History run_epochs(train::Stepper& stepper, train::StepFeed& feed,
 
     Epoch epoch = stepper.sum_up_epoch();
     if (validation) {
-      const trace::LongSpan stage("validate");
+      const trace::LongSpan span("validate");
       train::Scorer scorer(collective::world(), {.prefetch = options.prefetch,
                                                  .threads = train::count_threads(options.threads)});
       for (const auto& [name, value] :

@@ -17,7 +17,8 @@ int count_threads(int wanted) {
     reject("threads must be from 1 to {}, or 0 for all, got {}", kMostThreads, wanted);
   }
   if (wanted > 0) return wanted;
-  return collective::seat().threads > 0 ? collective::seat().threads : backend::default_threads();
+  return collective::host_resources().threads > 0 ? collective::host_resources().threads
+                                                  : backend::default_threads();
 }
 
 int64_t checked_prefetch(int64_t batches) {
@@ -50,7 +51,7 @@ void check_placement(const DistributeOptions& distribute, bool is_resumed) {
 
 std::string describe_placement(const std::string& strategy, int64_t replicas, int wanted_threads) {
   const int processes = collective::world().size();
-  const int neighbours = collective::seat().neighbours;
+  const int neighbours = collective::host_resources().neighbours;
   const int threads = count_threads(wanted_threads);
   std::string text = fmt::format("{} replicas ({}) on {} process{}, with {} thread{}{}", replicas,
                                  strategy, processes, processes == 1 ? "" : "es", threads,

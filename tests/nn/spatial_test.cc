@@ -23,8 +23,8 @@ Doubles in_training(const Layer& layer, const Tensor& row, int64_t rows) {
   test::Builder b(0);
   Shape shape = row.shape();
   shape.insert(shape.begin(), kBatch);
-  ForwardContext pass(b.graph(), ForwardContext::Kind::Training, b.keys());
-  b.graph().add_output(layer.impl()->call(pass, {broadcast(b.graph().constant(row), shape)})[0]);
+  ForwardContext context(b.graph(), ForwardContext::Kind::Training, b.keys());
+  b.graph().add_output(layer.impl()->call(context, {broadcast(b.graph().constant(row), shape)})[0]);
   const Tensor y = test::interpret(b.graph(), b.draw_inputs(rows)).outputs[0];
   return {y.values<double>().begin(), y.values<double>().end()};
 }

@@ -49,7 +49,7 @@ class CpuProgram : public Program {
         signature_(graph, max_rows, replicas.count),
         executor_(make_plan(graph, max_rows, replicas, arithmetic), replicas, threads, timed_,
                   std::move(arena)) {
-    if (trace::is_recording()) executor_.label_steps(graph);
+    if (trace::is_recording()) executor_.label_calls(graph);
   }
 
   ~CpuProgram() override {
@@ -99,7 +99,7 @@ class CpuBackend : public Backend {
 
   std::unique_ptr<Program> compile(const graph::Graph& graph, int64_t max_rows,
                                    const Replicas& replicas) override {
-    const trace::LongSpan stage("compile");
+    const trace::LongSpan span("compile");
     if (max_rows < 1) reject("a batch needs at least one row, got {}", max_rows);
     for (const graph::Graph::Update& update : graph.updates())
       trained_.insert(update.variable.get());

@@ -22,11 +22,11 @@ Executor::Executor(Plan plan, const Replicas& replicas, int threads, bool timed,
       arena_(std::move(arena)),
       addresses_(replicas.count, std::vector<Address>(plan_.buffers.size())),
       rows_(replicas.count),
-      lanes_read_(plan_.steps.size()),
-      settled_(find_settled_steps(plan_)),
+      lanes_read_(plan_.calls.size()),
+      settled_(find_settled_calls(plan_)),
       wanted_(find_wanted_buffers(plan_)),
-      versions_seen_(plan_.steps.size()),
-      is_fresh_(plan_.steps.size()),
+      versions_seen_(plan_.calls.size()),
+      is_fresh_(plan_.calls.size()),
       phases_(plan_.phases.size()),
       workers_(threads) {
   allocate_memory(replicas);
@@ -35,14 +35,14 @@ Executor::Executor(Plan plan, const Replicas& replicas, int threads, bool timed,
   const Flow flow(plan_);
   size_t most_buffers = 0;
   for (size_t phase = 0; phase < phases_.size(); ++phase) {
-    for (const StepId id : plan_.phases[phase].steps) {
-      const KernelCall& step = plan_.steps[id];
-      most_buffers = std::max(most_buffers, step.inputs.size() + step.outputs.size());
-      phases_[phase].rounds = std::max(phases_[phase].rounds, step.rounds);
-      for (const BufferId output : step.outputs) {
+    for (const CallId id : plan_.phases[phase].calls) {
+      const KernelCall& kernel_call = plan_.calls[id];
+      most_buffers = std::max(most_buffers, kernel_call.inputs.size() + kernel_call.outputs.size());
+      phases_[phase].rounds = std::max(phases_[phase].rounds, kernel_call.rounds);
+      for (const BufferId output : kernel_call.outputs) {
         if (output == kNone || plan_.buffers[output].kind != Buffer::Kind::Lanes) continue;
         phases_[phase].summed.push_back(output);
-        for (const StepId reader : flow.readers[output]) {
+        for (const CallId reader : flow.readers[output]) {
           lanes_read_[reader] = plan_.phases[phase].lanes;
         }
       }
@@ -52,17 +52,17 @@ Executor::Executor(Plan plan, const Replicas& replicas, int threads, bool timed,
     workers_[thread].thread = thread;
     // The spare entries keep threads off each other's cache lines.
     workers_[thread].buffers.resize(most_buffers + 8);
-    if (timed) workers_[thread].seconds.resize(plan_.steps.size());
+    if (timed) workers_[thread].seconds.resize(plan_.calls.size());
   }
 }
 
-void Executor::label_steps(const graph::Graph& graph) {
-  constexpr std::array kPasses = {"forward", "backward", "update"};
-  for (const KernelCall& step : plan_.steps) {
-    const graph::Origin& origin = graph.nodes()[step.position].origin;
-    labels_.emplace_back(trace::Kind::Compute, step.name,
+void Executor::label_calls(const graph::Graph& graph) {
+  constexpr std::array kRoles = {"forward", "backward", "update"};
+  for (const KernelCall& kernel_call : plan_.calls) {
+    const graph::Origin& origin = graph.nodes()[kernel_call.position].origin;
+    labels_.emplace_back(trace::Kind::Compute, kernel_call.name,
                          origin.layer.empty() ? "(other)" : origin.layer,
-                         kPasses.at(static_cast<size_t>(origin.pass)));
+                         kRoles.at(static_cast<size_t>(origin.role)));
   }
 }
 
@@ -157,36 +157,37 @@ void Executor::plan_reductions(collective::Reducer& reducer) {
   for (const Plan::Bucket& bucket : plan_.buckets) {
     phases_[bucket.ready].leaving.push_back(reductions_.size());
     phases_[bucket.due].arriving.push_back(reductions_.size());
-    collective::Reduction& reduction = *reductions_.emplace_back(reducer.plan(bucket.cargo));
-    for (const StepId id : bucket.steps) {
-      const KernelCall& step = plan_.steps[id];
-      const int64_t offset = plan_.buffers[step.inputs[0]].offset;
+    collective::Reduction& reduction = *reductions_.emplace_back(reducer.plan(bucket.payload));
+    for (const CallId id : bucket.calls) {
+      const KernelCall& kernel_call = plan_.calls[id];
+      const int64_t offset = plan_.buffers[kernel_call.inputs[0]].offset;
       for (int64_t replica = 0; replica < rows_.size(); ++replica) {
-        addresses_[replica][step.inputs[0]].base = reduction.input(replica) + offset;
-        addresses_[replica][step.outputs[0]].base = reduction.output() + offset;
+        addresses_[replica][kernel_call.inputs[0]].base = reduction.input(replica) + offset;
+        addresses_[replica][kernel_call.outputs[0]].base = reduction.output() + offset;
       }
     }
   }
 }
 
-// Each thread gets the same stretch of every step's tasks and of every stage's rows, so that what
-// it reads is mostly what it wrote, and still in its own cache.
+// Each thread gets the same stretch of every kernel call's tasks and of every stage's rows, so that
+// what it reads is mostly what it wrote, and still in its own cache.
 void Executor::deal_tasks() {
   const int64_t threads = std::ssize(workers_);
   for (size_t phase = 0; phase < phases_.size(); ++phase) {
     std::vector<std::vector<Task>> shares(threads);
     int64_t next = 0;
-    const auto deal = [&](StepId step, int64_t each, bool is_replicated) {
+    const auto deal = [&](CallId kernel_call, int64_t each, bool is_replicated) {
       const int64_t count = each * (is_replicated ? std::ssize(rows_) : 1);
       for (int64_t task = 0; task < count; ++task) {
         const int64_t thread = count > 1 ? task * threads / count : next++ % threads;
-        shares[thread].push_back({step, task / each, task % each});
+        shares[thread].push_back({kernel_call, task / each, task % each});
       }
     };
     deal(kNone, plan_.phases[phase].lanes, true);
-    for (const StepId id : plan_.phases[phase].steps) {
-      const KernelCall& step = plan_.steps[id];
-      if (step.kind == KernelCall::Kind::Whole) deal(id, step.tasks, step.is_replicated);
+    for (const CallId id : plan_.phases[phase].calls) {
+      const KernelCall& kernel_call = plan_.calls[id];
+      if (kernel_call.kind == KernelCall::Kind::Whole)
+        deal(id, kernel_call.tasks, kernel_call.is_replicated);
     }
     PhaseState& state = phases_[phase];
     for (const std::vector<Task>& share : shares) {
@@ -196,11 +197,11 @@ void Executor::deal_tasks() {
   }
 }
 
-void Executor::check_settled_steps() {
+void Executor::check_settled_calls() {
   for (size_t phase = 0; phase < phases_.size(); ++phase) {
     PhaseState& state = phases_[phase];
     state.is_idle = true;
-    for (const StepId id : plan_.phases[phase].steps) {
+    for (const CallId id : plan_.phases[phase].calls) {
       if (settled_[id]) {
         uint64_t versions = 1;
         for (const graph::Variable* variable : *settled_[id]) versions += variable->version();
@@ -234,7 +235,7 @@ void Executor::run(std::span<const Tensor> inputs, std::span<const int64_t> rows
     }
   }
   clear_empty_shares();
-  check_settled_steps();
+  check_settled_calls();
   for (const graph::VariablePtr& variable : updated_) variable->edit();
   for (size_t phase = 0; phase < phases_.size(); ++phase) {
     const PhaseState& state = phases_[phase];
@@ -254,9 +255,9 @@ void Executor::run(std::span<const Tensor> inputs, std::span<const int64_t> rows
   if (!workers_[0].seconds.empty()) note_times();
 }
 
-// Keeps each step's least time, because other work on the machine only ever adds time.
+// Keeps each kernel call's least time, because other work on the machine only ever adds time.
 void Executor::note_times() {
-  least_seconds_.resize(plan_.steps.size(), INFINITY);
+  least_seconds_.resize(plan_.calls.size(), INFINITY);
   for (size_t id = 0; id < least_seconds_.size(); ++id) {
     double seconds = 0;
     for (Worker& worker : workers_) seconds += std::exchange(worker.seconds[id], 0);
@@ -264,21 +265,24 @@ void Executor::note_times() {
   }
 }
 
-int64_t Executor::rows_for(const KernelCall& step, int64_t replica) const {
-  if (step.tokens.list == kNone || rows_[replica] == 0) return rows_[replica];
-  return *as_ints(addresses_[replica][step.tokens.list].base);
+int64_t Executor::rows_for(const KernelCall& kernel_call, int64_t replica) const {
+  if (kernel_call.tokens.list == kNone || rows_[replica] == 0) return rows_[replica];
+  return *as_ints(addresses_[replica][kernel_call.tokens.list].base);
 }
 
 void Executor::run_task(Worker& worker, size_t phase, const Task& task) {
   const FlushDenormals flush;
-  const auto [step, replica, index] = task;
-  if (step == kNone) return run_lane(worker, phase, replica, index);
-  const KernelCall& own = plan_.steps[step];
-  if (is_fresh_[step] != 0 || round_ >= own.rounds || (rows_[replica] == 0 && own.needs_rows))
+  const auto [kernel_call, replica, index] = task;
+  if (kernel_call == kNone) return run_lane(worker, phase, replica, index);
+  const KernelCall& own = plan_.calls[kernel_call];
+  if (is_fresh_[kernel_call] != 0 || round_ >= own.rounds ||
+      (rows_[replica] == 0 && own.needs_rows))
     return;
-  const Call arguments = {
-      .rows = rows_for(own, replica), .task = index, .round = round_, .lanes = lanes_read_[step]};
-  call(worker, step, arguments, replica, 0, 0);
+  const Call arguments = {.rows = rows_for(own, replica),
+                          .task = index,
+                          .round = round_,
+                          .lanes = lanes_read_[kernel_call]};
+  call(worker, kernel_call, arguments, replica, 0, 0);
 }
 
 void Executor::exchange(const PhaseState& phase) {
@@ -301,22 +305,22 @@ void Executor::run_lane(Worker& worker, size_t phase, int64_t replica, int64_t l
     const Address& sums = addresses_[replica][id];
     std::fill_n(sums.base + lane * sums.per_lane, plan_.buffers[id].cleared, 0.F);
   }
-  const int64_t rows = rows_for(plan_.steps[stage.steps[0]], replica);
+  const int64_t rows = rows_for(plan_.calls[stage.calls[0]], replica);
   const int64_t begin = rows * lane / stage.lanes;
   const int64_t count = rows * (lane + 1) / stage.lanes - begin;
   const int64_t tiles = ceil_div(count, stage.tile_rows);
   for (int64_t tile = 0; tile < tiles; ++tile) {
     const int64_t first = count * tile / tiles;
     const Call arguments = {.rows = count * (tile + 1) / tiles - first};
-    for (const StepId id : stage.steps) call(worker, id, arguments, replica, lane, begin + first);
+    for (const CallId id : stage.calls) call(worker, id, arguments, replica, lane, begin + first);
   }
 }
 
-void Executor::call(Worker& worker, StepId id, Call arguments, int64_t replica, int64_t lane,
+void Executor::call(Worker& worker, CallId id, Call arguments, int64_t replica, int64_t lane,
                     int64_t first_row) {
-  const KernelCall& step = plan_.steps[id];
+  const KernelCall& kernel_call = plan_.calls[id];
   float** next = worker.buffers.data();
-  for (const std::vector<BufferId>* buffers : {&step.inputs, &step.outputs}) {
+  for (const std::vector<BufferId>* buffers : {&kernel_call.inputs, &kernel_call.outputs}) {
     for (const BufferId buffer : *buffers) {
       const Address address = buffer == kNone ? Address() : addresses_[replica][buffer];
       *next++ = address.base + worker.thread * address.per_thread + lane * address.per_lane +
@@ -324,7 +328,7 @@ void Executor::call(Worker& worker, StepId id, Call arguments, int64_t replica, 
     }
   }
   arguments.buffers = worker.buffers.data();
-  arguments.inputs = static_cast<int>(step.inputs.size());
+  arguments.inputs = static_cast<int>(kernel_call.inputs.size());
   arguments.scratch = thread_arenas_ + worker.thread * plan_.thread_size + plan_.scratch_offset;
   std::optional<Prefetcher> ahead;
   for (const auto& [buffer, is_next_tile] : wanted_[id]) {
@@ -335,11 +339,11 @@ void Executor::call(Worker& worker, StepId id, Call arguments, int64_t replica, 
   }
   if (!labels_.empty()) {
     const trace::Span span(labels_[id]);
-    return step.run(arguments);
+    return kernel_call.run(arguments);
   }
-  if (worker.seconds.empty()) return step.run(arguments);
+  if (worker.seconds.empty()) return kernel_call.run(arguments);
   const auto start = std::chrono::steady_clock::now();
-  step.run(arguments);
+  kernel_call.run(arguments);
   worker.seconds[id] +=
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }

@@ -24,12 +24,12 @@ struct Arena {
 /// Runs a plan's phases on a team of threads, each phase for all replicas.
 class Executor {
  public:
-  /// With `timed`, finds the least time that each step takes on a full batch.
+  /// With `timed`, finds the least time that each kernel call takes on a full batch.
   Executor(Plan plan, const Replicas& replicas, int threads, bool timed,
            std::shared_ptr<Arena> arena);
 
-  /// Has a profile show each step under the layer that it works for in `graph`, the plan's.
-  void label_steps(const graph::Graph& graph);
+  /// Has a profile show each kernel call under the layer that it works for in `graph`, the plan's.
+  void label_calls(const graph::Graph& graph);
 
   void run(std::span<const Tensor> inputs, std::span<const int64_t> rows);
 
@@ -48,7 +48,7 @@ class Executor {
   };
 
   struct Task {
-    StepId step;  // kNone for a lane.
+    CallId kernel_call;  // kNone for a lane.
     int64_t replica;
     int64_t index;
   };
@@ -74,14 +74,14 @@ class Executor {
   void move_into_arena();
   void plan_reductions(collective::Reducer& reducer);
   void deal_tasks();
-  void check_settled_steps();
+  void check_settled_calls();
   void clear_empty_shares();
   void note_times();
-  int64_t rows_for(const KernelCall& step, int64_t replica) const;
+  int64_t rows_for(const KernelCall& kernel_call, int64_t replica) const;
   void run_task(Worker& worker, size_t phase, const Task& task);
   void exchange(const PhaseState& phase);
   void run_lane(Worker& worker, size_t phase, int64_t replica, int64_t lane);
-  void call(Worker& worker, StepId id, Call arguments, int64_t replica, int64_t lane,
+  void call(Worker& worker, CallId id, Call arguments, int64_t replica, int64_t lane,
             int64_t first_row);
 
   Plan plan_;
@@ -98,12 +98,12 @@ class Executor {
   std::vector<Sources> settled_;
   std::vector<std::vector<Wanted>> wanted_;
   std::vector<uint64_t> versions_seen_;
-  std::vector<char> is_fresh_;  // By step: its results are still good.
+  std::vector<char> is_fresh_;  // By kernel call: its results are still good.
   std::vector<PhaseState> phases_;
   int64_t round_ = 0;
   std::vector<Worker> workers_;
   std::vector<double> least_seconds_;
-  std::vector<trace::Label> labels_;  // By step, if it is profiled.
+  std::vector<trace::Label> labels_;  // By kernel call, if it is profiled.
 };
 
 }  // namespace tahr::backend::cpu

@@ -80,7 +80,7 @@ Executable Compiler::compile(const std::string& module, std::span<const Device> 
   const fs::path name = fmt::format("{:016x}{}", std::hash<std::string>()(key), kSuffix);
   if (Executable cached = folder_ ? load(*folder_ / name, key) : nullptr) return cached;
 
-  const trace::LongSpan stage("compile");
+  const trace::LongSpan span("compile");
   Executable executable = client_.compile(module, options);
   if (folder_) store(*folder_ / name, key, executable);
   return executable;
@@ -90,7 +90,7 @@ Executable Compiler::load(const fs::path& file, const std::string& key) const {
   std::error_code ignored;
   if (!fs::is_regular_file(file, ignored)) return nullptr;
   try {
-    const trace::LongSpan stage("load a compiled program");
+    const trace::LongSpan span("load a compiled program");
     const std::string content = storage::read_file(file, kMostCachedBytes);
     const size_t key_start = first_line({}).size();
     if (content.size() <= key_start + key.size()) return nullptr;

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "backend/signature.h"
-#include "backend/xla/stages.h"
+#include "backend/xla/segments.h"
 #include "backend/xla/timeline.h"
 #include "core/fail.h"
 #include "core/trace.h"
@@ -54,11 +54,11 @@ class XlaProgram final : public Program {
         slots_(target.slots),
         signature_(graph, target.max_rows, replicas.count),
         lowered_(lower(graph, target)),
-        stages_(cut_into_stages(lowered_, target.devices)),
+        segments_(cut_into_segments(lowered_, target.devices)),
         numbers_(DType::Int32, lowered_.numbers.shape()),
         padded_(graph.inputs().size()) {
-    for (const Segment& stage : stages_) {
-      executables_.push_back(compiler.compile(stage.module, devices_));
+    for (const Segment& segment : segments_) {
+      executables_.push_back(compiler.compile(segment.module, devices_));
     }
     for (const Lowered::State& state : lowered_.states) house(state, replicas);
     for (const Lowered::Exchange& exchange : lowered_.exchanges) {
@@ -83,14 +83,14 @@ class XlaProgram final : public Program {
     for (size_t device = 0; device < devices_.size(); ++device) {
       upload_batch(inputs, rows, device, held[device]);
     }
-    const int last = lowered_.stages - 1;
-    for (int stage = 0; stage < last; ++stage) {
-      std::vector<std::vector<Buffer>> results = launch(stage, held);
+    const int last = lowered_.segments - 1;
+    for (int segment = 0; segment < last; ++segment) {
+      std::vector<std::vector<Buffer>> results = launch(segment, held);
       for (size_t device = 0; device < devices_.size(); ++device) {
         auto next = results[device].begin();
-        for (const int id : stages_[stage].results) held[device][id] = std::move(*next++);
+        for (const int id : segments_[segment].results) held[device][id] = std::move(*next++);
       }
-      exchange(stage, held);
+      exchange(segment, held);
     }
     std::vector<std::vector<Buffer>> results = launch(last, held);
     has_run_ = true;
@@ -101,7 +101,7 @@ class XlaProgram final : public Program {
 
   std::string describe() const override {
     std::string text;
-    for (const Segment& stage : stages_) text += stage.module;
+    for (const Segment& segment : segments_) text += segment.module;
     return text;
   }
 
@@ -177,10 +177,10 @@ class XlaProgram final : public Program {
     held[lowered_.numbers.id()] = fleet_->client().upload(numbers_, devices_[device]);
   }
 
-  std::vector<std::vector<Buffer>> launch(int stage, const std::vector<Held>& held) {
+  std::vector<std::vector<Buffer>> launch(int segment, const std::vector<Held>& held) {
     const trace::Span span(trace::Kind::Compute, "launch");
     std::vector<std::vector<abi::Buffer*>> arguments(devices_.size());
-    for (const int id : stages_[stage].arguments) {
+    for (const int id : segments_[segment].arguments) {
       const auto housing = housings_.find(id);
       for (size_t device = 0; device < devices_.size(); ++device) {
         arguments[device].push_back(housing != housings_.end()
@@ -188,8 +188,8 @@ class XlaProgram final : public Program {
                                         : held[device].at(id).get());
       }
     }
-    Client::Launch launched =
-        fleet_->client().launch(executables_[stage], arguments, stages_[stage].results.size());
+    Client::Launch launched = fleet_->client().launch(executables_[segment], arguments,
+                                                      segments_[segment].results.size());
     // If the program does not fit, the variables must still have their values on the host.
     if (!has_run_) std::ranges::for_each(launched.done, wait);
     timeline_.watch(std::move(launched.done[0]));
@@ -198,13 +198,13 @@ class XlaProgram final : public Program {
 
   // The devices have added their parts. That sum goes in as the first replica's, and the other
   // replicas' parts stay zero.
-  void exchange(int stage, std::vector<Held>& held) {
+  void exchange(int segment, std::vector<Held>& held) {
     const auto in_place = [](float* values, hlo::Array array) {
       return Tensor(DType::Float32, array.shape(), {std::shared_ptr<void>(), values});
     };
     for (size_t i = 0; i < reductions_.size(); ++i) {
       const Lowered::Exchange& exchange = lowered_.exchanges[i];
-      if (exchange.stage != stage) continue;
+      if (exchange.segment != segment) continue;
       collective::Reduction& reduction = *reductions_[i];
       {
         const trace::Span span(trace::Kind::Compute, "wait for the device");
@@ -277,7 +277,7 @@ class XlaProgram final : public Program {
   int64_t slots_;
   Signature signature_;
   Lowered lowered_;
-  std::vector<Segment> stages_;
+  std::vector<Segment> segments_;
   std::vector<Executable> executables_;
   std::map<int, Housing> housings_;  // For the states, by the id of their array.
   std::vector<std::unique_ptr<collective::Reduction>> reductions_;  // By exchange.

@@ -70,15 +70,15 @@ int64_t BranchSums::task_size() const { return whole_units(kTaskFloats, unit()) 
 int64_t BranchSums::tasks() const { return whole_units(bucket_.size, task_size()); }
 
 void BranchSums::prepare(int64_t task) {
-  prepare_stretch({task * task_size(), std::min((task + 1) * task_size(), bucket_.size)});
+  prepare_range({task * task_size(), std::min((task + 1) * task_size(), bucket_.size)});
 }
 
-void BranchSums::prepare_stretch(IndexRange stretch) {
+void BranchSums::prepare_range(IndexRange range) {
   for (const Branch& branch : branches_) {
     if (branch.process != group_.rank() || branch.replicas.size() == 1) continue;
     const int64_t first = branch.replicas.begin - leaves_[0].branch.begin;
-    add_parts(std::span(leaves_).subspan(first, branch.replicas.size()), stretch.begin,
-              {branch.values + stretch.begin, branch.values + stretch.end});
+    add_parts(std::span(leaves_).subspan(first, branch.replicas.size()), range.begin,
+              {branch.values + range.begin, branch.values + range.end});
   }
 }
 

@@ -38,8 +38,8 @@ class BranchSums : public Reduction {
 
   BranchSums(Group& group, const Bucket& bucket, int64_t all_replicas, Arrays kind);
 
-  /// Adds up this process's branches over a stretch of the bucket.
-  virtual void prepare_stretch(IndexRange stretch);
+  /// Adds up this process's branches over a range of the bucket.
+  virtual void prepare_range(IndexRange range);
 
   bool is_own(size_t branch) const { return branches_[branch].process == group_.rank(); }
 

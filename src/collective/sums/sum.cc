@@ -71,26 +71,25 @@ class HalfSum final : public OrderedSum {
  private:
   static size_t bytes_of(IndexRange slice) { return slice.size() * sizeof(uint16_t); }
 
-  void prepare_stretch(IndexRange stretch) override {
+  void prepare_range(IndexRange range) override {
     for (size_t branch = 0; branch < branches_.size(); ++branch) {
       if (!is_own(branch)) continue;
       const float* values = branches_[branch].values;
-      to_halves({values + stretch.begin, values + stretch.end}, scale_,
-                halves_[branch] + stretch.begin);
+      to_halves({values + range.begin, values + range.end}, scale_, halves_[branch] + range.begin);
     }
-    if (group_.size() == 1) add(stretch);
+    if (group_.size() == 1) add(range);
   }
 
-  void add(IndexRange stretch) {
-    const int64_t offset = stretch.begin - slice_.begin;
+  void add(IndexRange range) {
+    const int64_t offset = range.begin - slice_.begin;
     for (size_t branch = 0; branch < branches_.size(); ++branch) {
-      from_halves(halves_[branch] + (is_own(branch) ? stretch.begin : offset), 1 / scale_,
-                  std::span(widened_[branch] + offset, stretch.size()));
+      from_halves(halves_[branch] + (is_own(branch) ? range.begin : offset), 1 / scale_,
+                  std::span(widened_[branch] + offset, range.size()));
     }
-    const std::span sums(output() + stretch.begin, stretch.size());
+    const std::span sums(output() + range.begin, range.size());
     add_parts(summands_, offset, sums);
-    to_halves(sums, 1, sums_ + stretch.begin);
-    from_halves(sums_ + stretch.begin, 1, sums);
+    to_halves(sums, 1, sums_ + range.begin);
+    from_halves(sums_ + range.begin, 1, sums);
   }
 
   void send_part(Transport& transport, int tag, size_t branch, int owner) override {

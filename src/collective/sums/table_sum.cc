@@ -104,10 +104,10 @@ class TableSum final : public OrderedSum {
     return {new_array<float>(slice.size()), slice.size() / width_, width_};
   }
 
-  void prepare_stretch(IndexRange stretch) override {
-    OrderedSum::prepare_stretch(stretch);
+  void prepare_range(IndexRange range) override {
+    OrderedSum::prepare_range(range);
     for (size_t branch = 0; branch < branches_.size(); ++branch) {
-      for (int64_t i = stretch.begin; is_own(branch) && i < stretch.end; i += width_) {
+      for (int64_t i = range.begin; is_own(branch) && i < range.end; i += width_) {
         parts_of_[branch].is_used[i / width_] =
             is_zero(branches_[branch].values + i, width_) ? 0 : 1;
       }

@@ -23,7 +23,7 @@ class ActivationLayer : public Pointwise {
   }
 
  private:
-  Values forward(ForwardContext& /*pass*/, const Values& inputs) override {
+  Values forward(ForwardContext& /*context*/, const Values& inputs) override {
     return {activate(activation_, inputs[0])};
   }
 
@@ -40,7 +40,7 @@ class ReLULayer : public Pointwise {
   }
 
  private:
-  Values forward(ForwardContext& /*pass*/, const Values& inputs) override {
+  Values forward(ForwardContext& /*context*/, const Values& inputs) override {
     return {rectify(inputs[0], options_.negative_slope, options_.max_value, options_.threshold)};
   }
 
@@ -55,7 +55,7 @@ class LeakyReLULayer : public Pointwise {
   }
 
  private:
-  Values forward(ForwardContext& /*pass*/, const Values& inputs) override {
+  Values forward(ForwardContext& /*context*/, const Values& inputs) override {
     return {rectify(inputs[0], slope_)};
   }
 
@@ -70,7 +70,7 @@ class ELULayer : public Pointwise {
   }
 
  private:
-  Values forward(ForwardContext& /*pass*/, const Values& inputs) override {
+  Values forward(ForwardContext& /*context*/, const Values& inputs) override {
     return {elu(inputs[0], alpha_)};
   }
 
@@ -99,8 +99,8 @@ class PReLULayer : public Pointwise {
                           options_.alpha_constraint});
   }
 
-  Values forward(ForwardContext& pass, const Values& inputs) override {
-    return {relu(inputs[0]) - relu(-inputs[0]) * pass.read(*alpha_)};
+  Values forward(ForwardContext& context, const Values& inputs) override {
+    return {relu(inputs[0]) - relu(-inputs[0]) * context.read(*alpha_)};
   }
 
   PReLUOptions options_;
@@ -118,7 +118,7 @@ class SoftmaxLayer : public LayerImpl {
   bool takes_keyword(std::string_view keyword) const override { return keyword == "mask"; }
 
  private:
-  Results respond(ForwardContext& /*pass*/, const Arguments& arguments) override {
+  Results respond(ForwardContext& /*context*/, const Arguments& arguments) override {
     const Value x = arguments.inputs[0];
     const graph::Axes axes = row_axes(x.shape(), axes_);
     const Value mask = arguments.mask();
@@ -141,7 +141,7 @@ class IdentityLayer : public Pointwise {
 
  private:
   bool takes_integers() const override { return true; }
-  Values forward(ForwardContext& /*pass*/, const Values& inputs) override { return inputs; }
+  Values forward(ForwardContext& /*context*/, const Values& inputs) override { return inputs; }
 };
 
 }  // namespace

@@ -50,14 +50,15 @@ class AdaptableLayer : public LayerImpl {
                        adapted_->regularizer});
   }
 
-  Value read_adapted(ForwardContext& pass) const {
-    const Value base = pass.read(*adapted_);
-    return rank_ ? base + matmul(pass.read(*down_), pass.read(*up_)) * scale() : base;
+  Value read_adapted(ForwardContext& context) const {
+    const Value base = context.read(*adapted_);
+    return rank_ ? base + matmul(context.read(*down_), context.read(*up_)) * scale() : base;
   }
 
-  Value look_up_adapted(ForwardContext& pass, Value indices) const {
-    const Value base = pass.look_up(*adapted_, indices);
-    return rank_ ? base + matmul(pass.look_up(*down_, indices), pass.read(*up_) * scale()) : base;
+  Value look_up_adapted(ForwardContext& context, Value indices) const {
+    const Value base = context.look_up(*adapted_, indices);
+    return rank_ ? base + matmul(context.look_up(*down_, indices), context.read(*up_) * scale())
+                 : base;
   }
 
  private:

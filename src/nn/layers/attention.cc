@@ -35,13 +35,13 @@ class Projection : public LayerImpl {
     if (options_.use_bias) bias_ = &add_weight(std::move(bias));
   }
 
-  Values forward(ForwardContext& pass, const Values& inputs) override {
+  Values forward(ForwardContext& context, const Values& inputs) override {
     const Shape& input = inputs[0].shape();
     Shape shape(input.begin(), input.end() - taken_);
     const int64_t width = element_count(made_);
     shape.push_back(product_of({input.end() - taken_, input.end()}));
-    Value y = matmul(reshape(inputs[0], shape), reshape(pass.read(*kernel_), {kUnknown, width}));
-    if (bias_ != nullptr) y = y + reshape(pass.read(*bias_), {width});
+    Value y = matmul(reshape(inputs[0], shape), reshape(context.read(*kernel_), {kUnknown, width}));
+    if (bias_ != nullptr) y = y + reshape(context.read(*bias_), {width});
     shape.pop_back();
     shape.insert(shape.end(), made_.begin(), made_.end());
     return {reshape(y, shape)};
@@ -203,15 +203,15 @@ class AttentionLayer : public LayerImpl {
     return masked_softmax(scores, allowed, keys, !fused && mask_rules().softmax_zeroes);
   }
 
-  Results respond(ForwardContext& pass, const Arguments& arguments) override {
+  Results respond(ForwardContext& context, const Arguments& arguments) override {
     const Values& inputs = arguments.inputs;
     expect_query_and_value(inputs);
     const int rank = inputs[0].rank();
     for (const Value input : inputs)
       expect_rank(input.shape(), std::max(rank, 3), "(batch, steps, ..., features)");
-    const Value query = query_->call(pass, {inputs[0]})[0] * (1 / std::sqrt(options_.key_dim));
-    const Value key = with_every_head(key_->call(pass, {inputs.back()})[0]);
-    const Value value = with_every_head(value_->call(pass, {inputs[1]})[0]);
+    const Value query = query_->call(context, {inputs[0]})[0] * (1 / std::sqrt(options_.key_dim));
+    const Value key = with_every_head(key_->call(context, {inputs.back()})[0]);
+    const Value value = with_every_head(value_->call(context, {inputs[1]})[0]);
 
     // The query's axes are labelled by their numbers, and so are the key's that are not attended.
     const graph::Axes attended = attended_axes(inputs[0].shape());
@@ -226,11 +226,11 @@ class AttentionLayer : public LayerImpl {
 
     const Value scores = contract({{query, of_query}, {key, of_key}}, of_scores);
     const Value shares = weigh(scores, static_cast<int>(attended.size()), arguments);
-    const Value kept = pass.drop_out(shares, options_.dropout, shares.shape(), options_.seed);
+    const Value kept = context.drop_out(shares, options_.dropout, shares.shape(), options_.seed);
     Value mixed = contract({{kept, of_scores}, {value, of_key}}, of_query);
-    if (gate_) mixed = mixed * sigmoid(gate_->call(pass, {inputs[0]})[0]);
+    if (gate_) mixed = mixed * sigmoid(gate_->call(context, {inputs[0]})[0]);
 
-    Results results = {output_->call(pass, {mixed}), {arguments.mask()}};
+    Results results = {output_->call(context, {mixed}), {arguments.mask()}};
     if (arguments.flag("return_attention_scores")) results.values.push_back(shares);
     return results;
   }
@@ -280,15 +280,15 @@ class PlainAttentionLayer : public LayerImpl {
   }
 
   /// [batch, queries, keys]
-  Value scores(ForwardContext& pass, Value query, Value key) const {
-    const auto scaled = [&](Value x) { return scale_ != nullptr ? x * pass.read(*scale_) : x; };
+  Value scores(ForwardContext& context, Value query, Value key) const {
+    const auto scaled = [&](Value x) { return scale_ != nullptr ? x * context.read(*scale_) : x; };
     if (mode_ == "dot") return scaled(einsum("bqf,bkf->bqk", {query, key}));
     const Value pairs = expand_dims(query, 2) + expand_dims(key, 1);
     if (mode_ == "additive") return sum(scaled(tanh(pairs)), {3});
-    return sum(tanh(scaled(pairs)), {3}) * pass.read(*score_weight_);
+    return sum(tanh(scaled(pairs)), {3}) * context.read(*score_weight_);
   }
 
-  Results respond(ForwardContext& pass, const Arguments& arguments) override {
+  Results respond(ForwardContext& context, const Arguments& arguments) override {
     const Values& inputs = arguments.inputs;
     expect_query_and_value(inputs);
     for (const Value input : inputs) expect_rank(input.shape(), 3, "(batch, steps, features)");
@@ -299,10 +299,10 @@ class PlainAttentionLayer : public LayerImpl {
     if (arguments.flag("use_causal_mask")) {
       allowed = both(allowed, band(inputs[0], inputs[1], 0, static_cast<double>(graph::kFarEnd)));
     }
-    Value shares = scores(pass, inputs[0], inputs.back());
+    Value shares = scores(context, inputs[0], inputs.back());
     shares = allowed ? masked_softmax(shares, allowed, {2}, mask_rules().softmax_zeroes)
                      : softmax_over(shares, {2});
-    shares = pass.drop_out(shares, dropout_, shares.shape(), seed_);
+    shares = context.drop_out(shares, dropout_, shares.shape(), seed_);
     Value mixed = einsum("bqk,bkf->bqf", {shares, inputs[1]});
     if (const Value mask = arguments.mask()) mixed = select(mask_for(mask, mixed), mixed, 0);
 

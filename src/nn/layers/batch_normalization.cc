@@ -52,7 +52,7 @@ class BatchNormalizationLayer : public LayerImpl {
     moving_variance_ = statistic("moving_variance", options_.moving_variance_initializer);
   }
 
-  Results respond(ForwardContext& pass, const Arguments& arguments) override {
+  Results respond(ForwardContext& context, const Arguments& arguments) override {
     const Values& inputs = arguments.inputs;
     Value counted = arguments.mask();
     const int axis = row_axis(inputs[0].shape(), options_.axis);
@@ -63,44 +63,46 @@ class BatchNormalizationLayer : public LayerImpl {
     }
     if (counted)
       counted = move_axis(broadcast(mask_for(counted, inputs[0]), inputs[0].shape()), axis, last);
-    const auto [mean, variance] = statistics(pass, x, counted);
+    const auto [mean, variance] = statistics(context, x, counted);
     const Value deviation = sqrt(variance + options_.epsilon);
-    Value y = (x - mean) * (gamma_ != nullptr ? pass.read(*gamma_) / deviation : 1.0 / deviation);
-    if (beta_ != nullptr) y = y + pass.read(*beta_);
+    Value y =
+        (x - mean) * (gamma_ != nullptr ? context.read(*gamma_) / deviation : 1.0 / deviation);
+    if (beta_ != nullptr) y = y + context.read(*beta_);
     return {{move_axis(y, last, axis)}, {arguments.mask()}};
   }
 
   // Takes two rounds of sums, since a variance from the mean of the squares would lose its digits.
-  static graph::Moments join(const ForwardContext& pass, const graph::Moments& own) {
-    const Value mean = pass.synchronized_mean(own.mean);
+  static graph::Moments join(const ForwardContext& context, const graph::Moments& own) {
+    const Value mean = context.synchronized_mean(own.mean);
     if (mean == own.mean) return own;
-    return {mean, pass.synchronized_mean(own.variance + square(own.mean - mean))};
+    return {mean, context.synchronized_mean(own.variance + square(own.mean - mean))};
   }
 
   /// For each channel, the sum of the values that count, over the number of rows.
-  Value per_row(const ForwardContext& pass, Value values, Value counted) const {
+  Value per_row(const ForwardContext& context, Value values, Value counted) const {
     graph::Axes places(values.rank() - 1);
     std::iota(places.begin(), places.end(), 0);
-    const Value own = sum(select(counted, values, 0), places) / pass.graph().row_count();
-    return options_.synchronized ? pass.synchronized_mean(own) : own;
+    const Value own = sum(select(counted, values, 0), places) / context.graph().row_count();
+    return options_.synchronized ? context.synchronized_mean(own) : own;
   }
 
-  graph::Moments masked_moments(const ForwardContext& pass, Value x, Value counted) const {
-    const Value count = per_row(pass, counted, counted) + 1e-7 / pass.graph().row_count();
-    const Value mean = per_row(pass, x, counted) / count;
-    return {mean, per_row(pass, square(x - mean), counted) / count};
+  graph::Moments masked_moments(const ForwardContext& context, Value x, Value counted) const {
+    const Value count = per_row(context, counted, counted) + 1e-7 / context.graph().row_count();
+    const Value mean = per_row(context, x, counted) / count;
+    return {mean, per_row(context, square(x - mean), counted) / count};
   }
 
-  graph::Moments statistics(ForwardContext& pass, Value x, Value counted) const {
-    const graph::Moments moving{pass.read(*moving_mean_), pass.read(*moving_variance_)};
-    if (!pass.training() || !trainable()) return moving;
-    const graph::Moments batch = counted                 ? masked_moments(pass, x, counted)
-                                 : options_.synchronized ? join(pass, moments(x))
+  graph::Moments statistics(ForwardContext& context, Value x, Value counted) const {
+    const graph::Moments moving{context.read(*moving_mean_), context.read(*moving_variance_)};
+    if (!context.training() || !trainable()) return moving;
+    const graph::Moments batch = counted                 ? masked_moments(context, x, counted)
+                                 : options_.synchronized ? join(context, moments(x))
                                                          : moments(x);
     const auto track = [&](const Weight& weight, Value old, Value seen) {
       const Value next = old * options_.momentum + seen * (1 - options_.momentum);
       // A batch that is all padding has no statistics.
-      pass.assign(weight, counted ? select(per_row(pass, counted, counted), next, old) : next);
+      context.assign(weight,
+                     counted ? select(per_row(context, counted, counted), next, old) : next);
     };
     track(*moving_mean_, moving.mean, batch.mean);
     track(*moving_variance_, moving.variance, batch.variance);

@@ -86,7 +86,7 @@ class BidirectionalLayer : public LayerImpl {
   }
 
   /// Each direction takes half of the initial states.
-  Values run(LayerImpl& direction, size_t half, ForwardContext& pass,
+  Values run(LayerImpl& direction, size_t half, ForwardContext& context,
              const Arguments& given) const {
     const Values states = given.all("initial_state");
     if (states.size() % 2 != 0)
@@ -97,12 +97,12 @@ class BidirectionalLayer : public LayerImpl {
     }
     if (!states.empty() && mask_rules().states_hide_mask && given.all("mask").empty())
       arguments.masks.clear();
-    return direction.invoke(pass, std::move(arguments)).values;
+    return direction.invoke(context, std::move(arguments)).values;
   }
 
-  Results respond(ForwardContext& pass, const Arguments& arguments) override {
-    const Values ahead = run(*forward_, 0, pass, arguments);
-    const Values behind = run(*backward_, 1, pass, arguments);
+  Results respond(ForwardContext& context, const Arguments& arguments) override {
+    const Values ahead = run(*forward_, 0, context, arguments);
+    const Values behind = run(*backward_, 1, context, arguments);
     Value aligned = behind[0];
     if (has_flag(*backward_, "return_sequences")) {
       aligned = aligned.op() == graph::Op::Reverse ? aligned.input(0) : reverse(aligned, 1);

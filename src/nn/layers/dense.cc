@@ -21,9 +21,9 @@ class DenseLayer : public AdaptableLayer {
     add_adapters();
   }
 
-  Values forward(ForwardContext& pass, const Values& inputs) override {
-    Value y = matmul(inputs[0], read_adapted(pass));
-    if (bias_ != nullptr) y = y + pass.read(*bias_);
+  Values forward(ForwardContext& context, const Values& inputs) override {
+    Value y = matmul(inputs[0], read_adapted(context));
+    if (bias_ != nullptr) y = y + context.read(*bias_);
     return {activate(options_.activation, y)};
   }
 

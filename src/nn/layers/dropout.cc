@@ -29,9 +29,9 @@ class DropoutLayer : public LayerImpl {
  private:
   bool keeps_mask() const override { return true; }
 
-  Values forward(ForwardContext& pass, const Values& inputs) override {
+  Values forward(ForwardContext& context, const Values& inputs) override {
     const Value x = inputs[0];
-    return {pass.drop_out(x, options_.rate, mask_shape(x.shape()), options_.seed)};
+    return {context.drop_out(x, options_.rate, mask_shape(x.shape()), options_.seed)};
   }
 
   Shape mask_shape(const Shape& input) const {

@@ -124,9 +124,9 @@ class EinsumDenseLayer : public AdaptableLayer {
     add_adapters();
   }
 
-  Values forward(ForwardContext& pass, const Values& inputs) override {
-    Value y = einsum(equation_, {inputs[0], read_adapted(pass)});
-    if (bias_ != nullptr) y = with_bias(y, pass.read(*bias_));
+  Values forward(ForwardContext& context, const Values& inputs) override {
+    Value y = einsum(equation_, {inputs[0], read_adapted(context)});
+    if (bias_ != nullptr) y = with_bias(y, context.read(*bias_));
     return {activate(options_.activation, y)};
   }
 

@@ -30,9 +30,9 @@ class EmbeddingLayer : public AdaptableLayer {
     add_adapters();
   }
 
-  Results respond(ForwardContext& pass, const Arguments& arguments) override {
+  Results respond(ForwardContext& context, const Arguments& arguments) override {
     const Value tokens = arguments.inputs[0];
-    return {{look_up_adapted(pass, cast(tokens, DType::Int32))},
+    return {{look_up_adapted(context, cast(tokens, DType::Int32))},
             {options_.mask_zero ? truth(tokens) : Value()}};
   }
 

@@ -92,10 +92,10 @@ class NormalizationLayer : public LayerImpl {
 
   bool keeps_mask() const override { return true; }
 
-  Values forward(ForwardContext& pass, const Values& inputs) override {
+  Values forward(ForwardContext& context, const Values& inputs) override {
     const Value x = inputs[0];
     const auto statistic = [&](const std::optional<Tensor>& given, const Weight* weight) {
-      return aligned(given ? pass.graph().constant(*given) : pass.read(*weight), x.shape());
+      return aligned(given ? context.graph().constant(*given) : context.read(*weight), x.shape());
     };
     const Value mean = statistic(given_mean_, mean_);
     const Value deviation = maximum(sqrt(statistic(given_variance_, variance_)), 1e-7);

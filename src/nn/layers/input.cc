@@ -13,7 +13,7 @@ class InputLayer : public LayerImpl {
   explicit InputLayer(const std::string& name) : LayerImpl("InputLayer", {.name = name}) {}
 
  private:
-  Values forward(ForwardContext& /*pass*/, const Values& inputs) override { return inputs; }
+  Values forward(ForwardContext& /*context*/, const Values& inputs) override { return inputs; }
 };
 
 /// `shape_key` names the option that holds the shape; only "batch_shape" has the batch axis.

@@ -44,7 +44,7 @@ class MergeLayer : public LayerImpl {
  private:
   bool takes_integers() const override { return class_name() != "Average"; }
 
-  Results respond(ForwardContext& /*pass*/, const Arguments& given) override {
+  Results respond(ForwardContext& /*context*/, const Arguments& given) override {
     Arguments arguments = match_ranks(given);
     arguments.inputs = promoted(arguments.inputs);
     const Value mask = merge_masks(arguments.masks, mask_rules());
@@ -105,7 +105,7 @@ class ConcatenateLayer : public LayerImpl {
  private:
   bool takes_integers() const override { return true; }
 
-  Results respond(ForwardContext& /*pass*/, const Arguments& arguments) override {
+  Results respond(ForwardContext& /*context*/, const Arguments& arguments) override {
     const Values inputs = promoted(arguments.inputs);
     const int axis = row_axis(inputs[0].shape(), axis_);
     const Value joined = concat(inputs, axis);
@@ -139,7 +139,7 @@ class DotLayer : public LayerImpl {
   bool takes_list() const override { return true; }
 
  private:
-  Values forward(ForwardContext& /*pass*/, const Values& inputs) override {
+  Values forward(ForwardContext& /*context*/, const Values& inputs) override {
     if (inputs.size() != 2) reject("it takes two inputs, got {}", inputs.size());
     constexpr int kSummed = -1;
     std::vector<Labelled> factors;

@@ -12,9 +12,9 @@ namespace nn {
 
 // Box and Muller's transform. Its cosine of a whole turn has the distribution of a sine of the half
 // turn around zero.
-Value normal_draws(ForwardContext& pass, const Shape& shape, std::optional<int64_t> seed) {
-  const Value radius = sqrt(-2.0 * log(1.0 - pass.uniform(shape, seed)));
-  return radius * sin((pass.uniform(shape, seed) - 0.5) * std::numbers::pi);
+Value normal_draws(ForwardContext& context, const Shape& shape, std::optional<int64_t> seed) {
+  const Value radius = sqrt(-2.0 * log(1.0 - context.uniform(shape, seed)));
+  return radius * sin((context.uniform(shape, seed) - 0.5) * std::numbers::pi);
 }
 
 namespace {
@@ -40,10 +40,10 @@ class GaussianLayer : public LayerImpl {
  private:
   bool keeps_mask() const override { return true; }
 
-  Values forward(ForwardContext& pass, const Values& inputs) override {
+  Values forward(ForwardContext& context, const Values& inputs) override {
     const Value x = inputs[0];
-    if (!pass.training() || deviation_ == 0) return {x};
-    const Value noise = normal_draws(pass, x.shape(), seed_) * deviation_;
+    if (!context.training() || deviation_ == 0) return {x};
+    const Value noise = normal_draws(context, x.shape(), seed_) * deviation_;
     return {multiplies_ ? x * (noise + 1.0) : x + noise};
   }
 
@@ -68,11 +68,11 @@ class SpatialDropoutLayer : public LayerImpl {
  private:
   bool keeps_mask() const override { return true; }
 
-  Values forward(ForwardContext& pass, const Values& inputs) override {
+  Values forward(ForwardContext& context, const Values& inputs) override {
     const Value x = layout_.enter(inputs[0]);
     Shape mask = x.shape();
     std::fill(mask.begin() + 1, mask.end() - 1, 1);
-    return {layout_.leave(pass.drop_out(x, rate_, mask, seed_))};
+    return {layout_.leave(context.drop_out(x, rate_, mask, seed_))};
   }
 
   Layout layout_;

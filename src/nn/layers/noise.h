@@ -7,6 +7,6 @@
 namespace tahr::nn {
 
 /// Draws from the standard normal distribution. The arguments are those of ForwardContext::uniform.
-graph::Value normal_draws(ForwardContext& pass, const Shape& shape, std::optional<int64_t> seed);
+graph::Value normal_draws(ForwardContext& context, const Shape& shape, std::optional<int64_t> seed);
 
 }  // namespace tahr::nn

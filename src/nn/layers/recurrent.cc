@@ -139,35 +139,36 @@ class RecurrentLayer : public LayerImpl {
   }
 
   // All steps share their dropout. With recurrent dropout, Keras draws anew for each gate.
-  Value project(ForwardContext& pass, Value x) const {
-    const Value kernel = pass.read(*kernel_);
-    const bool apart = pass.training() && settings_.dropout > 0 && settings_.recurrent_dropout > 0;
+  Value project(ForwardContext& context, Value x) const {
+    const Value kernel = context.read(*kernel_);
+    const bool apart =
+        context.training() && settings_.dropout > 0 && settings_.recurrent_dropout > 0;
     const int64_t width = apart ? settings_.units : kernel.shape()[1];
     Values parts;
     for (int64_t column = 0; column < kernel.shape()[1]; column += width) {
       const Value kept =
-          pass.drop_out(x, settings_.dropout, {kBatch, 1, x.shape()[2]}, settings_.seed);
+          context.drop_out(x, settings_.dropout, {kBatch, 1, x.shape()[2]}, settings_.seed);
       parts.push_back(matmul(kept, slice(kernel, 1, column, column + width)));
     }
     return concat(parts, -1);
   }
 
   // Of a GRU's second bias, only the candidate's part must wait for the reset gate.
-  Value add_biases(ForwardContext& pass, Value projected, graph::RecurrentExtras& extras) const {
+  Value add_biases(ForwardContext& context, Value projected, graph::RecurrentExtras& extras) const {
     const int64_t units = settings_.units;
     const bool has_two = recurrence_.cell == Cell::Gru;
     if (bias_ == nullptr) {
-      if (has_two) extras.bias = broadcast(pass.graph().scalar(0), {units});
+      if (has_two) extras.bias = broadcast(context.graph().scalar(0), {units});
       return projected;
     }
-    if (!has_two) return projected + pass.read(*bias_);
-    const Value both = reshape(pass.read(*bias_), {6 * units});
+    if (!has_two) return projected + context.read(*bias_);
+    const Value both = reshape(context.read(*bias_), {6 * units});
     extras.bias = slice(both, 0, 5 * units, 6 * units);
     return projected +
            (slice(both, 0, 0, 3 * units) + pad(slice(both, 0, 3 * units, 5 * units), 0, 0, units));
   }
 
-  graph::RecurrentExtras extras_for(ForwardContext& pass, const Arguments& arguments) const {
+  graph::RecurrentExtras extras_for(ForwardContext& context, const Arguments& arguments) const {
     graph::RecurrentExtras extras = {.initial_states = arguments.all("initial_state")};
     const bool initialized = !extras.initial_states.empty();
     if (initialized && std::ssize(extras.initial_states) != recurrence_.states()) {
@@ -182,23 +183,23 @@ class RecurrentLayer : public LayerImpl {
         initialized && mask_rules().states_hide_mask && arguments.all("mask").empty();
     extras.mask = hidden ? Value() : arguments.mask();
     if (extras.mask && extras.mask.rank() == 3) extras.mask = max(extras.mask, {2});
-    if (pass.training() && settings_.recurrent_dropout > 0) {
+    if (context.training() && settings_.recurrent_dropout > 0) {
       const Shape shape = {kBatch, recurrent_kernel_->shape[1]};
-      extras.dropout = pass.drop_out(broadcast(pass.graph().scalar(1), shape),
-                                     settings_.recurrent_dropout, shape, settings_.seed);
+      extras.dropout = context.drop_out(broadcast(context.graph().scalar(1), shape),
+                                        settings_.recurrent_dropout, shape, settings_.seed);
     }
     return extras;
   }
 
-  Results respond(ForwardContext& pass, const Arguments& arguments) override {
+  Results respond(ForwardContext& context, const Arguments& arguments) override {
     Value x = arguments.inputs[0];
     expect_rank(x.shape(), 3, "(batch, steps, features)");
-    graph::RecurrentExtras extras = extras_for(pass, arguments);
+    graph::RecurrentExtras extras = extras_for(context, arguments);
     // The data's own padding may be NaN, which would reach the kernel's gradient.
     if (extras.mask && x.op() == graph::Op::Input) x = select(mask_for(extras.mask, x), x, 0);
-    const Value projected = add_biases(pass, project(pass, x), extras);
+    const Value projected = add_biases(context, project(context, x), extras);
     const auto [sequence, states] =
-        recurrent(projected, pass.read(*recurrent_kernel_), recurrence_, extras);
+        recurrent(projected, context.read(*recurrent_kernel_), recurrence_, extras);
 
     Value y = settings_.return_sequences ? sequence : states[0];
     if (extras.mask && settings_.zero_output_for_mask) {

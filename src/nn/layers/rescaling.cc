@@ -30,9 +30,9 @@ class RescalingLayer : public LayerImpl {
  private:
   bool keeps_mask() const override { return true; }
 
-  Values forward(ForwardContext& pass, const Values& inputs) override {
-    const Value scaled = inputs[0] * factors(pass.graph(), options_.scale);
-    return {options_.offset == 0 ? scaled : scaled + factors(pass.graph(), options_.offset)};
+  Values forward(ForwardContext& context, const Values& inputs) override {
+    const Value scaled = inputs[0] * factors(context.graph(), options_.scale);
+    return {options_.offset == 0 ? scaled : scaled + factors(context.graph(), options_.offset)};
   }
 
   RescalingOptions options_;

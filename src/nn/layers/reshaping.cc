@@ -16,7 +16,7 @@ class FlattenLayer : public LayerImpl {
  private:
   bool takes_integers() const override { return true; }
 
-  Values forward(ForwardContext& /*pass*/, const Values& inputs) override {
+  Values forward(ForwardContext& /*context*/, const Values& inputs) override {
     Value x = inputs[0];
     if (options_.data_format == "channels_first" && x.rank() > 2) x = move_axis(x, 1, x.rank() - 1);
     return {reshape(x, {kBatch, kUnknown})};
@@ -41,7 +41,7 @@ class ReshapeLayer : public LayerImpl {
  private:
   bool takes_integers() const override { return true; }
 
-  Values forward(ForwardContext& /*pass*/, const Values& inputs) override {
+  Values forward(ForwardContext& /*context*/, const Values& inputs) override {
     check_size(shape_);
     return {reshape(inputs[0], shape_)};
   }

@@ -57,11 +57,11 @@ class RowNormalization : public LayerImpl {
            (1 / sqrt(mean(square(deviations), axes, Keep::Dims) + epsilon_));
   }
 
-  Value scale_and_shift(ForwardContext& pass, Value x, const graph::Axes& axes) const {
+  Value scale_and_shift(ForwardContext& context, Value x, const graph::Axes& axes) const {
     Shape shape(x.rank() - axes[0], 1);
     for (size_t i = 0; i < axes.size(); ++i) shape[axes[i] - axes[0]] = gamma_spec_.shape[i];
-    if (gamma_ != nullptr) x = x * reshape(pass.read(*gamma_), shape);
-    return beta_ != nullptr ? x + reshape(pass.read(*beta_), shape) : x;
+    if (gamma_ != nullptr) x = x * reshape(context.read(*gamma_), shape);
+    return beta_ != nullptr ? x + reshape(context.read(*beta_), shape) : x;
   }
 
   double epsilon_;
@@ -91,9 +91,9 @@ class LayerNormalizationLayer : public RowNormalization {
  private:
   void build(const Shape& input) override { add_weights(input, row_axes(input, axes_)); }
 
-  Values forward(ForwardContext& pass, const Values& inputs) override {
+  Values forward(ForwardContext& context, const Values& inputs) override {
     const graph::Axes axes = row_axes(inputs[0].shape(), axes_);
-    return {scale_and_shift(pass, standardize(inputs[0], axes, !only_scales_), axes)};
+    return {scale_and_shift(context, standardize(inputs[0], axes, !only_scales_), axes)};
   }
 
   std::vector<int64_t> axes_;
@@ -113,7 +113,7 @@ class GroupNormalizationLayer : public RowNormalization {
  private:
   void build(const Shape& input) override { add_weights(input, {row_axis(input, axis_)}); }
 
-  Values forward(ForwardContext& pass, const Values& inputs) override {
+  Values forward(ForwardContext& context, const Values& inputs) override {
     const Value x = inputs[0];
     const int axis = row_axis(x.shape(), axis_);
     const int64_t channels = known_length(x.shape(), axis);
@@ -125,7 +125,7 @@ class GroupNormalizationLayer : public RowNormalization {
     const Value grouped =
         reshape(x, {kBatch, before, groups, product_of({channels / groups, after})});
     const Value flat = reshape(standardize(grouped, {1, 3}), {kBatch, kUnknown});
-    return {scale_and_shift(pass, split_axis(flat, x, 1, x.rank() - 1), {axis})};
+    return {scale_and_shift(context, split_axis(flat, x, 1, x.rank() - 1), {axis})};
   }
 
   int64_t groups_;
@@ -147,10 +147,10 @@ class RmsNormalizationLayer : public LayerImpl {
   }
 
   // Keras lines the scale up with the last axes, whichever are normalized.
-  Values forward(ForwardContext& pass, const Values& inputs) override {
+  Values forward(ForwardContext& context, const Values& inputs) override {
     const Value x = inputs[0];
     const Value spread = mean(square(x), row_axes(x.shape(), axes_), Keep::Dims);
-    return {x * (1 / sqrt(spread + epsilon_)) * pass.read(*scale_)};
+    return {x * (1 / sqrt(spread + epsilon_)) * context.read(*scale_)};
   }
 
   std::vector<int64_t> axes_ = {-1};
@@ -169,7 +169,7 @@ class UnitNormalizationLayer : public LayerImpl {
  private:
   bool keeps_mask() const override { return true; }
 
-  Values forward(ForwardContext& /*pass*/, const Values& inputs) override {
+  Values forward(ForwardContext& /*context*/, const Values& inputs) override {
     return {unit_length(inputs[0], row_axes(inputs[0].shape(), axes_), 1e-12)};
   }
 

@@ -30,7 +30,7 @@ class MaskingLayer : public LayerImpl {
   }
 
  private:
-  Results respond(ForwardContext& /*pass*/, const Arguments& arguments) override {
+  Results respond(ForwardContext& /*context*/, const Arguments& arguments) override {
     const Value x = arguments.inputs[0];
     const Value differs = std::isnan(mask_value_) ? equal(x, x) : 1 - equal(x, mask_value_);
     const Value mask = max(differs, {row_axis(x.shape(), -1)});
@@ -50,7 +50,7 @@ class RepeatVectorLayer : public LayerImpl {
  private:
   bool takes_integers() const override { return true; }
 
-  Values forward(ForwardContext& /*pass*/, const Values& inputs) override {
+  Values forward(ForwardContext& /*context*/, const Values& inputs) override {
     expect_rank(inputs[0].shape(), 2, "(batch, features)");
     return {broadcast(expand_dims(inputs[0], 1), {kBatch, count_, inputs[0].shape()[1]})};
   }
@@ -75,7 +75,7 @@ class PermuteLayer : public LayerImpl {
  private:
   bool takes_integers() const override { return true; }
 
-  Values forward(ForwardContext& /*pass*/, const Values& inputs) override {
+  Values forward(ForwardContext& /*context*/, const Values& inputs) override {
     const auto rank = static_cast<int>(order_.size());
     expect_rank(inputs[0].shape(), rank, fmt::format("(batch, and {} more axes)", rank - 1));
     return {transpose(inputs[0], order_)};

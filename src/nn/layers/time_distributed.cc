@@ -81,24 +81,25 @@ class TimeDistributedLayer : public LayerImpl {
  private:
   bool takes_integers() const override { return true; }
 
-  Results respond(ForwardContext& pass, const Arguments& arguments) override {
+  Results respond(ForwardContext& context, const Arguments& arguments) override {
     const Value x = arguments.inputs[0];
     if (x.rank() < 3) {
       reject("expected an input of shape (batch, steps, ...), got {}",
              to_string(public_shape(x.shape())));
     }
     const Value mask = arguments.mask();
-    const Results own = takes_any_rank(*inner_) ? call_inner(pass, x, mask) : unroll(pass, x, mask);
+    const Results own =
+        takes_any_rank(*inner_) ? call_inner(context, x, mask) : unroll(context, x, mask);
     if (!mask_rules().recurrence_passes_on) return {own.values};
     if (!asks_its_layer(mask_rules())) return {own.values, {mask}};
     return {own.values, {own.masks[0] ? own.masks[0] : mask_of_steps(mask)}};
   }
 
   // The graph never merges the steps into the batch, so each has its own call, as in Keras 3.
-  Results unroll(ForwardContext& pass, Value x, Value mask) const {
+  Results unroll(ForwardContext& context, Value x, Value mask) const {
     if (mask && mask.rank() < 3) mask = {};  // Such a mask says nothing inside a step.
     const int64_t steps = x.shape()[1];
-    if (steps == kUnknown) return on_merged_steps(pass, x, mask);
+    if (steps == kUnknown) return on_merged_steps(context, x, mask);
     if (steps > kMostCalls / inner_->call_count()) {
       reject("it makes {} layer calls for each of {} steps, and a model may have {}",
              inner_->call_count(), steps, kMostCalls);
@@ -108,7 +109,7 @@ class TimeDistributedLayer : public LayerImpl {
     bool keeps_given = true;
     for (int64_t step = 0; step < steps; ++step) {
       const Value given = mask ? step_of(mask, step) : Value();
-      const Results one = call_inner(pass, step_of(x, step), given);
+      const Results one = call_inner(context, step_of(x, step), given);
       outputs.push_back(expand_dims(one.values[0], 1));
       if (one.masks[0]) masks.push_back(expand_dims(one.masks[0], 1));
       keeps_given = keeps_given && one.masks[0] == given;
@@ -118,18 +119,18 @@ class TimeDistributedLayer : public LayerImpl {
   }
 
   // No graph with an unknown number of steps is compiled, so here they may be merged.
-  Results on_merged_steps(ForwardContext& pass, Value x, Value mask) const {
+  Results on_merged_steps(ForwardContext& context, Value x, Value mask) const {
     const Value rows = merge_axes(x, 0, 2);
     const Value given = mask ? merge_axes(mask, 0, 2) : Value();
-    const Results all = call_inner(pass, rows, given);
+    const Results all = call_inner(context, rows, given);
     Value y = split_axis(all.values[0], x, 0, 2);
     if (counts_rows(all.values[0], rows)) y = stand_in(graph::Intent::Unstated, {y}, y.shape());
     if (all.masks[0] != given) mask = all.masks[0] ? split_axis(all.masks[0], x, 0, 2) : Value();
     return {{y}, {mask}};
   }
 
-  Results call_inner(ForwardContext& pass, Value x, Value mask) const {
-    Results results = inner_->invoke(pass, {.inputs = {x}, .masks = {mask}});
+  Results call_inner(ForwardContext& context, Value x, Value mask) const {
+    Results results = inner_->invoke(context, {.inputs = {x}, .masks = {mask}});
     if (results.values.size() > 1) {
       reject("its layer must have one output, not {}", results.values.size());
     }

@@ -39,12 +39,12 @@ std::string read_optional_choice(OptionReader& reader, std::string_view key, std
 }
 
 MetricSums root_mean_squared_error(const Outcome& outcome) {
-  MetricSums gauge =
+  MetricSums metric =
       weighted_mean(square(outcome.prediction - expected_values(outcome)), outcome.weight);
-  gauge.read = [mean = gauge.read](Totals totals, double rows) {
+  metric.read = [mean = metric.read](Totals totals, double rows) {
     return std::sqrt(mean(totals, rows));
   };
-  return gauge;
+  return metric;
 }
 
 /// `totals` is the count of rows, then for all columns the weight, y, y squared and the error.

@@ -104,7 +104,7 @@ double read_bins(const Confusion& confusion, std::span<const double> bins, doubl
   return ratio(total, weights);
 }
 
-MetricSums gauge(const Confusion& confusion, const Outcome& outcome) {
+MetricSums confusion_sums(const Confusion& confusion, const Outcome& outcome) {
   Value y = expected_values(outcome);
   Value p = confusion.from_logits ? sigmoid(outcome.prediction) : outcome.prediction;
   if (confusion.top_k) p = keep_top(p, *confusion.top_k);
@@ -139,7 +139,7 @@ Meter read_at_thresholds(OptionReader& reader, Rate rate, Confusion confusion = 
   confusion.finish = [rate](const Curve& curve) {
     return std::transform_reduce(curve.begin(), curve.end(), 0.0, std::plus(), rate) / curve.size();
   };
-  return std::bind_front(gauge, confusion);
+  return std::bind_front(confusion_sums, confusion);
 }
 
 template <double Counts::* kCount>
@@ -173,7 +173,7 @@ Meter read_best(OptionReader& reader, Rate wanted, std::string_view key, Rate bo
     }
     return best;
   };
-  return std::bind_front(gauge, confusion);
+  return std::bind_front(confusion_sums, confusion);
 }
 
 /// Precision does not change evenly between two thresholds, but the counts are taken to
@@ -224,7 +224,7 @@ Meter read_auc(OptionReader& reader) {
   confusion.label_weights = read_numbers(reader, "label_weights", {}, kNonNegative);
   reader.flag("from_logits", confusion.from_logits);
   confusion.finish = std::bind_front(area_under, curve == "ROC", method);
-  return std::bind_front(gauge, confusion);
+  return std::bind_front(confusion_sums, confusion);
 }
 
 constexpr auto kMetrics = std::to_array<MeterRow>({

@@ -120,11 +120,11 @@ void apply_label_scaling(ModelImpl& model) {
 void measure_before_scaling(const Symbol& output, Measure& loss) {
   if (!has_label_scaling(output) || !is_distance(loss)) return;
   const Config scale = innermost(output).call()->layer->options().at("scale");
-  loss.gauge = [scale, gauge = std::move(loss.gauge)](Outcome outcome) {
+  loss.meter = [scale, meter = std::move(loss.meter)](Outcome outcome) {
     const graph::Value divisor = constant_of(outcome.prediction.graph(), scale);
     outcome.target = outcome.target / divisor;
     outcome.prediction = outcome.prediction / divisor;
-    return gauge(outcome);
+    return meter(outcome);
   };
 }
 

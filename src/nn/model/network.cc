@@ -92,7 +92,7 @@ std::vector<LayerImpl::Part> Network::parts() const {
   return parts;
 }
 
-Results Network::run(ForwardContext& pass, const Arguments& arguments,
+Results Network::run(ForwardContext& context, const Arguments& arguments,
                      const Observer& observe) const {
   const Values& inputs = arguments.inputs;
   if (inputs.size() != wiring_.inputs.size()) {
@@ -121,14 +121,14 @@ Results Network::run(ForwardContext& pass, const Arguments& arguments,
   for (const Call* call : calls_) {
     if (call->inputs.empty()) continue;
     const std::string& name = members_[member_places_.at(call->layer.get())].name;
-    const std::string& outer = pass.graph().origin().layer;
-    const graph::Graph::Scope scope(pass.graph(),
+    const std::string& outer = context.graph().origin().layer;
+    const graph::Graph::Scope scope(context.graph(),
                                     {outer.empty() ? name : fmt::format("{}/{}", outer, name)});
     try {
-      const bool was_paused = pass.pause_training(call->inference || !pass.training());
+      const bool was_paused = context.pause_training(call->inference || !context.training());
       const Arguments given = arguments_of(*call, values_of(call->inputs));
-      results[call] = call->layer->invoke(pass, given);
-      pass.pause_training(was_paused);
+      results[call] = call->layer->invoke(context, given);
+      context.pause_training(was_paused);
       if (observe) observe(*call, given, results[call]);
       if (call->layer->mask_rules().attention_strips_inputs &&
           call->layer->class_name() == "MultiHeadAttention") {

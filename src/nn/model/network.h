@@ -48,7 +48,7 @@ class Network : public LayerImpl {
   /// As invoke(), but without the casts and penalties of the model as a layer. `observe` sees each
   /// call after it has run, Inputs included.
   using Observer = std::function<void(const Call&, const Arguments&, const Results&)>;
-  Results run(ForwardContext& pass, const Arguments& arguments, const Observer& observe) const;
+  Results run(ForwardContext& context, const Arguments& arguments, const Observer& observe) const;
 
   std::vector<Part> parts() const override;
   bool takes_list() const override { return wiring_.inputs.size() > 1; }
@@ -58,8 +58,8 @@ class Network : public LayerImpl {
  private:
   void name_members();
   bool takes_integers() const override { return true; }
-  Results respond(ForwardContext& pass, const Arguments& arguments) override {
-    return run(pass, arguments, {});
+  Results respond(ForwardContext& context, const Arguments& arguments) override {
+    return run(context, arguments, {});
   }
 
   Wiring wiring_;

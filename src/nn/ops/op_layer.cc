@@ -77,8 +77,8 @@ class OpLayer : public LayerImpl {
  private:
   bool takes_integers() const override { return true; }
 
-  Values forward(ForwardContext& pass, const Values& inputs) override {
-    ops::Given given = {pass.graph(), std::string_view(class_name()).substr(kOpPrefix.size()),
+  Values forward(ForwardContext& context, const Values& inputs) override {
+    ops::Given given = {context.graph(), std::string_view(class_name()).substr(kOpPrefix.size()),
                         settings_};
     auto next = inputs.begin();
     for (const std::string_view name : words(function_.operands)) {

@@ -105,8 +105,8 @@ Value feed_weights(graph::Graph& graph, const Shape& row) {
   return graph.input({DType::Float32, batch_of(row)});
 }
 
-void bound_tokens(const ForwardContext& pass, std::vector<std::optional<Bounds>>& bounds) {
-  for (const auto& [table, indices] : pass.look_ups()) {
+void bound_tokens(const ForwardContext& context, std::vector<std::optional<Bounds>>& bounds) {
+  for (const auto& [table, indices] : context.look_ups()) {
     std::set<Value> seen;
     bound_sources(indices, table->shape[0], seen, bounds);
   }

@@ -22,6 +22,6 @@ graph::Value feed_target(graph::Graph& graph, const Shape& row, const Shape& pre
 graph::Value feed_weights(graph::Graph& graph, const Shape& row);
 
 /// Bounds each input whose elements, moved but unchanged, index a table.
-void bound_tokens(const ForwardContext& pass, std::vector<std::optional<Bounds>>& bounds);
+void bound_tokens(const ForwardContext& context, std::vector<std::optional<Bounds>>& bounds);
 
 }  // namespace tahr::nn

@@ -38,14 +38,15 @@ class ForwardContext {
   /// While paused, layers run as at inference. Returns whether it was paused before.
   bool pause_training(bool paused) { return std::exchange(paused_, paused); }
 
-  /// Without this call, the pass is that of a single replica. `replication` must outlive the pass.
+  /// Without this call, the context is that of a single replica. `replication` must outlive the
+  /// context.
   void replicate(const Replication& replication) { replication_ = &replication; }
 
   /// See Replication.
   graph::Value batch_mean(graph::Value mean) const;
   graph::Value synchronized_mean(graph::Value mean) const;
 
-  /// The weight's value, as any earlier assign() of this pass left it.
+  /// The weight's value, as any earlier assign() of this context left it.
   graph::Value read(const Weight& weight);
 
   /// Sets a weight's next value. For state that is not trained, such as moving statistics.

@@ -44,15 +44,15 @@ Value with_class_axis(Value prediction) {
 Value plus(Value total, Value term) { return total ? total + term : term; }
 
 /// What a step reports, under Keras's names.
-class NamedGauges {
+class NamedMetrics {
  public:
-  void add(const std::string& name, MetricSums gauge) {
+  void add(const std::string& name, MetricSums metric) {
     names.push_back(unique_.next(name));
-    gauges.push_back(std::move(gauge));
+    metrics.push_back(std::move(metric));
   }
 
   std::vector<std::string> names;
-  std::vector<MetricSums> gauges;
+  std::vector<MetricSums> metrics;
 
  private:
   UniqueNames unique_;
@@ -60,18 +60,18 @@ class NamedGauges {
 
 MetricSums take(const Measure& measure, const Objective& objective, const Outcome& outcome) {
   try {
-    return measure.gauge(outcome);
+    return measure.meter(outcome);
   } catch (const InputError& error) {
     reject("{} of the output '{}': {}", measure.name, objective.output, error.what());
   }
 }
 
 /// The step's measures. The loss comes first, without the regularizers.
-NamedGauges measure(const std::vector<Objective>& objectives,
-                    const std::vector<Outcome>& outcomes) {
+NamedMetrics measure(const std::vector<Objective>& objectives,
+                     const std::vector<Outcome>& outcomes) {
   const auto losses =
       std::ranges::count_if(objectives, [](const Objective& o) { return bool(o.loss); });
-  NamedGauges report;
+  NamedMetrics report;
   report.add("loss", {});
   Value total;
   for (size_t i = 0; i < objectives.size(); ++i) {
@@ -93,19 +93,19 @@ NamedGauges measure(const std::vector<Objective>& objectives,
                  take(metric, objective, outcomes[i]));
     }
   }
-  report.gauges[0] = row_mean(total);
+  report.metrics[0] = row_mean(total);
   return report;
 }
 
 /// Each reader takes its own part of a tally, in which the measures' sums lie one after another.
 std::vector<std::function<double(const Tally&)>> tally_readers(
-    const std::vector<MetricSums>& gauges) {
+    const std::vector<MetricSums>& metrics) {
   std::vector<std::function<double(const Tally&)>> readers;
   size_t first = 0;
-  for (const MetricSums& gauge : gauges) {
+  for (const MetricSums& metric : metrics) {
     size_t count = 0;
-    for (const Value sum : gauge.sums) count += sum.type().size();
-    readers.emplace_back([first, count, read = gauge.read](const Tally& tally) {
+    for (const Value sum : metric.sums) count += sum.type().size();
+    readers.emplace_back([first, count, read = metric.read](const Tally& tally) {
       return read(std::span(tally.sums).subspan(first, count), static_cast<double>(tally.rows));
     });
     first += count;
@@ -114,12 +114,12 @@ std::vector<std::function<double(const Tally&)>> tally_readers(
 }
 
 /// The mean over the batch, with every regularizer's penalty.
-Value total_loss(Value loss_sum, ForwardContext& pass, const std::vector<Weight*>& trainable) {
-  for (const Value activity : pass.penalties()) loss_sum = loss_sum + activity;
-  Value loss = loss_sum / pass.graph().row_count();
+Value total_loss(Value loss_sum, ForwardContext& context, const std::vector<Weight*>& trainable) {
+  for (const Value activity : context.penalties()) loss_sum = loss_sum + activity;
+  Value loss = loss_sum / context.graph().row_count();
   for (const Weight* weight : trainable) {
     if (!weight->regularizer.is_null())
-      loss = loss + penalty(weight->regularizer, pass.read(*weight));
+      loss = loss + penalty(weight->regularizer, context.read(*weight));
   }
   return loss;
 }
@@ -142,10 +142,10 @@ Value place_rows(Value batch, Value places, int64_t count) {
                  batch.type().with_rows(count));
 }
 
-std::vector<Optimizer::Gradient> weight_gradients(Value loss, const ForwardContext& pass,
+std::vector<Optimizer::Gradient> weight_gradients(Value loss, const ForwardContext& context,
                                                   const std::vector<Weight*>& trainable,
                                                   const graph::MarkRules& custom_gradients) {
-  graph::Graph& graph = pass.graph();
+  graph::Graph& graph = context.graph();
   Values sources;
   for (const Weight* weight : trainable) sources.push_back(graph.variable(weight->variable));
   const Values values = graph::gradients({{loss, graph.scalar(1)}}, sources, custom_gradients);
@@ -154,7 +154,7 @@ std::vector<Optimizer::Gradient> weight_gradients(Value loss, const ForwardConte
     const Weight* weight = trainable[i];
     gradients.push_back(
         {weight, values[i] ? values[i] : broadcast(graph.scalar(0), weight->shape)});
-    for (const auto& [table, indices] : pass.look_ups()) {
+    for (const auto& [table, indices] : context.look_ups()) {
       if (table->variable != weight->variable || !weight->regularizer.is_null()) continue;
       gradients.back().uses = plus(gradients.back().uses, count_uses(indices, weight->shape[0]));
     }
@@ -234,14 +234,14 @@ StepGraph::StepGraph(const Model& model, Mode mode, const BatchLayout& layout,
   }
   impl.drawn_weights();
 
-  ForwardContext pass(graph_,
-                      training ? ForwardContext::Kind::Training : ForwardContext::Kind::Inference,
-                      training ? graph_.input({DType::Int32, {graph::kBatch, 2}}) : Value());
-  pass.replicate(replicas);
-  Results outputs = network.invoke(pass, {.inputs = x});
+  ForwardContext context(
+      graph_, training ? ForwardContext::Kind::Training : ForwardContext::Kind::Inference,
+      training ? graph_.input({DType::Int32, {graph::kBatch, 2}}) : Value());
+  context.replicate(replicas);
+  Results outputs = network.invoke(context, {.inputs = x});
   Values& predictions = outputs.values;
   for (Value& prediction : predictions) prediction = cast(prediction, DType::Float32);
-  bound_tokens(pass, bounds_);
+  bound_tokens(context, bounds_);
   if (mode == Mode::Predict) {
     for (const Value output : rewrite(predictions, layout.rows)) graph_.add_output(output);
     return;
@@ -257,9 +257,9 @@ StepGraph::StepGraph(const Model& model, Mode mode, const BatchLayout& layout,
                         .mask = outputs.masks[i],
                         .replicas = &replicas});
   }
-  NamedGauges report = measure(objectives, outcomes);
+  NamedMetrics report = measure(objectives, outcomes);
   log_names_ = std::move(report.names);
-  conclude(pass, report.gauges, {}, trainable, layout.rows, replicas);
+  conclude(context, report.metrics, {}, trainable, layout.rows, replicas);
 }
 
 void StepGraph::play_tape(ModelImpl& model, bool training, const BatchLayout& layout,
@@ -272,42 +272,42 @@ void StepGraph::play_tape(ModelImpl& model, bool training, const BatchLayout& la
   }
   Values inputs;
   for (const graph::Type& type : layout.tape->inputs()) inputs.push_back(graph_.input(type));
-  ForwardContext pass(graph_, ForwardContext::Kind::Training,
-                      graph_.input({DType::Int32, {graph::kBatch, 2}}));
-  pass.replicate(replicas);
-  Tape::Playback stage{.pass = pass, .replicas = replicas, .rows = layout.rows};
+  ForwardContext context(graph_, ForwardContext::Kind::Training,
+                         graph_.input({DType::Int32, {graph::kBatch, 2}}));
+  context.replicate(replicas);
+  Tape::Playback playback{.context = context, .replicas = replicas, .rows = layout.rows};
   Value places;
   if (layout.joined_rows > 0 || layout.tape->takes_places()) {
     places = graph_.input({DType::Int32, {graph::kBatch, 1}});
-    stage.places = reshape(places, {graph::kBatch});
+    playback.places = reshape(places, {graph::kBatch});
   }
-  layout.tape->play(stage, inputs);
-  if (!stage.loss) stage.loss = graph_.scalar(0);
-  bounds_ = std::move(stage.bounds);
-  bound_tokens(pass, bounds_);
+  layout.tape->play(playback, inputs);
+  if (!playback.loss) playback.loss = graph_.scalar(0);
+  bounds_ = std::move(playback.bounds);
+  bound_tokens(context, bounds_);
   if (layout.joined_rows > 0) {
-    for (Value& value : stage.exposed) {
+    for (Value& value : playback.exposed) {
       if (value.batched()) value = replicas.total(place_rows(value, places, layout.joined_rows));
     }
   }
-  stage.gauges.insert(stage.gauges.begin(), row_mean(stage.loss * graph_.row_count()));
-  log_names_.resize(stage.gauges.size());
-  conclude(pass, stage.gauges, stage.exposed, trainable, layout.rows, replicas,
-           stage.custom_gradients);
+  playback.metrics.insert(playback.metrics.begin(), row_mean(playback.loss * graph_.row_count()));
+  log_names_.resize(playback.metrics.size());
+  conclude(context, playback.metrics, playback.exposed, trainable, layout.rows, replicas,
+           playback.custom_gradients);
 }
 
-void StepGraph::conclude(ForwardContext& pass, const std::vector<MetricSums>& gauges,
+void StepGraph::conclude(ForwardContext& context, const std::vector<MetricSums>& metrics,
                          const Values& exposed, const std::vector<Weight*>& trainable, int64_t rows,
                          const Replication& replicas, const graph::MarkRules& custom_gradients) {
-  log_readers_ = tally_readers(gauges);
+  log_readers_ = tally_readers(metrics);
   Values results;
-  for (const MetricSums& gauge : gauges) {
-    results.insert(results.end(), gauge.sums.begin(), gauge.sums.end());
+  for (const MetricSums& metric : metrics) {
+    results.insert(results.end(), metric.sums.begin(), metric.sums.end());
   }
   const size_t sum_count = results.size();
-  results[0] = total_loss(results[0], pass, trainable);
+  results[0] = total_loss(results[0], context, trainable);
   results.insert(results.end(), exposed.begin(), exposed.end());
-  for (const auto& [weight, value] : pass.assignments()) results.push_back(value);
+  for (const auto& [weight, value] : context.assignments()) results.push_back(value);
   results = rewrite(results, rows);
 
   const Value loss = results[0];
@@ -316,7 +316,7 @@ void StepGraph::conclude(ForwardContext& pass, const std::vector<MetricSums>& ga
   for (size_t i = 0; i < sum_count; ++i) graph_.add_output(replicas.total(*next++));
   for (size_t i = 0; i < exposed.size(); ++i) graph_.add_output(*next++);
   const std::vector<bool> differs = follows_from_rows(graph_);
-  for (const auto& assigned : pass.assignments()) {
+  for (const auto& assigned : context.assignments()) {
     const graph::VariablePtr& variable = assigned.weight->variable;
     const Value value = *next++;
     const bool is_unchanged =
@@ -325,7 +325,7 @@ void StepGraph::conclude(ForwardContext& pass, const std::vector<MetricSums>& ga
     graph_.update(variable, differs[value.node().id] ? replicas.batch_mean(value) : value);
   }
   if (!optimizer_) return;
-  auto gradients = weight_gradients(replicas.objective(loss), pass, trainable, custom_gradients);
+  auto gradients = weight_gradients(replicas.objective(loss), context, trainable, custom_gradients);
   const graph::Graph::Scope updating(graph_, {"(optimizer)", graph::Origin::Role::Update});
   replicas.update(graph_, *optimizer_, std::move(gradients));
 }

@@ -96,8 +96,9 @@ class StepGraph {
   void play_tape(ModelImpl& model, bool training, const BatchLayout& layout,
                  const Replication& replicas);
 
-  /// Adds the outputs and the updates. The first of `gauges` is the loss, without its regularizers.
-  void conclude(ForwardContext& pass, const std::vector<MetricSums>& gauges,
+  /// Adds the outputs and the updates. The first of `metrics` is the loss, without its
+  /// regularizers.
+  void conclude(ForwardContext& context, const std::vector<MetricSums>& metrics,
                 const std::vector<graph::Value>& exposed, const std::vector<Weight*>& trainable,
                 int64_t rows, const Replication& replicas,
                 const graph::MarkRules& custom_gradients = {});

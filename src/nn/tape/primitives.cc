@@ -38,14 +38,15 @@ Value drop_given(const ops::Given& given) {
                        fixed ? graph::Operand(*fixed) : rate);
 }
 
-Value draw(const ops::Given& given, ForwardContext& pass) {
+Value draw(const ops::Given& given, ForwardContext& context) {
   const Shape shape = ops::integers(given.required("shape"));
   std::optional<int64_t> seed;
   if (given.has("seed")) {
     seed = given.option("seed").as_int();
-    pass.draw_as(given.required("generator").as_string());
+    context.draw_as(given.required("generator").as_string());
   }
-  return given.function == "normal" ? normal_draws(pass, shape, seed) : pass.uniform(shape, seed);
+  return given.function == "normal" ? normal_draws(context, shape, seed)
+                                    : context.uniform(shape, seed);
 }
 
 ops::Values logits(Value p) {
@@ -143,7 +144,7 @@ Value attend(const ops::Given& given) {
 
 }  // namespace
 
-ops::Values apply_primitive(const ops::Given& given, ForwardContext& pass,
+ops::Values apply_primitive(const ops::Given& given, ForwardContext& context,
                             const Replication& replicas) {
   const std::string_view name = given.function;
   const auto shape = [&] { return ops::integers(given.required("shape")); };
@@ -151,7 +152,7 @@ ops::Values apply_primitive(const ops::Given& given, ForwardContext& pass,
   if (name == "join") return {replicas.batch_mean(given.floats())};
   if (name == "view") return {reshape(given.operand("x"), shape())};
   if (name == "spread") return {broadcast(given.operand("x"), shape())};
-  if (name == "uniform" || name == "normal") return {draw(given, pass)};
+  if (name == "uniform" || name == "normal") return {draw(given, context)};
   if (name == "logits") return logits(given.floats());
   if (name == "dropout") return {drop_given(given)};
   if (name == "fourier") return fourier(given);

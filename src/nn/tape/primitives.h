@@ -26,7 +26,7 @@ namespace tahr::nn {
 ///     batch_normalization(x, mean, variance, offset, scale; epsilon)   With the channels last
 ///     dot_product_attention(query, key, value, bias, mask, scale; is_causal)
 ///     conv(x, filter; strides, dilations, padding, transposed, output_padding)   The same
-ops::Values apply_primitive(const ops::Given& given, ForwardContext& pass,
+ops::Values apply_primitive(const ops::Given& given, ForwardContext& context,
                             const Replication& replicas);
 
 }  // namespace tahr::nn

@@ -26,10 +26,11 @@ bool is_alike(Shape a, Shape b) {
 }
 
 // Unless the labels were computed, each must be one of the classes.
-void bound_labels(Value labels, int64_t classes, const Measure& loss, Tape::Playback& stage) {
+void bound_labels(Value labels, int64_t classes, const Measure& loss, Tape::Playback& playback) {
   while (labels.op() == Op::Cast || labels.op() == Op::Reshape) labels = labels.input(0);
-  if (labels.op() != Op::Input || labels.node().get<int64_t>() >= std::ssize(stage.bounds)) return;
-  stage.bounds[labels.node().get<int64_t>()] = {
+  if (labels.op() != Op::Input || labels.node().get<int64_t>() >= std::ssize(playback.bounds))
+    return;
+  playback.bounds[labels.node().get<int64_t>()] = {
       .high = classes - 1.0,
       .whole = true,
       .what = "label",
@@ -79,16 +80,16 @@ int64_t hold_weight(Model& holder, Weight weight) {
 }
 
 Tape::Trial::Trial()
-    : pass(graph, ForwardContext::Kind::Training, graph.input({DType::Int32, {kBatch, 2}})),
-      stage{pass, alone} {
-  stage.places = graph.input({DType::Int32, {kBatch}});
+    : context(graph, ForwardContext::Kind::Training, graph.input({DType::Int32, {kBatch, 2}})),
+      playback{context, alone} {
+  playback.places = graph.input({DType::Int32, {kBatch}});
 }
 
 Tape::Tape(Model holder) : holder_(std::move(holder)) {}
 
 const Value& Tape::value(Id id) const {
   static const Value kMissing;
-  const Values& values = trial_->stage.values;
+  const Values& values = trial_->playback.values;
   if (id < kNone || id >= std::ssize(values)) fail("the tape has no value {}", id);
   return id == kNone ? kMissing : values[id];
 }
@@ -108,12 +109,13 @@ Tape::Ids Tape::record(Ids operands, Action action) {
   for (const Id id : operands) given.push_back(value(id));
   const std::deque<graph::Node>& nodes = trial_->graph.nodes();
   const auto known_nodes = std::ssize(nodes);
-  const Values results = action(trial_->stage, given);
+  const Values results = action(trial_->playback, given);
   for (const Value result : results) {
     if (result) check_size(result.shape());
   }
-  Values& values = trial_->stage.values;
-  entries_.push_back({std::move(action), std::move(operands), std::ssize(values), results.size(), layer_});
+  Values& values = trial_->playback.values;
+  entries_.push_back(
+      {std::move(action), std::move(operands), std::ssize(values), results.size(), layer_});
   const auto draws = [](const graph::Node& node) { return node.op == Op::RandomUniform; };
   if (results.empty() || std::any_of(nodes.begin() + known_nodes, nodes.end(), draws)) {
     effects_end_ = entries_.size();
@@ -126,14 +128,14 @@ Tape::Ids Tape::record(Ids operands, Action action) {
   return ids;
 }
 
-void Tape::perform(Playback& stage, const Entry& entry) const {
+void Tape::perform(Playback& playback, const Entry& entry) const {
   Values given;
-  for (const Id id : entry.operands) given.push_back(id == kNone ? Value() : stage.values[id]);
-  const graph::Graph::Scope scope(stage.pass.graph(), {entry.layer});
-  const Values results = entry.action(stage, given);
+  for (const Id id : entry.operands) given.push_back(id == kNone ? Value() : playback.values[id]);
+  const graph::Graph::Scope scope(playback.context.graph(), {entry.layer});
+  const Values results = entry.action(playback, given);
   for (size_t i = 0; i < entry.count; ++i) {
     const Id id = entry.first + static_cast<Id>(i);
-    stage.values[id] = marked_.contains(id) ? graph::mark(results.at(i), id) : results.at(i);
+    playback.values[id] = marked_.contains(id) ? graph::mark(results.at(i), id) : results.at(i);
   }
 }
 
@@ -141,10 +143,10 @@ void Tape::cancel(size_t position) {
   for (; position < entries_.size(); ++position) entries_[position].is_cancelled = true;
 }
 
-void Tape::play(Playback& stage, const Values& inputs) const {
-  stage.bounds.resize(inputs.size());
-  stage.inputs = inputs;
-  stage.values.resize(trial_->stage.values.size());
+void Tape::play(Playback& playback, const Values& inputs) const {
+  playback.bounds.resize(inputs.size());
+  playback.inputs = inputs;
+  playback.values.resize(trial_->playback.values.size());
   std::vector<bool> is_played(entries_.size());
   for (size_t i = entries_.size(); i-- > 0;) {
     if (entries_[i].is_cancelled && !is_played[i]) continue;
@@ -154,74 +156,76 @@ void Tape::play(Playback& stage, const Values& inputs) const {
     }
   }
   for (size_t i = 0; i < entries_.size(); ++i) {
-    if (is_played[i]) perform(stage, entries_[i]);
+    if (is_played[i]) perform(playback, entries_[i]);
   }
-  if (!stage.loss && stage.exposed.empty()) reject("the model has no loss");
+  if (!playback.loss && playback.exposed.empty()) reject("the model has no loss");
 }
 
 Tape::Id Tape::input(const graph::Type& type) {
   check_size(type.shape);
-  trial_->stage.inputs.push_back(trial_->graph.input(type));
+  trial_->playback.inputs.push_back(trial_->graph.input(type));
   input_types_.push_back(type);
-  return record({}, [position = input_types_.size() - 1](Playback& stage, const Values&) {
-    return Values{stage.inputs[position]};
+  return record({}, [position = input_types_.size() - 1](Playback& playback, const Values&) {
+    return Values{playback.inputs[position]};
   })[0];
 }
 
 Tape::Id Tape::places() {
   takes_places_ = true;
-  return record({}, [](Playback& stage, const Values&) {
-    if (!stage.places) reject("it mixes the rows of a batch, so a row has no answer of its own");
-    return Values{stage.places};
+  return record({}, [](Playback& playback, const Values&) {
+    if (!playback.places) reject("it mixes the rows of a batch, so a row has no answer of its own");
+    return Values{playback.places};
   })[0];
 }
 
 Tape::Id Tape::constant(const Tensor& value) {
   const DType dtype = value.dtype() == DType::Int32 ? DType::Int32 : DType::Float32;
-  return record({}, [kept = value.cast(dtype).clone()](Playback& stage, const Values&) {
-    return Values{stage.pass.graph().constant(kept)};
+  return record({}, [kept = value.cast(dtype).clone()](Playback& playback, const Values&) {
+    return Values{playback.context.graph().constant(kept)};
   })[0];
 }
 
 Tape::Id Tape::read(int64_t weight) {
-  return record({}, [held = &this->weight(weight)](Playback& stage, const Values&) {
-    return Values{stage.pass.read(*held)};
+  return record({}, [held = &this->weight(weight)](Playback& playback, const Values&) {
+    return Values{playback.context.read(*held)};
   })[0];
 }
 
 // A later gradient ends at the new value, and does not go on to what that was made from.
-void Tape::store(Playback& stage, int64_t place, Value value) const {
-  stage.pass.assign(weight(place), graph::mark(stop_gradient(value), label_of_weight(place)));
+void Tape::store(Playback& playback, int64_t place, Value value) const {
+  playback.context.assign(weight(place), graph::mark(stop_gradient(value), label_of_weight(place)));
 }
 
 void Tape::assign(int64_t weight, Id value) {
   const Weight& held = this->weight(weight);
   if (held.trainable) reject("it assigns to the trainable weight '{}'", held.name);
   if (type(value).shape != held.shape) reject("its value does not fit '{}'", held.name);
-  record({value}, [this, weight](Playback& stage, const Values& given) {
-    store(stage, weight, floats(given[0]));
+  record({value}, [this, weight](Playback& playback, const Values& given) {
+    store(playback, weight, floats(given[0]));
     return Values();
   });
 }
 
 void Tape::average(int64_t weight) {
-  record({}, [this, weight](Playback& stage, const Values&) {
+  record({}, [this, weight](Playback& playback, const Values&) {
     const Weight& held = this->weight(weight);
-    const Value before = stage.pass.graph().variable(held.variable);
-    const Value averaged = stage.replicas.average(before);
-    if (averaged != before) store(stage, weight, averaged + (stage.pass.read(held) - before));
+    const Value before = playback.context.graph().variable(held.variable);
+    const Value averaged = playback.replicas.average(before);
+    if (averaged != before)
+      store(playback, weight, averaged + (playback.context.read(held) - before));
     return Values();
   });
 }
 
 Tape::Id Tape::read_optimizer(const std::string& name, bool training) {
   if (!holder_.impl().optimizer) return kNone;
-  return record({}, [holder = holder_, name, training](Playback& stage, const Values&) {
+  return record({}, [holder = holder_, name, training](Playback& playback, const Values&) {
     Optimizer& optimizer = *holder.impl().optimizer;
-    if (name == "iterations") return Values{optimizer.iterations(stage.pass.graph(), training)};
+    if (name == "iterations")
+      return Values{optimizer.iterations(playback.context.graph(), training)};
     const auto scalar = std::ranges::find(optimizer.scalars(), name, &Scalar::name);
     if (scalar == optimizer.scalars().end()) reject("the optimizer has no {}", name);
-    return Values{scalar->value(stage.pass.graph())};
+    return Values{scalar->value(playback.context.graph())};
   })[0];
 }
 
@@ -229,12 +233,12 @@ Tape::Ids Tape::apply(const std::string& function, const Config& settings,
                       const std::vector<std::pair<std::string, Id>>& operands) {
   Ids ids;
   for (const auto& operand : operands) ids.push_back(operand.second);
-  return record(ids, [function, settings, operands](Playback& stage, const Values& values) {
-    ops::Given given{stage.pass.graph(), function, settings};
+  return record(ids, [function, settings, operands](Playback& playback, const Values& values) {
+    ops::Given given{playback.context.graph(), function, settings};
     for (size_t i = 0; i < values.size(); ++i) {
       given.tensors.emplace_back(operands[i].first, values[i]);
     }
-    return apply_primitive(given, stage.pass, stage.replicas);
+    return apply_primitive(given, playback.context, playback.replicas);
   });
 }
 
@@ -242,10 +246,10 @@ Tape::Ids Tape::apply(const std::string& function, const Config& settings,
 void Tape::share_weights(const LayerCall& call, const Action& invoke, const Ids& operands) {
   graph::Graph graph;
   ForwardContext shapes(graph, ForwardContext::Kind::Shapes);
-  Playback stage{shapes, trial_->alone};
+  Playback playback{shapes, trial_->alone};
   Values given;
   for (const Id id : operands) given.push_back(id == kNone ? Value() : graph.input(type(id)));
-  invoke(stage, given);
+  invoke(playback, given);
   const std::vector<Weight*> own = call.layer->weights();
   if (own.size() != call.weights.size()) {
     reject("it has {} weights, where {} were expected", call.weights.size(), own.size());
@@ -267,76 +271,78 @@ Tape::Ids Tape::call(const LayerCall& call) {
   Ids operands = call.inputs;
   operands.insert(operands.end(), call.masks.begin(), call.masks.end());
   for (const auto& tensor : call.tensors) operands.push_back(tensor.second);
-  const Action invoke = [call](Playback& stage, const Values& given) {
+  const Action invoke = [call](Playback& playback, const Values& given) {
     auto next = given.begin() + std::ssize(call.inputs);
     Arguments arguments{.inputs = {given.begin(), next}, .flags = call.flags};
     while (arguments.masks.size() < call.masks.size()) arguments.masks.push_back(floats(*next++));
     for (const auto& tensor : call.tensors) arguments.tensors.emplace_back(tensor.first, *next++);
-    stage.pass.pause_training(!call.training);
-    Results results = call.layer->invoke(stage.pass, std::move(arguments));
+    playback.context.pause_training(!call.training);
+    Results results = call.layer->invoke(playback.context, std::move(arguments));
     results.values.insert(results.values.end(), results.masks.begin(), results.masks.end());
     return results.values;
   };
   share_weights(call, invoke, operands);
   layers_.push_back(call.layer);
   operands.insert(operands.end(), call.weight_values.begin(), call.weight_values.end());
-  const auto with_weights = [this, call, invoke](Playback& stage, const Values& given) {
+  const auto with_weights = [this, call, invoke](Playback& playback, const Values& given) {
     const bool is_stateless = !call.weight_values.empty();
     Values held;
     Values read(given.end() - std::ssize(call.weight_values), given.end());
     for (size_t i = 0; i < call.weights.size(); ++i) {
-      held.push_back(stage.pass.read(weight(call.weights[i])));
-      if (is_stateless) stage.pass.assign(weight(call.weights[i]), read.at(i) = floats(read.at(i)));
+      held.push_back(playback.context.read(weight(call.weights[i])));
+      if (is_stateless)
+        playback.context.assign(weight(call.weights[i]), read.at(i) = floats(read.at(i)));
     }
-    Values results = invoke(stage, given);
+    Values results = invoke(playback, given);
     for (size_t i = 0; i < call.weights.size(); ++i) {
-      const Value now = stage.pass.read(weight(call.weights[i]));
+      const Value now = playback.context.read(weight(call.weights[i]));
       if (is_stateless) {
-        stage.pass.assign(weight(call.weights[i]), held[i]);
+        playback.context.assign(weight(call.weights[i]), held[i]);
         results.push_back(now == read[i] ? Value() : stop_gradient(now));
       } else if (now != held[i]) {
-        store(stage, call.weights[i], now);
+        store(playback, call.weights[i], now);
       }
     }
     return results;
   };
   Values before;
-  for (const int64_t place : call.weights) before.push_back(trial_->pass.read(weight(place)));
+  for (const int64_t place : call.weights) before.push_back(trial_->context.read(weight(place)));
   Ids results = record(operands, with_weights);
   for (size_t i = 0; i < before.size(); ++i) {
-    if (trial_->pass.read(weight(call.weights[i])) != before[i]) effects_end_ = entries_.size();
+    if (trial_->context.read(weight(call.weights[i])) != before[i]) effects_end_ = entries_.size();
   }
   return results;
 }
 
 Tape::Id Tape::loss(const Config& loss, const Comparison& of) {
-  return record({of.target, of.prediction, of.weight, of.mask},
-                [measure = read_loss(loss)](Playback& stage, const Values& given) {
-                  const Outcome outcome =
-                      outcome_of(measure, measure.target, given, stage.replicas);
-                  if (has_class_numbers(outcome)) {
-                    const Shape& shape = outcome.prediction.shape();
-                    bound_labels(outcome.target, shape[place_of_axis(measure.class_axis, shape)],
-                                 measure, stage);
-                  }
-                  return Values{measure.gauge(outcome).sums[0] / stage.pass.graph().row_count()};
-                })[0];
+  return record(
+      {of.target, of.prediction, of.weight, of.mask},
+      [measure = read_loss(loss)](Playback& playback, const Values& given) {
+        const Outcome outcome = outcome_of(measure, measure.target, given, playback.replicas);
+        if (has_class_numbers(outcome)) {
+          const Shape& shape = outcome.prediction.shape();
+          bound_labels(outcome.target, shape[place_of_axis(measure.class_axis, shape)], measure,
+                       playback);
+        }
+        return Values{measure.meter(outcome).sums[0] / playback.context.graph().row_count()};
+      })[0];
 }
 
 void Tape::log_metric(const Config& metric, const Comparison& of, bool has_class_numbers) {
   const TargetKind kind = has_class_numbers ? TargetKind::ClassNumbers : TargetKind::Numbers;
   record({of.target, of.prediction, of.weight, of.mask},
-         [measure = read_metric(metric), kind](Playback& stage, const Values& given) {
-           stage.gauges.push_back(measure.gauge(outcome_of(measure, kind, given, stage.replicas)));
+         [measure = read_metric(metric), kind](Playback& playback, const Values& given) {
+           playback.metrics.push_back(
+               measure.meter(outcome_of(measure, kind, given, playback.replicas)));
            return Values();
          });
 }
 
 void Tape::log_ratio(Id numerator, Id denominator) {
-  record({numerator, denominator}, [](Playback& stage, const Values& given) {
-    graph::Graph& graph = stage.pass.graph();
-    const Value share = graph.row_count() / stage.replicas.batch_rows(graph);
-    stage.gauges.push_back(
+  record({numerator, denominator}, [](Playback& playback, const Values& given) {
+    graph::Graph& graph = playback.context.graph();
+    const Value share = graph.row_count() / playback.replicas.batch_rows(graph);
+    playback.metrics.push_back(
         {{reshape(floats(given[0]), {}) * share, reshape(floats(given[1]), {}) * share},
          [](std::span<const double> totals, double) { return ratio(totals[0], totals[1]); }});
     return Values();
@@ -344,15 +350,15 @@ void Tape::log_ratio(Id numerator, Id denominator) {
 }
 
 void Tape::expose(Id value) {
-  record({value}, [](Playback& stage, const Values& given) {
-    stage.exposed.push_back(given[0]);
+  record({value}, [](Playback& playback, const Values& given) {
+    playback.exposed.push_back(given[0]);
     return Values();
   });
 }
 
 void Tape::set_loss(Id loss) {
-  record({loss}, [](Playback& stage, const Values& given) {
-    stage.loss = reshape(floats(given[0]), {});
+  record({loss}, [](Playback& playback, const Values& given) {
+    playback.loss = reshape(floats(given[0]), {});
     return Values();
   });
 }

@@ -39,11 +39,11 @@ class Tape {
 
   /// What playing a tape draws on, and what it leaves.
   struct Playback {
-    ForwardContext& pass;
+    ForwardContext& context;
     const Replication& replicas;
     std::vector<std::optional<Bounds>> bounds;  ///< For each input.
     graph::Value loss;
-    std::vector<MetricSums> gauges;
+    std::vector<MetricSums> metrics;
     Values exposed;
 
     /// Int32 [batch]: each row's place in the whole batch, if the tape takes_places().
@@ -159,15 +159,15 @@ class Tape {
 
   const graph::Type& type(Id id) const { return value(id).type(); }
   const std::vector<graph::Type>& inputs() const { return input_types_; }
-  size_t exposed_count() const { return trial_->stage.exposed.size(); }
+  size_t exposed_count() const { return trial_->playback.exposed.size(); }
   bool takes_places() const { return takes_places_; }
   const Model& holder() const { return holder_; }
 
   /// Whether the tape has no loss. What it exposes are then the model's outputs.
-  bool predicts() const { return !trial_->stage.loss; }
+  bool predicts() const { return !trial_->playback.loss; }
 
-  /// The pass must be of the kind Training, also for evaluation: each call says how it runs.
-  void play(Playback& stage, const Values& inputs) const;
+  /// The context must be of the kind Training, also for evaluation: each call says how it runs.
+  void play(Playback& playback, const Values& inputs) const;
 
  private:
   using Action = std::function<Values(Playback&, const Values&)>;
@@ -185,32 +185,32 @@ class Tape {
     Trial();
 
     graph::Graph graph;
-    ForwardContext pass;
+    ForwardContext context;
     Replication alone;
-    Playback stage;
+    Playback playback;
   };
 
   /// The label of the marks that stand for a weight once it is assigned. A value's label is its Id.
   static int64_t label_of_weight(int64_t place) { return (int64_t{1} << 40) + place; }
 
   Ids record(Ids operands, Action action);
-  void perform(Playback& stage, const Entry& entry) const;
+  void perform(Playback& playback, const Entry& entry) const;
   size_t entry_of(Id id) const;
   Weight& weight(int64_t place) const;
-  void store(Playback& stage, int64_t place, graph::Value value) const;
+  void store(Playback& playback, int64_t place, graph::Value value) const;
   void share_weights(const LayerCall& call, const Action& invoke, const Ids& operands);
 
   /// Gives these values marks, from the entry on that makes them.
   void mark(const Ids& ids);
-  Values differentiate(Playback& stage, const Differentiation& asked, const Ids& stops) const;
+  Values differentiate(Playback& playback, const Differentiation& asked, const Ids& stops) const;
 
   /// Rewrites all that the entries from `position` on, and the step's end, will use.
-  void rewrite_values(Playback& stage, size_t position) const;
+  void rewrite_values(Playback& playback, size_t position) const;
 
   Model holder_;
   std::vector<graph::Type> input_types_;
   std::vector<Entry> entries_;
-  std::vector<LayerPtr> layers_;  // The pass points to their weights, even if their call failed.
+  std::vector<LayerPtr> layers_;  // The context points to their weights, even if their call failed.
   std::string layer_;
   std::set<Id> marked_;
   size_t effects_end_ = 0;  // No entry from here on draws, assigns or differentiates.

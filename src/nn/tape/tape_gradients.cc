@@ -46,48 +46,50 @@ void Tape::mark(const Ids& ids) {
   if (marked_.size() == known) return;
   auto again = std::make_unique<Trial>();
   for (const graph::Type& type : input_types_) {
-    again->stage.inputs.push_back(again->graph.input(type));
+    again->playback.inputs.push_back(again->graph.input(type));
   }
-  again->stage.values.resize(trial_->stage.values.size());
+  again->playback.values.resize(trial_->playback.values.size());
   for (const Entry& entry : entries_) {
-    if (!entry.is_cancelled || entry.count > 0) perform(again->stage, entry);
+    if (!entry.is_cancelled || entry.count > 0) perform(again->playback, entry);
   }
   trial_ = std::move(again);
 }
 
-void Tape::rewrite_values(Playback& stage, size_t position) const {
-  std::set<Value*> places = {&stage.loss};
+void Tape::rewrite_values(Playback& playback, size_t position) const {
+  std::set<Value*> places = {&playback.loss};
   for (; position < entries_.size(); ++position) {
     for (const Id id : entries_[position].operands) {
-      if (id != kNone) places.insert(&stage.values[id]);
+      if (id != kNone) places.insert(&playback.values[id]);
     }
   }
-  for (Value& value : stage.exposed) places.insert(&value);
-  for (MetricSums& gauge : stage.gauges) {
-    for (Value& sum : gauge.sums) places.insert(&sum);
+  for (Value& value : playback.exposed) places.insert(&value);
+  for (MetricSums& metric : playback.metrics) {
+    for (Value& sum : metric.sums) places.insert(&sum);
   }
-  std::vector<ForwardContext::WeightValue> assignments = stage.pass.assignments();
+  std::vector<ForwardContext::WeightValue> assignments = playback.context.assignments();
   for (auto& assigned : assignments) places.insert(&assigned.value);
   std::erase_if(places, [](const Value* place) { return !*place; });
 
   Values values;
   for (const Value* place : places) values.push_back(*place);
-  values = graph::rewrite(values, stage.rows);
+  values = graph::rewrite(values, playback.rows);
   auto next = values.begin();
   for (Value* place : places) *place = *next++;
-  for (const auto& [held, value] : assignments) stage.pass.assign(*held, value);
+  for (const auto& [held, value] : assignments) playback.context.assign(*held, value);
 }
 
 // The result is empty where there is no gradient.
-Values Tape::differentiate(Playback& stage, const Differentiation& asked, const Ids& stops) const {
-  graph::Graph& graph = stage.pass.graph();
+Values Tape::differentiate(Playback& playback, const Differentiation& asked,
+                           const Ids& stops) const {
+  graph::Graph& graph = playback.context.graph();
   std::vector<graph::Seed> seeds;
   for (const Id id : asked.targets) {
-    const Value target = stage.values[id];
+    const Value target = playback.values[id];
     if (target.type().dtype != DType::Float32) continue;
-    seeds.push_back({target, as_part(broadcast(graph.scalar(1), target.shape()), stage.replicas)});
+    seeds.push_back(
+        {target, as_part(broadcast(graph.scalar(1), target.shape()), playback.replicas)});
   }
-  graph::MarkRules rules = stage.custom_gradients;
+  graph::MarkRules rules = playback.custom_gradients;
   for (const Id id : stops) rules[id] = nullptr;
 
   // A label may have several marks: a weight's after each assignment, and those that rewrites copy.
@@ -118,7 +120,7 @@ Values Tape::differentiate(Playback& stage, const Differentiation& asked, const 
     Value& total = totals[owners[i]];
     if (parts[i]) total = total ? total + parts[i] : parts[i];
   }
-  for (Value& total : totals) total = total ? joined(total, stage.replicas) : total;
+  for (Value& total : totals) total = total ? joined(total, playback.replicas) : total;
   return totals;
 }
 
@@ -143,16 +145,16 @@ Tape::Ids Tape::gradients(const Differentiation& asked) {
   mark(one_after_another(stops, asked.values));
 
   std::vector<std::optional<Shape>> shapes;
-  for (const Value found : differentiate(trial_->stage, asked, stops)) {
+  for (const Value found : differentiate(trial_->playback, asked, stops)) {
     shapes.push_back(found ? std::optional(found.shape()) : std::nullopt);
   }
-  const auto action = [this, asked, stops, shapes, own = position()](Playback& stage,
+  const auto action = [this, asked, stops, shapes, own = position()](Playback& playback,
                                                                      const Values&) {
-    if (stage.rows > 0) rewrite_values(stage, own);
-    Values found = differentiate(stage, asked, stops);
+    if (playback.rows > 0) rewrite_values(playback, own);
+    Values found = differentiate(playback, asked, stops);
     for (size_t i = 0; i < found.size(); ++i) {
       if (!shapes[i]) found[i] = {};
-      if (shapes[i] && !found[i]) found[i] = zeros(stage.pass.graph(), *shapes[i]);
+      if (shapes[i] && !found[i]) found[i] = zeros(playback.context.graph(), *shapes[i]);
     }
     return found;
   };
@@ -162,8 +164,8 @@ Tape::Ids Tape::gradients(const Differentiation& asked) {
 }
 
 Tape::Id Tape::placeholder(const graph::Type& type) {
-  return record({}, [type](Playback& stage, const Values&) {
-    return Values{graph::placeholder(stage.pass.graph(), type)};
+  return record({}, [type](Playback& playback, const Values&) {
+    return Values{graph::placeholder(playback.context.graph(), type)};
   })[0];
 }
 
@@ -176,25 +178,25 @@ Tape::Id Tape::custom_gradient(Id output, const Ids& inputs, Id upstream, const 
            to_string(public_shape(type(inputs[i]).shape)));
   }
   const Span entries = {entry_of(upstream) + 1, position()};
-  const auto run_backward = [this, entries, upstream, gradients](Playback& stage, Value given) {
-    const Values kept = stage.values;
-    stage.values[upstream] = joined(given, stage.replicas);
+  const auto run_backward = [this, entries, upstream, gradients](Playback& playback, Value given) {
+    const Values kept = playback.values;
+    playback.values[upstream] = joined(given, playback.replicas);
     for (size_t i = entries.first; i < entries.second; ++i) {
-      if (!entries_[i].is_cancelled) perform(stage, entries_[i]);
+      if (!entries_[i].is_cancelled) perform(playback, entries_[i]);
     }
     Values parts = {Value()};
     for (const Id id : gradients) {
-      const Value whole = id == kNone ? Value() : cast(stage.values[id], DType::Float32);
-      parts.push_back(whole ? as_part(whole, stage.replicas) : whole);
+      const Value whole = id == kNone ? Value() : cast(playback.values[id], DType::Float32);
+      parts.push_back(whole ? as_part(whole, playback.replicas) : whole);
     }
-    stage.values = kept;
+    playback.values = kept;
     return parts;
   };
   // The label is distinct from the labels of weights and values.
   const int64_t label = 2 * label_of_weight(0) + upstream;
-  const auto action = [label, run_backward](Playback& stage, const Values& given) {
-    stage.custom_gradients[label] = [&stage, run_backward](Value gradient) {
-      return run_backward(stage, gradient);
+  const auto action = [label, run_backward](Playback& playback, const Values& given) {
+    playback.custom_gradients[label] = [&playback, run_backward](Value gradient) {
+      return run_backward(playback, gradient);
     };
     return Values{graph::mark(given[0], label, {given.begin() + 1, given.end()})};
   };
@@ -207,14 +209,14 @@ Tape::Ids Tape::loop(const Loop& loop) {
   if (effects_end_ > entry_of(std::ranges::min(one_after_another(loop.carried, loop.slices)))) {
     reject("its body draws, assigns to a variable or takes a gradient");
   }
-  const auto action = [loop](Playback& stage, const Values& given) {
+  const auto action = [loop](Playback& playback, const Values& given) {
     auto next = given.begin();
     const auto take = [&](const Ids& ids) {
       next += std::ssize(ids);
       return Values(next - std::ssize(ids), next);
     };
     const graph::Course course{take(loop.initial), take(loop.sequences), loop.turns, loop.reverse,
-                               stage.unrolls};
+                               playback.unrolls};
     return graph::scan({take(loop.carried), take(loop.slices), take(loop.next), take(loop.kept)},
                        course);
   };

@@ -25,15 +25,15 @@ class TapeLayer : public LayerImpl {
     graph::Graph& graph = outer.graph();
     // The exporters refuse random draws, so the rows' keys are never read.
     const graph::Value keys = cast(broadcast(graph.scalar(0), {graph::kBatch, 2}), DType::Int32);
-    ForwardContext pass(graph, ForwardContext::Kind::Training, keys);
+    ForwardContext context(graph, ForwardContext::Kind::Training, keys);
     const Replication alone;
-    Tape::Playback stage{.pass = pass, .replicas = alone, .unrolls = true};
+    Tape::Playback playback{.context = context, .replicas = alone, .unrolls = true};
     Values typed;
     for (size_t i = 0; i < inputs.size(); ++i) {
       typed.push_back(cast(inputs[i], tape_->inputs()[i].dtype));
     }
-    tape_->play(stage, typed);
-    return stage.exposed;
+    tape_->play(playback, typed);
+    return playback.exposed;
   }
 
   std::shared_ptr<const Tape> tape_;

@@ -89,7 +89,7 @@ void RunExports::write(const Model& model, Recorder& recorder,
   for (Exporter& exporter : exporters_) {
     const ExportTarget& target = exporter.target();
     if (recorder.has_exported(target.format, target.to)) continue;
-    const trace::LongSpan stage("export");
+    const trace::LongSpan span("export");
     std::string place;
     try {
       // A run may have been killed before it recorded an export, or exported by hand since.

@@ -113,7 +113,7 @@ const Epoch& Stepper::end_epoch(Epoch epoch) {
   }
   const bool is_cut_short = steps_left() == 0 && state_.batch < epoch_length_ && !state_.stopped;
   for (const CallbackPtr& callback : options_.callbacks) {
-    const trace::LongSpan stage("callbacks and logs");
+    const trace::LongSpan span("callbacks and logs");
     callback->on_epoch_end(*this, epoch);
     agree_on_logs(epoch.logs);
   }

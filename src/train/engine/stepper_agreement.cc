@@ -74,7 +74,7 @@ void Stepper::save_checkpoint() {
   wants_checkpoint_ = false;
   const CheckpointOptions& checkpoints = options_.checkpoints;
   if (checkpoints.folder.empty()) return;
-  const trace::LongSpan stage("checkpoint");
+  const trace::LongSpan span("checkpoint");
   average_weights();
   if (guard_) guard_->check_weights(state_.steps);
   const CheckpointData data = capture(parts(), identity_);

@@ -139,13 +139,14 @@ void Stepper::compile(StepProgram& program) {
   if (joins_rows(program, distribute)) layout.joined_rows = layout.rows * shards;
   layout.rows = largest_share(layout.rows, replicas() / shards);
   program.backend = backend_;
-  program.trainer = strategy::make_strategy({.model = model_,
-                                             .layout = layout,
-                                             .options = distribute,
-                                             .seed = options_.seed,
-                                             .group = group_,
-                                             .shares_memory = collective::seat().shares_memory,
-                                             .backend = *backend_});
+  program.trainer =
+      strategy::make_strategy({.model = model_,
+                               .layout = layout,
+                               .options = distribute,
+                               .seed = options_.seed,
+                               .group = group_,
+                               .shares_memory = collective::host_resources().shares_memory,
+                               .backend = *backend_});
 }
 
 std::vector<CallbackState> Stepper::saved_callbacks() const {

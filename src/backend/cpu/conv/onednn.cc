@@ -113,7 +113,7 @@ class OneDnnConv : public ConvKernel {
     if (job.filter_gradient) {
       const auto description = describer<dnnl::convolution_backward_weights>(attributes, forward)(
           kDirect, x_, any, y_, strides, gaps, before, after);
-      filter_pass_ = Primitive(description);
+      filter_primitive_ = Primitive(description);
       sums_ = description.diff_weights_desc();
       unpacking_ = reorder(sums_, filter_);
       needs_.sums = size_of(sums_);
@@ -122,9 +122,9 @@ class OneDnnConv : public ConvKernel {
     needs_.cycles = (job.input_gradient && job.filter_gradient ? 1.4 : 0.7) *
                     static_cast<double>(conv_.filter_size() * conv_.pixels()) /
                     static_cast<double>(std::max<int64_t>(4, current_isa().lanes));
-    needs_.scratch =
-        needs_.sums + std::max({size_of(data_pass_.scratch), size_of(filter_pass_.scratch),
-                                size_of(packing_.scratch), size_of(unpacking_.scratch)});
+    needs_.scratch = needs_.sums +
+                     std::max({size_of(data_primitive_.scratch), size_of(filter_primitive_.scratch),
+                               size_of(packing_.scratch), size_of(unpacking_.scratch)});
   }
 
   void pack(const float* filter, int64_t /*task*/, float* packed, float* scratch) const override {
@@ -139,17 +139,18 @@ class OneDnnConv : public ConvKernel {
       const int64_t out = image * conv_.output_size();
       const Argument weights = {DNNL_ARG_WEIGHTS, packed_, work.packed};
       if (job_.is_forward()) {
-        data_pass_.run({{DNNL_ARG_SRC, x_, work.x + in}, weights, {DNNL_ARG_DST, y_, work.y + out}},
-                       work.scratch);
+        data_primitive_.run(
+            {{DNNL_ARG_SRC, x_, work.x + in}, weights, {DNNL_ARG_DST, y_, work.y + out}},
+            work.scratch);
         apply_epilogue(work, work.y + out);
         continue;
       }
       const Argument dy = {DNNL_ARG_DIFF_DST, y_, work.dy + out};
       if (job_.input_gradient) {
-        data_pass_.run({dy, weights, {DNNL_ARG_DIFF_SRC, x_, work.dx + in}}, work.scratch);
+        data_primitive_.run({dy, weights, {DNNL_ARG_DIFF_SRC, x_, work.dx + in}}, work.scratch);
       }
       if (job_.filter_gradient) {
-        filter_pass_.run(
+        filter_primitive_.run(
             {dy, {DNNL_ARG_SRC, x_, work.x + in}, {DNNL_ARG_DIFF_WEIGHTS, sums_, work.scratch}},
             work.scratch + needs_.sums);
         accumulate(work.scratch, needs_.sums, work.sums);
@@ -172,7 +173,7 @@ class OneDnnConv : public ConvKernel {
 
   template <typename Description>
   void use_weights(const Description& description) {
-    data_pass_ = Primitive(description);
+    data_primitive_ = Primitive(description);
     packed_ = description.weights_desc();
     packing_ = reorder(filter_, packed_);
     needs_.packed = size_of(packed_);
@@ -181,7 +182,7 @@ class OneDnnConv : public ConvKernel {
   ConvJob job_;
   Sliding conv_;
   memory::desc x_, y_, filter_, packed_, sums_;
-  Primitive data_pass_, filter_pass_, packing_, unpacking_;
+  Primitive data_primitive_, filter_primitive_, packing_, unpacking_;
 };
 
 }  // namespace

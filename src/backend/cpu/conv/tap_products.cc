@@ -29,8 +29,8 @@ struct ValidOutputs {
 double pairs_along(const SlidingAxis& axis) {
   int64_t count = 0;
   for (int64_t tap = 0; tap < axis.taps; ++tap) {
-    const ValidOutputs stretch(axis, tap);
-    count += std::max<int64_t>(0, stretch.end - stretch.begin);
+    const ValidOutputs valid(axis, tap);
+    count += std::max<int64_t>(0, valid.end - valid.begin);
   }
   return static_cast<double>(count);
 }

@@ -122,7 +122,7 @@ int Fusion::first_outside_use(Value value) const {
   return INT_MAX;
 }
 
-// Groups can be one step if all of their nodes come before any reader of their results.
+// Groups can be one kernel call if all of their nodes come before any reader of their results.
 bool Fusion::merge(std::set<int>& groups, int deadline) {
   int position = 0;
   size_t members = 0;

@@ -36,7 +36,7 @@ struct Group {
   bool batched = false;
   int64_t size = 0;
   int position = 0;        ///< The id of its last node.
-  int deadline = INT_MAX;  ///< The position of the first step that reads its results.
+  int deadline = INT_MAX;  ///< The position of the first kernel call that reads its results.
   int depth = 0;           ///< How many sums over the batch come before the group's nodes.
   bool is_own = false;     ///< Whether each replica has its own values of the group.
   std::set<Value> members;
@@ -70,7 +70,7 @@ class Fusion {
   bool can_produce_in_chain(Value value);
   void produce_in_chain(Value value, Producer producer);
 
-  /// Adds the groups' steps.
+  /// Adds the groups' kernel calls.
   void finish();
 
  private:
@@ -93,7 +93,7 @@ class Fusion {
   std::map<Value, std::set<int>> readers_;
 };
 
-/// Adds the steps of one group.
+/// Adds the kernel calls of one group.
 void lower_group(Lowering& lowering, const Group& group);
 
 }  // namespace tahr::backend::cpu

@@ -15,7 +15,7 @@ struct Arithmetic {
   bool keeps_rows_apart = false;  ///< No bit of a row's result depends on the other rows.
 };
 
-/// Chooses the kernels: fills in a plan's buffers and steps.
+/// Chooses the kernels: fills in a plan's buffers and kernel calls.
 Plan lower(const graph::Graph& graph, int64_t max_rows, const Arithmetic& arithmetic = {});
 
 }  // namespace tahr::backend::cpu

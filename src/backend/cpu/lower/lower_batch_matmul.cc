@@ -86,7 +86,7 @@ void lower_batch_matmul(Lowering& lowering, const Node& last) {
   lowering.add({
       .name = fmt::format("BatchMatMul [{} of {} x {} x {}]", offsets[0].size(), first.m, first.k,
                           first.n),
-      .kind = step_kind(node.output()),
+      .kind = call_kind(node.output()),
       .inputs = {lowering.read(a.value), lowering.read(b.value)},
       .outputs = {lowering.write(c.value)},
       .run =

@@ -88,7 +88,7 @@ BufferId add_finishing(Lowering& lowering, const ConvKernelPtr& kernel, Value gr
   return lowering.lanes_summed_into(sums, needs.sums);
 }
 
-KernelCall tile_step(const std::string& name, const ConvKernel& kernel, int64_t frames) {
+KernelCall tile_call(const std::string& name, const ConvKernel& kernel, int64_t frames) {
   const ConvKernel::Needs& needs = kernel.needs();
   return {.name = name + ": " + needs.name,
           .kind = KernelCall::Kind::Tile,
@@ -228,18 +228,19 @@ void add_gradients(Lowering& lowering, const Gradients& gradients, const ConvKer
   const auto [input, filter, unpooled, conv, groups] = gradients;
   const int64_t frames = frames_of(unpooled.shape());
   const char* which = input == nullptr ? "Filter" : filter == nullptr ? "Input" : "InputAndFilter";
-  KernelCall step = tile_step(fmt::format("Conv{}Grad {}", which, name_of(conv)), *kernel, frames);
-  step.inputs = {lowering.read(dy), lowering.read(argmax), kNone, kNone};
-  step.outputs = {kNone, kNone};
+  KernelCall kernel_call =
+      tile_call(fmt::format("Conv{}Grad {}", which, name_of(conv)), *kernel, frames);
+  kernel_call.inputs = {lowering.read(dy), lowering.read(argmax), kNone, kNone};
+  kernel_call.outputs = {kNone, kNone};
   if (input != nullptr) {
-    step.inputs[2] = add_packing(lowering, kernel, input->inputs[1]);
-    step.outputs[0] = lowering.write(input->output());
+    kernel_call.inputs[2] = add_packing(lowering, kernel, input->inputs[1]);
+    kernel_call.outputs[0] = lowering.write(input->output());
   }
   if (filter != nullptr) {
-    step.inputs[3] = lowering.read(filter->inputs[0]);
-    step.outputs[1] = add_finishing(lowering, kernel, filter->output());
+    kernel_call.inputs[3] = lowering.read(filter->inputs[0]);
+    kernel_call.outputs[1] = add_finishing(lowering, kernel, filter->output());
   }
-  step.run = [=](const Call& call) {
+  kernel_call.run = [=](const Call& call) {
     kernel->run({.images = call.rows * frames,
                  .x = call.in(3),
                  .packed = call.in(2),
@@ -250,7 +251,7 @@ void add_gradients(Lowering& lowering, const Gradients& gradients, const ConvKer
                  .scratch = call.scratch,
                  .ahead = call.ahead});
   };
-  lowering.add(std::move(step));
+  lowering.add(std::move(kernel_call));
 }
 
 }  // namespace
@@ -267,11 +268,11 @@ void lower_conv(Lowering& lowering, const Affine& affine) {
   const ConvKernelPtr kernel = choose_dense_conv(job);
   if (prefers_taps(job, cycles_in_tiles(job, *kernel)))
     return add_tap_products(lowering, job, affine);
-  KernelCall step = tile_step("Conv " + name_of(conv) + affine.suffix(), *kernel, frames);
-  step.inputs = {lowering.read(node.inputs[0]), add_packing(lowering, kernel, node.inputs[1]),
-                 lowering.read(affine.bias)};
-  step.outputs = {lowering.write(affine.result)};
-  step.run = [kernel, frames, relu = affine.relu](const Call& call) {
+  KernelCall kernel_call = tile_call("Conv " + name_of(conv) + affine.suffix(), *kernel, frames);
+  kernel_call.inputs = {lowering.read(node.inputs[0]),
+                        add_packing(lowering, kernel, node.inputs[1]), lowering.read(affine.bias)};
+  kernel_call.outputs = {lowering.write(affine.result)};
+  kernel_call.run = [kernel, frames, relu = affine.relu](const Call& call) {
     kernel->run({.images = call.rows * frames,
                  .x = call.in(0),
                  .packed = call.in(1),
@@ -281,7 +282,7 @@ void lower_conv(Lowering& lowering, const Affine& affine) {
                  .scratch = call.scratch,
                  .ahead = call.ahead});
   };
-  lowering.add(std::move(step));
+  lowering.add(std::move(kernel_call));
 }
 
 void lower_conv_gradients(Lowering& lowering, const Node& node) {

@@ -129,7 +129,7 @@ void lower_group(Lowering& lowering, const Group& group) {
   built.chain.is_far = group.batched ? is_large : group.producer.scratch == 0;
   built.chain.writes_far = group.batched;
   const Producer& producer = group.producer;
-  KernelCall step = {
+  KernelCall kernel_call = {
       .name = name_of(group),
       .kind = group.batched ? KernelCall::Kind::Tile : KernelCall::Kind::Whole,
       .inputs = std::move(built.inputs),
@@ -142,15 +142,15 @@ void lower_group(Lowering& lowering, const Group& group) {
       .overwrites = std::move(built.overwrites),
   };
   if (group.batched) {
-    step.run = [size, chain = std::move(built.chain)](const Call& call) {
+    kernel_call.run = [size, chain = std::move(built.chain)](const Call& call) {
       run_chain(chain, {.buffers = call.buffers, .end = call.rows * size, .scratch = call.scratch});
     };
   } else {
-    step.run = [=, chain = std::move(built.chain)](const Call& call) {
+    kernel_call.run = [=, chain = std::move(built.chain)](const Call& call) {
       run_task(chain, producer, cut, call);
     };
   }
-  lowering.add(std::move(step));
+  lowering.add(std::move(kernel_call));
 }
 
 }  // namespace tahr::backend::cpu

@@ -13,21 +13,21 @@ namespace {
 
 RowSums layout_of(Value table) { return {table.shape()[0], table.shape()[1]}; }
 
-// A step that calls `function(call, count)` for the `count` elements of `like`.
+// A kernel call that runs `function(call, count)` for the `count` elements of `like`.
 template <typename Function>
 void add_for_each(Lowering& lowering, const Node& node, Value like, BufferId to,
                   Function function) {
   const int64_t size = like.type().size();
   const bool batched = like.batched();
-  KernelCall step = {
+  KernelCall kernel_call = {
       .name = fmt::format("{} [{}]", to_string(node.op), node.types[0].size()),
-      .kind = step_kind(like),
+      .kind = call_kind(like),
       .outputs = {to},
       .run = [=](const Call& call) { function(call, size * (batched ? call.rows : 1)); },
       .cycles = 10.0 * size,
   };
-  for (const Value input : node.inputs) step.inputs.push_back(lowering.read(input));
-  lowering.add(std::move(step));
+  for (const Value input : node.inputs) kernel_call.inputs.push_back(lowering.read(input));
+  lowering.add(std::move(kernel_call));
 }
 
 // A ScatterAdd's RowSums, one for each lane.

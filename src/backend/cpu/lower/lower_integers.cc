@@ -74,9 +74,9 @@ void lower_integer_elementwise(Lowering& lowering, const Node& node) {
   const graph::Type& result = node.types[0];
   const int64_t size = result.size();
   const bool batched = result.batched();
-  KernelCall step = {
+  KernelCall kernel_call = {
       .name = fmt::format("{} of int32 [{}]", to_string(node.op), size),
-      .kind = step_kind(node.output()),
+      .kind = call_kind(node.output()),
       .outputs = {lowering.write(node.output())},
       .cycles = (node.op == Op::Quotient ? 10.0 : 1.0) * size,
   };
@@ -85,17 +85,18 @@ void lower_integer_elementwise(Lowering& lowering, const Node& node) {
     const Value x = node.inputs[i];
     strides[i] = !x.batched() && x.type().size() == 1 ? 0 : 1;
     if (strides[i] == 0 || fit_of(node, i) == Fit::Full) {
-      step.inputs.push_back(lowering.read(x));
+      kernel_call.inputs.push_back(lowering.read(x));
     } else {
-      step.inputs.push_back(batched ? lowering.new_batch(size) : lowering.new_whole(size));
-      lower_broadcast(lowering, x, result, step.inputs.back());
+      kernel_call.inputs.push_back(batched ? lowering.new_batch(size) : lowering.new_whole(size));
+      lower_broadcast(lowering, x, result, kernel_call.inputs.back());
     }
   }
-  if (step.inputs.size() == 1) step.inputs.push_back(step.inputs[0]);  // An ignored second operand.
-  step.run = [=, op = node.op](const Call& call) {
+  if (kernel_call.inputs.size() == 1)
+    kernel_call.inputs.push_back(kernel_call.inputs[0]);  // An ignored second operand.
+  kernel_call.run = [=, op = node.op](const Call& call) {
     compute(op, call, strides, size * (batched ? call.rows : 1));
   };
-  lowering.add(std::move(step));
+  lowering.add(std::move(kernel_call));
 }
 
 void reduce_integers(Op op, const int32_t* x, int64_t outer, int64_t length, int64_t inner,

@@ -40,7 +40,7 @@ bool is_rounded(const Lowering& lowering, const Node& node, int64_t weights) {
          (node.op != Op::MatMulWeightGrad || lowering.rounds(node.inputs[0]));
 }
 
-// A packed copy saves some of each step's time, but a large model cannot spare the memory.
+// A packed copy saves some of each kernel call's time, but a large model cannot spare the memory.
 bool packs_once(const Lowering& lowering, Value w) {
   constexpr int64_t kMostFrozen = 64 << 20;
   if (!lowering.trains() || !lowering.is_frozen(w) || !enabled("pack-frozen")) return false;
@@ -168,20 +168,21 @@ void add_partial_sum(Lowering& lowering, const Split& split, bool relu, BufferId
   });
 }
 
-// `step` has the name, the inputs (A, B and a bias or kNone) and the output.
-void add_whole_product(Lowering& lowering, KernelCall step, Split split, bool relu) {
+// `kernel_call` has the name, the inputs (A, B and a bias or kNone) and the output.
+void add_whole_product(Lowering& lowering, KernelCall kernel_call, Split split, bool relu) {
   const int64_t rows = lowering.max_rows();
   split.sparse = lowering.skips_zeros();
   if (!lowering.rows_are_tokens() || !split.cut_for_tokens(rows)) split.cut(rows);
   if (split.k_parts > 1) {
     const BufferId partial = lowering.new_whole(split.k_parts * split.m.at(rows) * split.n);
-    add_partial_sum(lowering, split, relu, partial, std::exchange(step.outputs[0], partial));
+    add_partial_sum(lowering, split, relu, partial, std::exchange(kernel_call.outputs[0], partial));
   }
-  step.run = [=](const Call& call) { split.run(call, relu); };
-  step.tasks = split.tasks();
-  step.cycles = multiply_cycles(static_cast<double>(split.m.at(rows)) * split.n * split.k.at(rows));
-  step.scratch = kGemmScratch;
-  lowering.add(std::move(step));
+  kernel_call.run = [=](const Call& call) { split.run(call, relu); };
+  kernel_call.tasks = split.tasks();
+  kernel_call.cycles =
+      multiply_cycles(static_cast<double>(split.m.at(rows)) * split.n * split.k.at(rows));
+  kernel_call.scratch = kGemmScratch;
+  lowering.add(std::move(kernel_call));
 }
 
 // Packs a k by n matrix, once for all its readers.
@@ -222,7 +223,7 @@ void lower_matmul(Lowering& lowering, const Affine& affine) {
   const MatrixView weights =
       affine.linear->op == Op::MatMul ? MatrixView{.row = n} : MatrixView{.row = k}.transposed();
   const bool relu = affine.relu;
-  KernelCall step = {
+  KernelCall kernel_call = {
       .name = fmt::format("{} [{} x {}]{}", to_string(affine.linear->op), k, n, affine.suffix()),
       .inputs = {lowering.read(x), lowering.read(w), lowering.read(affine.bias)},
       .outputs = {lowering.write(affine.result)},
@@ -233,12 +234,12 @@ void lower_matmul(Lowering& lowering, const Affine& affine) {
     Split split = {m, n, {k}, {.row = k}, weights};
     split.bfloat16 = rounds;
     split.is_packed = of_tokens && !rounds && packs_once(lowering, w);
-    if (split.is_packed) step.inputs[1] = add_packing(lowering, w, weights, {k}, n);
-    return add_whole_product(lowering, std::move(step), split, relu);
+    if (split.is_packed) kernel_call.inputs[1] = add_packing(lowering, w, weights, {k}, n);
+    return add_whole_product(lowering, std::move(kernel_call), split, relu);
   }
-  step.kind = KernelCall::Kind::Tile;
-  step.inputs[1] = add_packing(lowering, w, weights, {k}, n);
-  step.run = [=](const Call& call) {
+  kernel_call.kind = KernelCall::Kind::Tile;
+  kernel_call.inputs[1] = add_packing(lowering, w, weights, {k}, n);
+  kernel_call.run = [=](const Call& call) {
     const Product product = {.m = m.at(call.rows),
                              .n = n,
                              .k = k,
@@ -250,10 +251,10 @@ void lower_matmul(Lowering& lowering, const Affine& affine) {
                              .relu = relu};
     return of_tokens ? gemm_from_afar(product, nullptr) : multiply(product);
   };
-  step.cycles = multiply_cycles(m.length * packed_size(k, n));
-  step.min_rows = ceil_div(6, m.length);
-  step.best_rows = ceil_div(of_tokens ? kTileTokens : kGoodHeight, m.length);
-  lowering.add(std::move(step));
+  kernel_call.cycles = multiply_cycles(m.length * packed_size(k, n));
+  kernel_call.min_rows = ceil_div(6, m.length);
+  kernel_call.best_rows = ceil_div(of_tokens ? kTileTokens : kGoodHeight, m.length);
+  lowering.add(std::move(kernel_call));
 }
 
 void lower_weight_gradient(Lowering& lowering, const Node& node) {
@@ -261,7 +262,7 @@ void lower_weight_gradient(Lowering& lowering, const Node& node) {
   const Side depth = height_of(x);
   const int64_t m = node.types[0].shape[0];
   const int64_t n = node.types[0].shape[1];
-  KernelCall step = {
+  KernelCall kernel_call = {
       .name = gradient_name(node),
       .inputs = {lowering.read(x), lowering.read(node.inputs[1]), kNone},
       .outputs = {lowering.write(node.output())},
@@ -269,11 +270,11 @@ void lower_weight_gradient(Lowering& lowering, const Node& node) {
   if (!suits_tiles(x, m * n)) {
     Split split = {{m}, n, depth, MatrixView{.row = m}.transposed(), {.row = n}};
     split.bfloat16 = is_rounded(lowering, node, m * n);
-    return add_whole_product(lowering, std::move(step), split, false);
+    return add_whole_product(lowering, std::move(kernel_call), split, false);
   }
-  step.kind = KernelCall::Kind::Tile;
-  step.outputs[0] = lowering.lanes_summed_into(step.outputs[0], m * n);
-  step.run = [=](const Call& call) {
+  kernel_call.kind = KernelCall::Kind::Tile;
+  kernel_call.outputs[0] = lowering.lanes_summed_into(kernel_call.outputs[0], m * n);
+  kernel_call.run = [=](const Call& call) {
     gemm({.m = m,
           .n = n,
           .k = depth.at(call.rows),
@@ -283,11 +284,12 @@ void lower_weight_gradient(Lowering& lowering, const Node& node) {
           .accumulate = true},
          {call.in(1), n}, call.scratch);
   };
-  step.cycles = multiply_cycles(depth.length * packed_size(m, n));
-  step.min_rows = ceil_div(12, depth.length);
-  step.best_rows = ceil_div(lowering.rows_are_tokens() ? kTileTokens : kGoodHeight, depth.length);
-  step.scratch = kGemmScratch;
-  lowering.add(std::move(step));
+  kernel_call.cycles = multiply_cycles(depth.length * packed_size(m, n));
+  kernel_call.min_rows = ceil_div(12, depth.length);
+  kernel_call.best_rows =
+      ceil_div(lowering.rows_are_tokens() ? kTileTokens : kGoodHeight, depth.length);
+  kernel_call.scratch = kGemmScratch;
+  lowering.add(std::move(kernel_call));
 }
 
 std::optional<Producer> weight_gradient_producer(Lowering& lowering, const Node& node) {

@@ -77,7 +77,7 @@ void add_copies(Lowering& lowering, Op op, const std::vector<Piece>& pieces,
   };
   const int64_t size = result.size();
   const bool batched = result.batched();
-  KernelCall step = {
+  KernelCall kernel_call = {
       .name = fmt::format("{} [{}]", to_string(op), size),
       .kind = batched ? KernelCall::Kind::Tile : KernelCall::Kind::Whole,
       .outputs = {to},
@@ -85,11 +85,11 @@ void add_copies(Lowering& lowering, Op op, const std::vector<Piece>& pieces,
   };
   std::vector<Copy> copies;
   for (const Piece& piece : pieces) {
-    step.inputs.push_back(lowering.read(piece.source));
+    kernel_call.inputs.push_back(lowering.read(piece.source));
     copies.push_back({StridedCopy(piece.axes), piece.from, piece.to,
                       piece.source.batched() ? piece.source.type().size() : 0});
   }
-  step.run = [=](const Call& call) {
+  kernel_call.run = [=](const Call& call) {
     for (int64_t row = 0; row < (batched ? call.rows : 1); ++row) {
       float* out = call.out(0) + row * size;
       if (op == Op::Pad) std::fill_n(out, size, 0.F);
@@ -99,7 +99,7 @@ void add_copies(Lowering& lowering, Op op, const std::vector<Piece>& pieces,
       }
     }
   };
-  lowering.add(std::move(step));
+  lowering.add(std::move(kernel_call));
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ const Node* scatter_of(const Lowering& lowering, const Node& gradient) {
   return matches ? user : nullptr;
 }
 
-// The inputs of the steps that run the kernels, then those of the backward one alone.
+// The inputs of the kernel calls, then those of the backward one alone.
 enum Slot {
   kValues,
   kTokens,
@@ -116,7 +116,7 @@ class RecurrentLowering {
   // The prefix's buffer holds its number of turns, after its records.
   static int64_t turns_at(const RecurrentLayout& layout) { return layout.steps * layout.record; }
 
-  KernelCall tile_step(std::string_view op, double products) const {
+  KernelCall tile_call(std::string_view op, double products) const {
     const int64_t weights = layout_.kernel_size();
     const int64_t min_rows = weights > (64 << 10) ? 12 : 6;
     // A mask or a shared prefix leaves only some of a tile's rows at work.
@@ -183,14 +183,14 @@ class RecurrentLowering {
   }
 
   void add_forward(BufferId packed) {
-    KernelCall step = tile_step("Recurrent", 1);
-    step.inputs = inputs_with(values_, packed);
-    step.outputs.resize(2 + kMostStates, kNone);
-    step.outputs[0] = history_;
+    KernelCall kernel_call = tile_call("Recurrent", 1);
+    kernel_call.inputs = inputs_with(values_, packed);
+    kernel_call.outputs.resize(2 + kMostStates, kNone);
+    kernel_call.outputs[0] = history_;
     for (int i = 0; forward_ != nullptr && i < forward_->types.size(); ++i) {
-      step.outputs[1 + i] = lowering_.write(forward_->output(i));
+      kernel_call.outputs[1 + i] = lowering_.write(forward_->output(i));
     }
-    step.run = [layout = layout_, table = table_](const Call& call) {
+    kernel_call.run = [layout = layout_, table = table_](const Call& call) {
       run_recurrent(layout, RecurrentForward{.rows = call.rows,
                                              .input = input_of(call, table),
                                              .packed = call.in(kPacked),
@@ -199,7 +199,7 @@ class RecurrentLowering {
                                              .states = {call.out(2), call.out(3)},
                                              .scratch = call.scratch});
     };
-    lowering_.add(std::move(step));
+    lowering_.add(std::move(kernel_call));
   }
 
   // Takes the rows' gradients on through the shared prefix, and unpacks the kernel's gradient.
@@ -236,25 +236,25 @@ class RecurrentLowering {
 
   void add_backward() {
     const BufferId packed = add_packing(true);
-    KernelCall step = tile_step("RecurrentGrad", 2);
-    step.inputs = inputs_with(kNone, packed);
-    step.inputs.push_back(history_);
-    step.inputs.resize(kGiven + 1 + kMostStates, kNone);
+    KernelCall kernel_call = tile_call("RecurrentGrad", 2);
+    kernel_call.inputs = inputs_with(kNone, packed);
+    kernel_call.inputs.push_back(history_);
+    kernel_call.inputs.resize(kGiven + 1 + kMostStates, kNone);
     const graph::Axes& given = gradient_->get<graph::RecurrenceGrad>().given;
     for (size_t i = 0; i < given.size(); ++i) {
-      step.inputs[kGiven + given[i]] =
+      kernel_call.inputs[kGiven + given[i]] =
           lowering_.read(gradient_->inputs[layout_.recurrence.inputs() + i]);
     }
 
-    step.outputs = {d_projected_, kNone, kNone, kNone};
+    kernel_call.outputs = {d_projected_, kNone, kNone, kNone};
     const int outputs = layout_.recurrence.differentiable();
     for (int i = outputs - std::ssize(extras_.initial_states); i < outputs; ++i) {
-      step.outputs.push_back(lowering_.write(gradient_->output(i)));
+      kernel_call.outputs.push_back(lowering_.write(gradient_->output(i)));
     }
-    step.outputs.resize(4 + kMostStates, kNone);
+    kernel_call.outputs.resize(4 + kMostStates, kNone);
     const auto summed = [&](int output, int64_t size) {
       const BufferId total = lowering_.new_whole(size);
-      step.outputs[output] = lowering_.lanes_summed_into(total, size);
+      kernel_call.outputs[output] = lowering_.lanes_summed_into(total, size);
       return total;
     };
     const bool wants_kernel = lowering_.write(gradient_->output(1)) != kNone || d_bias() != kNone;
@@ -264,11 +264,11 @@ class RecurrentLowering {
     BufferId first_row = kNone;
     if (scatter_ != nullptr) {
       if (prefix_ != kNone) first_row = lowering_.new_whole(layout_.projected());
-      step.outputs[1] = row_sums_for(lowering_, *scatter_, first_row);
+      kernel_call.outputs[1] = row_sums_for(lowering_, *scatter_, first_row);
     }
     add_ending(packed, sums, prefix_sums, first_row);
 
-    step.run = [layout = layout_, table = table_](const Call& call) {
+    kernel_call.run = [layout = layout_, table = table_](const Call& call) {
       run_recurrent(layout,
                     RecurrentBackward{.rows = call.rows,
                                       .input = input_of(call, table),
@@ -283,7 +283,7 @@ class RecurrentLowering {
                                       .prefix_sums = call.out(3),
                                       .scratch = call.scratch});
     };
-    lowering_.add(std::move(step));
+    lowering_.add(std::move(kernel_call));
   }
 
   Lowering& lowering_;

@@ -33,7 +33,7 @@ void rank_largest(const T* x, int64_t length, int64_t k, int32_t* places) {
   });
 }
 
-// A step that calls `function(x, count, y)` on `count` runs along the last axis.
+// A kernel call that runs `function(x, count, y)` on `count` runs along the last axis.
 template <typename Function>
 void add_along_last_axis(Lowering& lowering, const Node& node, Function function) {
   const Value x = node.inputs[0];
@@ -41,7 +41,7 @@ void add_along_last_axis(Lowering& lowering, const Node& node, Function function
   const bool batched = x.batched();
   lowering.add({
       .name = fmt::format("{} [{}]", to_string(node.op), x.shape().back()),
-      .kind = step_kind(x),
+      .kind = call_kind(x),
       .inputs = {lowering.read(x)},
       .outputs = {lowering.write(node.output())},
       .run =
@@ -72,7 +72,7 @@ void add_row_sum(Lowering& lowering, BufferId x, int64_t size, BufferId total) {
 
 }  // namespace
 
-// One step for each run of adjacent axes, innermost first.
+// One kernel call for each run of adjacent axes, innermost first.
 void lower_reduction(Lowering& lowering, const Node& node) {
   const Value x = node.inputs[0];
   const bool batched = x.batched();
@@ -100,7 +100,7 @@ void lower_reduction(Lowering& lowering, const Node& node) {
     }
     lowering.add({
         .name = fmt::format("{} of {} [{}]", to_string(node.op), length, outer * inner),
-        .kind = step_kind(x),
+        .kind = call_kind(x),
         .inputs = {from},
         .outputs = {to},
         .run =
@@ -174,7 +174,7 @@ void lower_top_k(Lowering& lowering, const Node& node) {
   const bool of_integers = x.type().dtype == DType::Int32;
   lowering.add({
       .name = fmt::format("TopK, {} of {}", k, length),
-      .kind = step_kind(x),
+      .kind = call_kind(x),
       .inputs = {lowering.read(x)},
       .outputs = {lowering.write(node.output())},
       .run =

@@ -85,16 +85,16 @@ void lower_scan(Lowering& lowering, const Node& node) {
   for (const Node& inner : loop->body.nodes()) {
     elements += static_cast<double>(element_count(inner.types[0].with_rows(lowering.max_rows())));
   }
-  KernelCall step = {
+  KernelCall kernel_call = {
       .name = fmt::format("Scan, {} ops a turn", loop->body.nodes().size()),
       .run = [turns = std::make_shared<Turns>(loop, lowering.max_rows())](
                  const Call& call) { turns->run(call); },
       .cycles = pass_cycles(elements * static_cast<double>(std::max<int64_t>(loop->turns, 1))),
   };
-  for (const Value input : node.inputs) step.inputs.push_back(lowering.read(input));
+  for (const Value input : node.inputs) kernel_call.inputs.push_back(lowering.read(input));
   for (int i = 0; i < node.types.size(); ++i)
-    step.outputs.push_back(lowering.write(node.output(i)));
-  lowering.add(std::move(step));
+    kernel_call.outputs.push_back(lowering.write(node.output(i)));
+  lowering.add(std::move(kernel_call));
 }
 
 }  // namespace tahr::backend::cpu

@@ -41,7 +41,7 @@ Value source_of(Value value) {
   return value;
 }
 
-KernelCall::Kind step_kind(Value value) {
+KernelCall::Kind call_kind(Value value) {
   return value.batched() ? KernelCall::Kind::Tile : KernelCall::Kind::Whole;
 }
 
@@ -135,7 +135,7 @@ BufferId Lowering::new_lanes(int64_t size, int64_t cleared, int64_t touched) {
 BufferId Lowering::copy_of(BufferId buffer) {
   const BufferId copy =
       new_buffer({.kind = plan_.buffers[buffer].kind, .size = plan_.buffers[buffer].size});
-  plan_.steps.push_back(copy_step(plan_, buffer, copy));
+  plan_.calls.push_back(copy_call(plan_, buffer, copy));
   return copy;
 }
 
@@ -218,40 +218,40 @@ BufferId Lowering::lanes_summed_into(BufferId total, int64_t size) {
   return lanes;
 }
 
-void Lowering::add(KernelCall step) {
-  step.position = position_;
-  for (const std::vector<BufferId>* buffers : {&step.outputs, &step.inputs}) {
+void Lowering::add(KernelCall kernel_call) {
+  kernel_call.position = position_;
+  for (const std::vector<BufferId>* buffers : {&kernel_call.outputs, &kernel_call.inputs}) {
     for (const BufferId id : *buffers | std::views::reverse) {
       if (id != kNone && plan_.buffers[id].kind == Buffer::Kind::Batch)
-        step.tokens = plan_.buffers[id].tokens;
+        kernel_call.tokens = plan_.buffers[id].tokens;
     }
   }
-  plan_.steps.push_back(std::move(step));
+  plan_.calls.push_back(std::move(kernel_call));
 }
 
-void Lowering::drop_unread_steps() {
+void Lowering::drop_unread_calls() {
   const Flow flow(plan_);
-  std::vector<StepId> open;
+  std::vector<CallId> open;
   for (BufferId id = 0; id < plan_.buffers.size(); ++id) {
     if (plan_.buffers[id].is_result) open.push_back(flow.writer[id]);
   }
-  std::vector<bool> needed(plan_.steps.size());
+  std::vector<bool> needed(plan_.calls.size());
   while (!open.empty()) {
-    const StepId id = open.back();
+    const CallId id = open.back();
     open.pop_back();
     if (needed.at(id)) continue;
     needed[id] = true;
-    for (const StepId before : flow.predecessors(plan_.steps[id])) open.push_back(before);
+    for (const CallId before : flow.predecessors(plan_.calls[id])) open.push_back(before);
   }
-  std::vector<KernelCall> steps;
-  for (StepId id = 0; id < plan_.steps.size(); ++id) {
-    if (needed[id]) steps.push_back(std::move(plan_.steps[id]));
+  std::vector<KernelCall> calls;
+  for (CallId id = 0; id < plan_.calls.size(); ++id) {
+    if (needed[id]) calls.push_back(std::move(plan_.calls[id]));
   }
-  plan_.steps = std::move(steps);
+  plan_.calls = std::move(calls);
 }
 
 Plan Lowering::finish() && {
-  drop_unread_steps();
+  drop_unread_calls();
   return std::move(plan_);
 }
 

@@ -17,8 +17,8 @@ using graph::Value;
 /// The value that holds `value`'s elements: reshapes and the like move nothing.
 Value source_of(Value value);
 
-/// A plan in the making. Nodes are lowered last to first, and only if some step reads them, so a
-/// kernel that takes in the nodes before it need only leave their values unread.
+/// A plan in the making. Nodes are lowered last to first, and only if some kernel call reads them,
+/// so a kernel that takes in the nodes before it need only leave their values unread.
 class Lowering {
  public:
   Lowering(const graph::Graph& graph, int64_t max_rows, const Arithmetic& arithmetic);
@@ -55,12 +55,12 @@ class Lowering {
   BufferId new_lanes(int64_t size) { return new_lanes(size, size, size); }
   BufferId new_lanes(int64_t size, int64_t cleared, int64_t touched);
 
-  /// Lanes of `size` sums, and the step that adds them up into `total`.
+  /// Lanes of `size` sums, and the kernel call that adds them up into `total`.
   BufferId lanes_summed_into(BufferId total, int64_t size);
 
-  void add(KernelCall step);
+  void add(KernelCall kernel_call);
 
-  /// Where in the graph the next steps belong.
+  /// Where in the graph the next kernel calls belong.
   void set_position(int position);
 
   /// Marks a node that was lowered together with a later one.
@@ -77,7 +77,7 @@ class Lowering {
   BufferId copy_of(BufferId buffer);
   BufferId result_of(Value value, bool alone);
   BufferId variable_buffer(const graph::VariablePtr& variable);
-  void drop_unread_steps();
+  void drop_unread_calls();
 
   const graph::Graph& graph_;
   Plan plan_;
@@ -98,7 +98,7 @@ class Lowering {
 };
 
 /// Tile for a batch, else Whole.
-KernelCall::Kind step_kind(Value value);
+KernelCall::Kind call_kind(Value value);
 
 /// The cycles that `count` multiply-adds, or `count` elements of a light pass, take at best.
 double multiply_cycles(double count);

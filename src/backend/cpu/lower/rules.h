@@ -5,7 +5,7 @@
 #include "backend/cpu/lower/fusion.h"
 #include "backend/cpu/lower/lowering.h"
 
-// How each op that is not elementwise becomes steps.
+// How each op that is not elementwise becomes kernel calls.
 
 namespace tahr::backend::cpu {
 
@@ -21,7 +21,7 @@ struct Affine {
   }
 };
 
-/// A step that broadcasts `value` to `type`, into `to`.
+/// A kernel call that broadcasts `value` to `type`, into `to`.
 void lower_broadcast(Lowering& lowering, Value value, const graph::Type& type, BufferId to);
 void lower_move(Lowering& lowering, const Node& node);
 
@@ -46,7 +46,7 @@ void lower_gather(Lowering& lowering, const Node& node);
 void lower_scatter(Lowering& lowering, const Node& node);
 void lower_take_along(Lowering& lowering, const Node& node);  ///< Also for its gradient.
 
-/// Lanes of RowSums, and the step that adds them up into the ScatterAdd's result, with
+/// Lanes of RowSums, and the kernel call that adds them up into the ScatterAdd's result, with
 /// `first_row`, if there is one, added to row 0.
 BufferId row_sums_for(Lowering& lowering, const Node& scatter, BufferId first_row = kNone);
 /// The way to compute a ScatterAdd block by block, inside the chain that reads it.

@@ -19,7 +19,7 @@ std::string count_of(int64_t count, std::string_view noun) {
 }  // namespace
 
 std::string describe(const Plan& plan, int threads, const std::vector<double>& seconds) {
-  const std::vector<Sources> settled = find_settled_steps(plan);
+  const std::vector<Sources> settled = find_settled_calls(plan);
   const double total = std::accumulate(seconds.begin(), seconds.end(), 0.0);
   std::string text;
   int number = 0;
@@ -30,21 +30,21 @@ std::string describe(const Plan& plan, int threads, const std::vector<double>& s
                 : fmt::format(
                       "tiles of {}, in {}\n",
                       count_of(phase.tile_rows,
-                               plan.steps[phase.steps[0]].tokens.list == kNone ? "row" : "token"),
+                               plan.calls[phase.calls[0]].tokens.list == kNone ? "row" : "token"),
                       count_of(phase.lanes, "lane"));
-    for (const StepId id : phase.steps) {
-      const KernelCall& step = plan.steps[id];
+    for (const CallId id : phase.calls) {
+      const KernelCall& kernel_call = plan.calls[id];
       if (total > 0) {
         text += fmt::format("{:6.1f}% {:9.1f} us", 100 * seconds[id] / total, 1e6 * seconds[id]);
       }
-      text += "  " + step.name;
-      if (step.tasks > 1) text += ", in " + count_of(step.tasks, "task");
+      text += "  " + kernel_call.name;
+      if (kernel_call.tasks > 1) text += ", in " + count_of(kernel_call.tasks, "task");
       text += settled[id] ? " (kept until a variable changes)\n" : "\n";
     }
     for (const Plan::Bucket& bucket : plan.buckets) {
       if (bucket.ready + 1 != number) continue;
       text += fmt::format("  then send a bucket of {}, due after phase {}\n",
-                          bytes_of(bucket.cargo.size), bucket.due + 1);
+                          bytes_of(bucket.payload.size), bucket.due + 1);
     }
   }
   if (total > 0) text += fmt::format("All steps: {:.1f} us of one core\n", 1e6 * total);

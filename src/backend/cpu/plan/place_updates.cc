@@ -24,56 +24,57 @@ class Placer {
     return take_over(occupant, update.value) ? update.value : occupant;
   }
 
-  const std::vector<StepId>& readers(BufferId buffer) const { return flow_.readers[buffer]; }
+  const std::vector<CallId>& readers(BufferId buffer) const { return flow_.readers[buffer]; }
 
  private:
   // An earlier value on the way from the old one to the new, such as weights before their
   // constraint. Keeping that in the variable too halves the memory that the update passes over.
   BufferId draft_of(const Plan::Update& update) const {
-    const KernelCall& last = plan_.steps[flow_.writer[update.value]];
+    const KernelCall& last = plan_.calls[flow_.writer[update.value]];
     if (position_of(last.inputs, update.variable) != kNone) return kNone;
     for (const KernelCall::Overwrite& overwrite : last.overwrites) {
       const BufferId draft = last.inputs[overwrite.input];
       if (last.outputs[overwrite.output] == update.value && !plan_.buffers[draft].is_result &&
           flow_.writer[draft] != kNone &&
-          position_of(plan_.steps[flow_.writer[draft]].inputs, update.variable) != kNone) {
+          position_of(plan_.calls[flow_.writer[draft]].inputs, update.variable) != kNone) {
         return draft;
       }
     }
     return kNone;
   }
 
-  static bool may_overwrite(const KernelCall& step, BufferId output, BufferId input) {
+  static bool may_overwrite(const KernelCall& kernel_call, BufferId output, BufferId input) {
     const auto allowed =
-        std::ranges::count_if(step.overwrites, [&](KernelCall::Overwrite overwrite) {
-          return step.outputs[overwrite.output] == output && step.inputs[overwrite.input] == input;
+        std::ranges::count_if(kernel_call.overwrites, [&](KernelCall::Overwrite overwrite) {
+          return kernel_call.outputs[overwrite.output] == output &&
+                 kernel_call.inputs[overwrite.input] == input;
         });
-    return allowed == std::ranges::count(step.inputs, input);
+    return allowed == std::ranges::count(kernel_call.inputs, input);
   }
 
-  bool any_waits_for(std::vector<StepId> open, StepId step) const {
-    std::vector<bool> seen(plan_.steps.size());
+  bool any_waits_for(std::vector<CallId> open, CallId kernel_call) const {
+    std::vector<bool> seen(plan_.calls.size());
     while (!open.empty()) {
-      const StepId id = open.back();
+      const CallId id = open.back();
       open.pop_back();
-      if (id == step) return true;
+      if (id == kernel_call) return true;
       if (seen[id]) continue;
       seen[id] = true;
-      for (const StepId before : flow_.predecessors(plan_.steps[id])) open.push_back(before);
+      for (const CallId before : flow_.predecessors(plan_.calls[id])) open.push_back(before);
     }
     return false;
   }
 
   bool take_over(BufferId occupant, BufferId next) {
-    const StepId writer = flow_.writer[next];
-    KernelCall& step = plan_.steps[writer];
-    std::vector<StepId> others = flow_.readers[occupant];
+    const CallId writer = flow_.writer[next];
+    KernelCall& kernel_call = plan_.calls[writer];
+    std::vector<CallId> others = flow_.readers[occupant];
     std::erase(others, writer);
-    if (plan_.buffers[next].home != Buffer::Home::Shared || !may_overwrite(step, next, occupant) ||
-        any_waits_for(others, writer)) {
+    if (plan_.buffers[next].home != Buffer::Home::Shared ||
+        !may_overwrite(kernel_call, next, occupant) || any_waits_for(others, writer)) {
       return false;
     }
-    step.after.insert(step.after.end(), others.begin(), others.end());
+    kernel_call.after.insert(kernel_call.after.end(), others.begin(), others.end());
     plan_.buffers[next].home = Buffer::Home::Variable;
     plan_.buffers[next].variable = plan_.buffers[occupant].variable;
     return true;
@@ -97,9 +98,9 @@ void place_updates(Plan& plan) {
     if (occupants[i] == value) continue;
     const Buffer target = plan.buffers[variable];
     plan.buffers.push_back(target);
-    KernelCall copy = copy_step(plan, value, static_cast<BufferId>(plan.buffers.size()) - 1);
+    KernelCall copy = copy_call(plan, value, static_cast<BufferId>(plan.buffers.size()) - 1);
     copy.after = placer.readers(occupants[i]);
-    plan.steps.push_back(std::move(copy));
+    plan.calls.push_back(std::move(copy));
   }
 }
 

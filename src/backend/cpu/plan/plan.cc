@@ -9,25 +9,25 @@
 namespace tahr::backend::cpu {
 
 Flow::Flow(const Plan& plan) : writer(plan.buffers.size(), kNone), readers(plan.buffers.size()) {
-  for (StepId id = 0; id < plan.steps.size(); ++id) {
-    for (const BufferId buffer : plan.steps[id].outputs) {
+  for (CallId id = 0; id < plan.calls.size(); ++id) {
+    for (const BufferId buffer : plan.calls[id].outputs) {
       if (buffer != kNone) writer[buffer] = id;
     }
-    for (const BufferId buffer : plan.steps[id].inputs) {
+    for (const BufferId buffer : plan.calls[id].inputs) {
       if (buffer != kNone) readers[buffer].push_back(id);
     }
   }
 }
 
-std::vector<StepId> Flow::predecessors(const KernelCall& step) const {
-  std::vector<StepId> steps = step.after;
-  for (const BufferId buffer : step.inputs) {
-    if (buffer != kNone && writer[buffer] != kNone) steps.push_back(writer[buffer]);
+std::vector<CallId> Flow::predecessors(const KernelCall& kernel_call) const {
+  std::vector<CallId> calls = kernel_call.after;
+  for (const BufferId buffer : kernel_call.inputs) {
+    if (buffer != kNone && writer[buffer] != kNone) calls.push_back(writer[buffer]);
   }
-  return steps;
+  return calls;
 }
 
-KernelCall copy_step(const Plan& plan, BufferId from, BufferId to) {
+KernelCall copy_call(const Plan& plan, BufferId from, BufferId to) {
   const bool batched = plan.buffers[from].kind == Buffer::Kind::Batch;
   const int64_t size = plan.buffers[from].size;
   return {
@@ -45,15 +45,15 @@ KernelCall copy_step(const Plan& plan, BufferId from, BufferId to) {
 
 std::vector<std::vector<Wanted>> find_wanted_buffers(const Plan& plan) {
   constexpr int64_t kCachedFloats = 1 << 20;
-  std::vector<std::vector<Wanted>> wanted(plan.steps.size());
+  std::vector<std::vector<Wanted>> wanted(plan.calls.size());
   if (plan.shared_size < 4 * kCachedFloats || !enabled("look-ahead")) return wanted;
   for (const Phase& stage : plan.phases) {
     std::vector<Wanted> for_next_tile;
     std::set<int64_t> touched;  // By offset.
-    StepId asking = kNone;
-    for (const StepId id : stage.steps) {
-      const KernelCall& step = plan.steps[id];
-      for (const std::vector<BufferId>* buffers : {&step.inputs, &step.outputs}) {
+    CallId asking = kNone;
+    for (const CallId id : stage.calls) {
+      const KernelCall& kernel_call = plan.calls[id];
+      for (const std::vector<BufferId>* buffers : {&kernel_call.inputs, &kernel_call.outputs}) {
         for (const BufferId buffer : *buffers) {
           if (buffer == kNone || plan.buffers[buffer].kind != Buffer::Kind::Batch ||
               plan.buffers[buffer].home != Buffer::Home::Shared ||
@@ -64,7 +64,7 @@ std::vector<std::vector<Wanted>> find_wanted_buffers(const Plan& plan) {
           (asking == kNone ? for_next_tile : wanted[asking]).push_back({buffer, asking == kNone});
         }
       }
-      if (step.looks_ahead) asking = id;
+      if (kernel_call.looks_ahead) asking = id;
     }
     if (asking == kNone) continue;
     wanted[asking].insert(wanted[asking].end(), for_next_tile.begin(), for_next_tile.end());
@@ -72,7 +72,7 @@ std::vector<std::vector<Wanted>> find_wanted_buffers(const Plan& plan) {
   return wanted;
 }
 
-std::vector<Sources> find_settled_steps(const Plan& plan) {
+std::vector<Sources> find_settled_calls(const Plan& plan) {
   std::vector<Sources> of_buffer(plan.buffers.size());
   for (BufferId id = 0; id < plan.buffers.size(); ++id) {
     const Buffer& buffer = plan.buffers[id];
@@ -81,33 +81,33 @@ std::vector<Sources> find_settled_steps(const Plan& plan) {
   }
   for (const Plan::Update& update : plan.updates) of_buffer[update.variable].reset();
 
-  std::vector<Sources> of_step(plan.steps.size());
+  std::vector<Sources> of_call(plan.calls.size());
   for (const Phase& phase : plan.phases) {
-    for (const StepId id : phase.steps) {
-      const KernelCall& step = plan.steps[id];
+    for (const CallId id : phase.calls) {
+      const KernelCall& kernel_call = plan.calls[id];
       const auto is_known = [&](BufferId input) { return input == kNone || of_buffer[input]; };
       const auto is_kept = [&](BufferId output) {
         return output == kNone || (plan.buffers[output].kind == Buffer::Kind::Whole &&
                                    plan.buffers[output].home == Buffer::Home::Shared &&
                                    !plan.buffers[output].is_result);
       };
-      if (step.inputs.empty() || !std::ranges::all_of(step.inputs, is_known) ||
-          !std::ranges::all_of(step.outputs, is_kept)) {
+      if (kernel_call.inputs.empty() || !std::ranges::all_of(kernel_call.inputs, is_known) ||
+          !std::ranges::all_of(kernel_call.outputs, is_kept)) {
         continue;
       }
-      auto& variables = of_step[id].emplace();
-      for (const BufferId input : step.inputs) {
+      auto& variables = of_call[id].emplace();
+      for (const BufferId input : kernel_call.inputs) {
         if (input == kNone) continue;
         variables.insert(variables.end(), of_buffer[input]->begin(), of_buffer[input]->end());
       }
       std::ranges::sort(variables);
       variables.erase(std::unique(variables.begin(), variables.end()), variables.end());
-      for (const BufferId output : step.outputs) {
+      for (const BufferId output : kernel_call.outputs) {
         if (output != kNone) of_buffer[output] = variables;
       }
     }
   }
-  return of_step;
+  return of_call;
 }
 
 }  // namespace tahr::backend::cpu

@@ -18,7 +18,7 @@ namespace tahr::backend::cpu {
 class Prefetcher;
 
 using BufferId = int;
-using StepId = int;
+using CallId = int;
 inline constexpr int kNone = -1;
 
 /// The rows of a packed value are not the batch's, but the tokens in a list.
@@ -50,17 +50,17 @@ struct Buffer {
   graph::VariablePtr variable;
 };
 
-/// One call of a step's kernel.
+/// The arguments of one run of a kernel.
 struct Call {
-  /// The inputs, then the outputs. A Tile step gets its tile's rows and its lane's sums.
+  /// The inputs, then the outputs. A Tile call gets its tile's rows and its lane's sums.
   float* const* buffers = nullptr;
   int inputs = 0;
   int64_t rows = 0;  ///< The rows in the tile, or in the batch.
-  int64_t task = 0;  ///< The task's number, in a Whole step.
+  int64_t task = 0;  ///< The task's number, in a Whole call.
   int64_t round = 0;
-  int64_t lanes = 0;  ///< In the Lanes buffer that a Whole step reads.
+  int64_t lanes = 0;  ///< In the Lanes buffer that a Whole call reads.
   float* scratch = nullptr;
-  Prefetcher* ahead = nullptr;  ///< What the steps after this one will need from memory, if any.
+  Prefetcher* ahead = nullptr;  ///< What later kernel calls will need from memory, if any.
 
   /// Null for kNone.
   const float* in(int position) const { return buffers[position]; }
@@ -88,32 +88,33 @@ struct KernelCall {
   int64_t tasks = 1;
   /// The tasks run this many times. All finish a round before any starts the next.
   int64_t rounds = 1;
-  double cycles = 0;      ///< For each row of a Tile step.
+  double cycles = 0;      ///< For each row of a Tile call.
   int64_t min_rows = 1;   ///< Tiles smaller than this are inefficient.
   int64_t best_rows = 1;  ///< Tiles should be this large if that leaves enough lanes.
   int64_t scratch = 0;
   int64_t scratch_per_row = 0;
-  bool is_cheap = false;     ///< A Tile step of a few additions and the like, with one output.
-  bool looks_ahead = false;  ///< The step has time to spare for Call::ahead.
+  bool is_cheap = false;     ///< A Tile call of a few additions and the like, with one output.
+  bool looks_ahead = false;  ///< The kernel call has time to spare for Call::ahead.
   std::vector<Overwrite> overwrites;
 
-  int position = 0;           ///< In the graph; orders steps that are free to go either way.
-  std::vector<StepId> after;  ///< Steps that must read what this one overwrites.
+  int position = 0;           ///< In the graph; orders kernel calls that are free to go either way.
+  std::vector<CallId> after;  ///< Kernel calls that must read what this one overwrites.
 
-  /// A step that has this runs nothing: by the end of its phase, its input has been summed over
-  /// the replicas into its output.
+  /// A kernel call that has this runs nothing: by the end of its phase, its input has been summed
+  /// over the replicas into its output.
   std::optional<collective::Bucket> exchange;
-  TokenRows tokens;  ///< What Call::rows counts: the rows of the step's first Batch buffer.
-  bool is_replicated = false;  ///< If false, the step runs once for all of the process's replicas.
+  TokenRows tokens;  ///< What Call::rows counts: the rows of the kernel call's first Batch buffer.
+  bool is_replicated =
+      false;  ///< If false, the kernel call runs once for all of the process's replicas.
   bool needs_rows = false;
 };
 
-/// What runs between two barriers: the tasks of some Whole steps, or a stage of Tile steps.
-/// A stage cuts the batch into lanes, and each lane into tiles that go through all of its steps.
+/// What runs between two barriers: the tasks of some Whole calls, or a stage of Tile calls.
+/// A stage cuts the batch into lanes, and each lane into tiles that go through all of its calls.
 /// The cuts depend on shapes alone, so no thread count changes a bit.
 struct Phase {
   KernelCall::Kind kind = KernelCall::Kind::Whole;
-  std::vector<StepId> steps;
+  std::vector<CallId> calls;
   int64_t lanes = 0;
   int64_t tile_rows = 0;
 };
@@ -124,17 +125,17 @@ struct Plan {
     BufferId value;
   };
 
-  /// Exchange steps that travel together, from the end of one phase to the end of another.
+  /// Exchange calls that travel together, from the end of one phase to the end of another.
   struct Bucket {
-    collective::Bucket cargo;
-    std::vector<StepId> steps;
+    collective::Bucket payload;
+    std::vector<CallId> calls;
     int ready = 0;
     int due = 0;
   };
 
   int64_t max_rows = 0;
   std::vector<Buffer> buffers;
-  std::vector<KernelCall> steps;
+  std::vector<KernelCall> calls;
   std::vector<BufferId> outputs;
   std::vector<Update> updates;
 
@@ -149,15 +150,15 @@ struct Plan {
 struct Flow {
   explicit Flow(const Plan& plan);
 
-  /// The steps that must end before `step` starts.
-  std::vector<StepId> predecessors(const KernelCall& step) const;
+  /// The kernel calls that must end before `kernel_call` starts.
+  std::vector<CallId> predecessors(const KernelCall& kernel_call) const;
 
-  std::vector<StepId> writer;
-  std::vector<std::vector<StepId>> readers;
+  std::vector<CallId> writer;
+  std::vector<std::vector<CallId>> readers;
 };
 
-/// A step that copies one buffer to another of its kind and size.
-KernelCall copy_step(const Plan& plan, BufferId from, BufferId to);
+/// A kernel call that copies one buffer to another of its kind and size.
+KernelCall copy_call(const Plan& plan, BufferId from, BufferId to);
 
 // The passes after lowering, in their order.
 
@@ -170,8 +171,8 @@ void schedule(Plan& plan);
 /// Has later stages compute a cheap value again, where that spares keeping it for the whole batch.
 void recompute_cheap_values(Plan& plan);
 
-/// Finds the buffers and steps that differ among replicas: all that follow from the batch, or from
-/// a variable that each has a copy of, with no exchange between.
+/// Finds the buffers and kernel calls that differ among replicas: all that follow from the batch,
+/// or from a variable that each has a copy of, with no exchange between.
 void mark_replicated(Plan& plan, const std::function<bool(const graph::Variable&)>& has_copies);
 
 void fill_buckets(Plan& plan, const collective::Reducer& reducer);
@@ -179,21 +180,21 @@ void fill_buckets(Plan& plan, const collective::Reducer& reducer);
 /// Gives each buffer its place, reusing the memory of those that are done with.
 void plan_memory(Plan& plan);
 
-/// For each step, the variables that alone determine its results, which stay good while those are
-/// unchanged: packed or folded weights. Steps that must always run have no value.
+/// For each kernel call, the variables that alone determine its results, which stay good while
+/// those are unchanged: packed or folded weights. Kernel calls that must always run have no value.
 using Sources = std::optional<std::vector<const graph::Variable*>>;
-std::vector<Sources> find_settled_steps(const Plan& plan);
+std::vector<Sources> find_settled_calls(const Plan& plan);
 
-/// A batch in memory that a step should prefetch before its use.
+/// A batch in memory that a kernel call should prefetch before its use.
 struct Wanted {
   BufferId buffer;
   bool is_next_tile;
 };
 
-/// For each step that looks ahead, what the stage first touches from it up to the next such step.
+/// For each kernel call that looks ahead, what the stage first touches from it up to the next such.
 std::vector<std::vector<Wanted>> find_wanted_buffers(const Plan& plan);
 
-/// `seconds` is empty, or holds the time that each step takes.
+/// `seconds` is empty, or holds the time that each kernel call takes.
 std::string describe(const Plan& plan, int threads, const std::vector<double>& seconds = {});
 
 }  // namespace tahr::backend::cpu

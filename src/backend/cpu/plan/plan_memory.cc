@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t kLineFloats = 16;
 
-// Memory that is in use from `first` to `last`, in phases or in a stage's steps.
+// Memory that is in use from `first` to `last`, in phases or in a stage's kernel calls.
 struct Block {
   std::vector<BufferId> tenants;
   int64_t size = 0;
@@ -44,12 +44,12 @@ class MemoryPlanner {
   explicit MemoryPlanner(Plan& plan)
       : plan_(plan),
         flow_(plan),
-        settled_(find_settled_steps(plan)),
-        time_(plan.steps.size()),
+        settled_(find_settled_calls(plan)),
+        time_(plan.calls.size()),
         block_of_(plan.buffers.size(), kNone) {
     for (int phase = 0; phase < plan.phases.size(); ++phase) {
-      const std::vector<StepId>& steps = plan.phases[phase].steps;
-      for (int turn = 0; turn < steps.size(); ++turn) time_[steps[turn]] = {phase, turn};
+      const std::vector<CallId>& calls = plan.phases[phase].calls;
+      for (int turn = 0; turn < calls.size(); ++turn) time_[calls[turn]] = {phase, turn};
     }
   }
 
@@ -57,12 +57,13 @@ class MemoryPlanner {
     int64_t scratch = 0;
     for (const Phase& phase : plan_.phases) {
       local_.clear();
-      for (const StepId id : phase.steps) {
-        const KernelCall& step = plan_.steps[id];
+      for (const CallId id : phase.calls) {
+        const KernelCall& kernel_call = plan_.calls[id];
         const int64_t rows =
             phase.kind == KernelCall::Kind::Tile ? phase.tile_rows : plan_.max_rows;
-        scratch = std::max(scratch, step.scratch + step.scratch_per_row * rows);
-        for (int output = 0; output < step.outputs.size(); ++output) house(phase, id, output);
+        scratch = std::max(scratch, kernel_call.scratch + kernel_call.scratch_per_row * rows);
+        for (int output = 0; output < kernel_call.outputs.size(); ++output)
+          house(phase, id, output);
       }
       plan_.scratch_offset = std::max(plan_.scratch_offset, pack_blocks(local_, plan_));
     }
@@ -80,22 +81,22 @@ class MemoryPlanner {
   Time last_use(BufferId id) const {
     if (plan_.buffers[id].is_result || settled_[flow_.writer[id]]) return {INT_MAX, 0};
     Time last = time_[flow_.writer[id]];
-    for (const StepId reader : flow_.readers[id]) last = std::max(last, time_[reader]);
+    for (const CallId reader : flow_.readers[id]) last = std::max(last, time_[reader]);
     return last;
   }
 
-  // An input that this step is the last to read, and whose memory its output may take.
-  int inherited_block(const Phase& phase, StepId id, int output) {
-    const KernelCall& step = plan_.steps[id];
-    for (const KernelCall::Overwrite& overwrite : step.overwrites) {
-      const BufferId input = step.inputs[overwrite.input];
+  // An input that this kernel call is the last to read, and whose memory its output may take.
+  int inherited_block(const Phase& phase, CallId id, int output) {
+    const KernelCall& kernel_call = plan_.calls[id];
+    for (const KernelCall::Overwrite& overwrite : kernel_call.overwrites) {
+      const BufferId input = kernel_call.inputs[overwrite.input];
       if (overwrite.output != output || block_of_[input] == kNone ||
-          plan_.buffers[input].home != plan_.buffers[step.outputs[output]].home ||
-          plan_.buffers[input].is_replicated != step.is_replicated ||
-          last_use(input) != time_[id] || std::ranges::count(step.inputs, input) > 1) {
+          plan_.buffers[input].home != plan_.buffers[kernel_call.outputs[output]].home ||
+          plan_.buffers[input].is_replicated != kernel_call.is_replicated ||
+          last_use(input) != time_[id] || std::ranges::count(kernel_call.inputs, input) > 1) {
         continue;
       }
-      const auto runs_beside = [&](StepId reader) {
+      const auto runs_beside = [&](CallId reader) {
         return reader != id && time_[reader].phase == time_[id].phase;
       };
       if (phase.kind == KernelCall::Kind::Tile ||
@@ -106,10 +107,11 @@ class MemoryPlanner {
     return kNone;
   }
 
-  // A batch that an earlier step of the stage was the last to read. Its rows are still in cache.
-  int vacated_block(const Phase& stage, StepId id, const Buffer& buffer) {
+  // A batch that an earlier kernel call of the stage was the last to read. Its rows are still in
+  // cache.
+  int vacated_block(const Phase& stage, CallId id, const Buffer& buffer) {
     for (int turn = time_[id].turn - 1; turn >= 0; --turn) {
-      for (const BufferId input : plan_.steps[stage.steps[turn]].inputs) {
+      for (const BufferId input : plan_.calls[stage.calls[turn]].inputs) {
         if (input == kNone || block_of_[input] == kNone) continue;
         const Buffer& other = plan_.buffers[input];
         if (other.home == Buffer::Home::Shared && other.kind == Buffer::Kind::Batch &&
@@ -121,8 +123,8 @@ class MemoryPlanner {
     return kNone;
   }
 
-  void house(const Phase& phase, StepId id, int output) {
-    const BufferId buffer_id = plan_.steps[id].outputs[output];
+  void house(const Phase& phase, CallId id, int output) {
+    const BufferId buffer_id = plan_.calls[id].outputs[output];
     if (buffer_id == kNone || plan_.buffers[buffer_id].home != Buffer::Home::Shared) return;
     Buffer& buffer = plan_.buffers[buffer_id];
     const Time now = time_[id];

@@ -13,9 +13,9 @@ namespace {
 
 class Recomputer {
  public:
-  explicit Recomputer(Plan& plan) : plan_(plan), flow_(plan), phase_of_(plan.steps.size()) {
+  explicit Recomputer(Plan& plan) : plan_(plan), flow_(plan), phase_of_(plan.calls.size()) {
     for (int phase = 0; phase < plan.phases.size(); ++phase) {
-      for (const StepId id : plan.phases[phase].steps) phase_of_[id] = phase;
+      for (const CallId id : plan.phases[phase].calls) phase_of_[id] = phase;
     }
     for (BufferId id = 0; id < plan.buffers.size(); ++id) {
       const graph::Variable* variable = plan.buffers[id].variable.get();
@@ -26,11 +26,11 @@ class Recomputer {
   }
 
   void run() {
-    for (StepId id = 0; id < phase_of_.size(); ++id) {
-      if (!plan_.steps[id].is_cheap || plan_.buffers[plan_.steps[id].outputs[0]].is_result)
+    for (CallId id = 0; id < phase_of_.size(); ++id) {
+      if (!plan_.calls[id].is_cheap || plan_.buffers[plan_.calls[id].outputs[0]].is_result)
         continue;
-      std::map<int, std::vector<StepId>> later;  // The value's later readers, by phase.
-      for (const StepId reader : flow_.readers[plan_.steps[id].outputs[0]]) {
+      std::map<int, std::vector<CallId>> later;  // The value's later readers, by phase.
+      for (const CallId reader : flow_.readers[plan_.calls[id].outputs[0]]) {
         if (phase_of_[reader] > phase_of_[id]) later[phase_of_[reader]].push_back(reader);
       }
       const auto can_repeat = [&](const auto& entry) { return is_at_hand(id, entry.first); };
@@ -40,34 +40,35 @@ class Recomputer {
   }
 
  private:
-  // Whether a later stage reads the step's batches anyway, and finds its variables unchanged.
-  bool is_at_hand(StepId id, int phase) const {
+  // Whether a later stage reads the kernel call's batches anyway, and finds its variables
+  // unchanged.
+  bool is_at_hand(CallId id, int phase) const {
     const auto is_there = [&](BufferId input) {
       const Buffer& buffer = plan_.buffers[input];
       if (buffer.kind != Buffer::Kind::Batch) {
         const auto change = first_change_.find(buffer.variable.get());
         return change == first_change_.end() || change->second > phase;
       }
-      const StepId writer = flow_.writer[input];
-      return writer != kNone && !plan_.steps[writer].is_cheap &&
+      const CallId writer = flow_.writer[input];
+      return writer != kNone && !plan_.calls[writer].is_cheap &&
              std::ranges::any_of(flow_.readers[input],
-                                 [&](StepId reader) { return phase_of_[reader] == phase; });
+                                 [&](CallId reader) { return phase_of_[reader] == phase; });
     };
     return plan_.phases[phase].kind == KernelCall::Kind::Tile &&
-           std::ranges::all_of(plan_.steps[id].inputs, is_there);
+           std::ranges::all_of(plan_.calls[id].inputs, is_there);
   }
 
-  void repeat(StepId id, Phase& stage, const std::vector<StepId>& readers) {
-    KernelCall again = plan_.steps[id];
+  void repeat(CallId id, Phase& stage, const std::vector<CallId>& readers) {
+    KernelCall again = plan_.calls[id];
     const BufferId kept = again.outputs[0];
     again.name += ", again";
     again.outputs[0] = static_cast<BufferId>(plan_.buffers.size());
     plan_.buffers.push_back(Buffer(plan_.buffers[kept]));
-    for (const StepId reader : readers)
-      std::ranges::replace(plan_.steps[reader].inputs, kept, again.outputs[0]);
-    stage.steps.insert(std::ranges::find_first_of(stage.steps, readers),
-                       static_cast<StepId>(plan_.steps.size()));
-    plan_.steps.push_back(std::move(again));
+    for (const CallId reader : readers)
+      std::ranges::replace(plan_.calls[reader].inputs, kept, again.outputs[0]);
+    stage.calls.insert(std::ranges::find_first_of(stage.calls, readers),
+                       static_cast<CallId>(plan_.calls.size()));
+    plan_.calls.push_back(std::move(again));
   }
 
   Plan& plan_;

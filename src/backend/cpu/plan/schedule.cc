@@ -15,18 +15,18 @@ constexpr double kMostLanesOfStage = 64;
 constexpr double kLeastLaneCycles = 20e3;      // Less is not worth handing to another core.
 constexpr double kCyclesPerSummedFloat = 0.5;  // To clear a lane's sums, and later add them up.
 constexpr double kShareForSumming = 0.02;
-constexpr int64_t kTileFloats = 48 << 10;  // What one step touches should stay in any L2.
+constexpr int64_t kTileFloats = 48 << 10;  // What one kernel call touches should stay in any L2.
 
-bool is_tile(const KernelCall& step) { return step.kind == KernelCall::Kind::Tile; }
+bool is_tile(const KernelCall& kernel_call) { return kernel_call.kind == KernelCall::Kind::Tile; }
 
 class Scheduler {
  public:
   explicit Scheduler(Plan& plan)
-      : plan_(plan), successors_(plan.steps.size()), stage_(plan.steps.size()) {
+      : plan_(plan), successors_(plan.calls.size()), stage_(plan.calls.size()) {
     const Flow flow(plan);
-    for (StepId id = 0; id < plan.steps.size(); ++id) {
-      predecessors_.push_back(flow.predecessors(plan.steps[id]));
-      for (const StepId before : predecessors_[id]) successors_[before].push_back(id);
+    for (CallId id = 0; id < plan.calls.size(); ++id) {
+      predecessors_.push_back(flow.predecessors(plan.calls[id]));
+      for (const CallId before : predecessors_[id]) successors_[before].push_back(id);
     }
   }
 
@@ -41,28 +41,28 @@ class Scheduler {
  private:
   void sort() {
     std::vector<size_t> waiting;
-    std::set<std::pair<int, StepId>> ready;
-    for (StepId id = 0; id < plan_.steps.size(); ++id) {
+    std::set<std::pair<int, CallId>> ready;
+    for (CallId id = 0; id < plan_.calls.size(); ++id) {
       waiting.push_back(predecessors_[id].size());
-      if (waiting[id] == 0) ready.emplace(plan_.steps[id].position, id);
+      if (waiting[id] == 0) ready.emplace(plan_.calls[id].position, id);
     }
     while (!ready.empty()) {
       order_.push_back(ready.extract(ready.begin()).value().second);
-      for (const StepId next : successors_[order_.back()]) {
-        if (--waiting[next] == 0) ready.emplace(plan_.steps[next].position, next);
+      for (const CallId next : successors_[order_.back()]) {
+        if (--waiting[next] == 0) ready.emplace(plan_.calls[next].position, next);
       }
     }
-    if (order_.size() != plan_.steps.size()) fail("the CPU plan's steps wait for each other");
+    if (order_.size() != plan_.calls.size()) fail("the CPU plan's steps wait for each other");
   }
 
-  // Stage s is some phases of Whole steps, then one of Tile steps.
-  int gap(StepId before, StepId after) const {
-    return is_tile(plan_.steps[before]) && !is_tile(plan_.steps[after]) ? 1 : 0;
+  // Stage s is some phases of Whole calls, then one of Tile calls.
+  int gap(CallId before, CallId after) const {
+    return is_tile(plan_.calls[before]) && !is_tile(plan_.calls[after]) ? 1 : 0;
   }
 
   void start_early() {
-    for (const StepId id : order_) {
-      for (const StepId before : predecessors_[id]) {
+    for (const CallId id : order_) {
+      for (const CallId before : predecessors_[id]) {
         stage_[id] = std::max(stage_[id], stage_[before] + gap(before, id));
       }
     }
@@ -76,18 +76,18 @@ class Scheduler {
     return total;
   }
 
-  // A step that writes no less than it reads waits for its readers, so that less is kept.
+  // A kernel call that writes no less than it reads waits for its readers, so that less is kept.
   void delay_expanders() {
     for (auto id = order_.rbegin(); id != order_.rend(); ++id) {
-      const KernelCall& step = plan_.steps[*id];
-      if (!is_tile(step) || successors_[*id].empty() ||
-          floats_of(step.outputs, Buffer::Kind::Lanes) > 0 ||
-          floats_of(step.outputs, Buffer::Kind::Batch) <
-              floats_of(step.inputs, Buffer::Kind::Batch)) {
+      const KernelCall& kernel_call = plan_.calls[*id];
+      if (!is_tile(kernel_call) || successors_[*id].empty() ||
+          floats_of(kernel_call.outputs, Buffer::Kind::Lanes) > 0 ||
+          floats_of(kernel_call.outputs, Buffer::Kind::Batch) <
+              floats_of(kernel_call.inputs, Buffer::Kind::Batch)) {
         continue;
       }
       stage_[*id] = INT_MAX;
-      for (const StepId next : successors_[*id]) {
+      for (const CallId next : successors_[*id]) {
         stage_[*id] = std::min(stage_[*id], stage_[next] - gap(*id, next));
       }
     }
@@ -96,44 +96,44 @@ class Scheduler {
   // An exchange that no tile waits for, such as a gradient's, travels while the stages go on. It
   // and all that follows from it move to a stage of their own, after the last.
   void delay_exchanges() {
-    std::vector<bool> leads_to_tile(plan_.steps.size());
+    std::vector<bool> leads_to_tile(plan_.calls.size());
     for (auto id = order_.rbegin(); id != order_.rend(); ++id) {
-      leads_to_tile[*id] = is_tile(plan_.steps[*id]) ||
-                           std::ranges::any_of(successors_[*id], [&](StepId next) -> bool {
+      leads_to_tile[*id] = is_tile(plan_.calls[*id]) ||
+                           std::ranges::any_of(successors_[*id], [&](CallId next) -> bool {
                              return leads_to_tile[next];
                            });
     }
-    for (const StepId id : order_) {
-      if (plan_.steps[id].exchange && !leads_to_tile[id]) stage_[id] = INT_MAX;
-      for (const StepId before : predecessors_[id]) {
+    for (const CallId id : order_) {
+      if (plan_.calls[id].exchange && !leads_to_tile[id]) stage_[id] = INT_MAX;
+      for (const CallId before : predecessors_[id]) {
         if (stage_[before] == INT_MAX) stage_[id] = INT_MAX;
       }
     }
   }
 
   void make_phases() {
-    std::vector<int> level(plan_.steps.size());
+    std::vector<int> level(plan_.calls.size());
     std::map<std::pair<int, int>, Phase> phases;
-    for (const StepId id : order_) {
-      for (const StepId before : predecessors_[id]) {
-        if (stage_[before] == stage_[id] && !is_tile(plan_.steps[before])) {
+    for (const CallId id : order_) {
+      for (const CallId before : predecessors_[id]) {
+        if (stage_[before] == stage_[id] && !is_tile(plan_.calls[before])) {
           // An exchange happens at the end of its phase.
-          level[id] = std::max(level[id], level[before] + (plan_.steps[id].exchange ? 0 : 1));
+          level[id] = std::max(level[id], level[before] + (plan_.calls[id].exchange ? 0 : 1));
         }
       }
-      // Each list of tokens has its own tiles. Only Whole steps join them.
-      const int last = INT_MAX - 1 - plan_.steps[id].tokens.list;
-      Phase& phase = phases[{stage_[id], is_tile(plan_.steps[id]) ? last : level[id]}];
-      phase.kind = plan_.steps[id].kind;
-      phase.steps.push_back(id);
+      // Each list of tokens has its own tiles. Only Whole calls join them.
+      const int last = INT_MAX - 1 - plan_.calls[id].tokens.list;
+      Phase& phase = phases[{stage_[id], is_tile(plan_.calls[id]) ? last : level[id]}];
+      phase.kind = plan_.calls[id].kind;
+      phase.calls.push_back(id);
     }
     for (auto& [key, phase] : phases) {
       if (phase.kind == KernelCall::Kind::Tile) {
         cut_into_tiles(phase);
       } else {  // The longest tasks first, so that the threads end together.
-        std::ranges::stable_sort(phase.steps, std::greater(), [&](StepId id) {
-          return plan_.steps[id].cycles /
-                 static_cast<double>(std::max<int64_t>(plan_.steps[id].tasks, 1));
+        std::ranges::stable_sort(phase.calls, std::greater(), [&](CallId id) {
+          return plan_.calls[id].cycles /
+                 static_cast<double>(std::max<int64_t>(plan_.calls[id].tasks, 1));
         });
       }
       plan_.phases.push_back(std::move(phase));
@@ -141,26 +141,26 @@ class Scheduler {
   }
 
   void cut_into_tiles(Phase& stage) const {
-    const int64_t max_rows = plan_.max_rows * plan_.steps[stage.steps[0]].tokens.most;
+    const int64_t max_rows = plan_.max_rows * plan_.calls[stage.calls[0]].tokens.most;
     const auto rows = static_cast<double>(max_rows);
     double cycles = 0;
-    for (const StepId id : stage.steps) cycles += plan_.steps[id].cycles * rows;
+    for (const CallId id : stage.calls) cycles += plan_.calls[id].cycles * rows;
 
     double summed = 1;
     int64_t widest = 1;
     int64_t min_rows = 1;
     int64_t best_rows = 1;
-    for (const StepId id : stage.steps) {
-      const KernelCall& step = plan_.steps[id];
-      for (const BufferId output : step.outputs) {
+    for (const CallId id : stage.calls) {
+      const KernelCall& kernel_call = plan_.calls[id];
+      for (const BufferId output : kernel_call.outputs) {
         if (output != kNone) summed += static_cast<double>(plan_.buffers[output].touched);
       }
-      widest = std::max(widest, floats_of(step.inputs, Buffer::Kind::Batch) +
-                                    floats_of(step.outputs, Buffer::Kind::Batch));
-      // Steps under 1/32 of the stage's cost do not constrain the tile size.
-      if (step.cycles * rows < cycles / 32) continue;
-      min_rows = std::max(min_rows, step.min_rows);
-      best_rows = std::max(best_rows, step.best_rows);
+      widest = std::max(widest, floats_of(kernel_call.inputs, Buffer::Kind::Batch) +
+                                    floats_of(kernel_call.outputs, Buffer::Kind::Batch));
+      // Kernel calls under 1/32 of the stage's cost do not constrain the tile size.
+      if (kernel_call.cycles * rows < cycles / 32) continue;
+      min_rows = std::max(min_rows, kernel_call.min_rows);
+      best_rows = std::max(best_rows, kernel_call.best_rows);
     }
 
     const double efficient = std::min({
@@ -175,9 +175,9 @@ class Scheduler {
   }
 
   Plan& plan_;
-  std::vector<std::vector<StepId>> predecessors_;
-  std::vector<std::vector<StepId>> successors_;
-  std::vector<StepId> order_;
+  std::vector<std::vector<CallId>> predecessors_;
+  std::vector<std::vector<CallId>> successors_;
+  std::vector<CallId> order_;
   std::vector<int> stage_;
 };
 

@@ -10,7 +10,7 @@
 namespace tahr::backend::cpu {
 namespace {
 
-// The places of a step's inputs.
+// The places of a kernel call's inputs.
 enum Input { kQuery, kKey, kValue, kBias, kMask, kSpans, kRandom, kQueries, kKeys, kMixture };
 
 // An operand [batch or 1, heads or 1, queries or 1, keys or 1].
@@ -116,7 +116,7 @@ void lower_attention(Lowering& lowering, const Node& node) {
   layout.shape = {attending,        query[1], value[1], query[2], value[2], layout.queries.steps,
                   layout.keys.steps};
 
-  KernelCall step = {
+  KernelCall kernel_call = {
       .name = fmt::format("{} [{} heads of {}, {} x {}]", to_string(node.op), query[1], query[2],
                           layout.queries.steps, layout.keys.steps),
       .cycles = multiply_cycles(static_cast<double>(lowering.max_rows()) * layout.keys.steps *
@@ -125,27 +125,28 @@ void lower_attention(Lowering& lowering, const Node& node) {
   };
   for (const Value input : {node.inputs[0], node.inputs[1], node.inputs[2], extras.bias,
                             extras.mask, spans, extras.keys, queries, keys}) {
-    step.inputs.push_back(lowering.read(input));
+    kernel_call.inputs.push_back(lowering.read(input));
   }
   for (int i = 0; i < node.types.size(); ++i)
-    step.outputs.push_back(lowering.write(node.output(i)));
+    kernel_call.outputs.push_back(lowering.write(node.output(i)));
 
   if (node.op == Op::Attention) {
     for (int i = 0; i < 2; ++i) {
-      if (step.outputs[i] == kNone) step.outputs[i] = lowering.new_batch(node.types[i].size());
+      if (kernel_call.outputs[i] == kNone)
+        kernel_call.outputs[i] = lowering.new_batch(node.types[i].size());
     }
     const int64_t parts = ceil_div(queries.node().get<int64_t>(), kTaskQueries);
-    step.tasks = layout.queries.max_rows * query[1] * parts;
-    step.run = [=](const Call& call) { run_forward(layout, parts, call); };
+    kernel_call.tasks = layout.queries.max_rows * query[1] * parts;
+    kernel_call.run = [=](const Call& call) { run_forward(layout, parts, call); };
   } else {
     for (int i = 0; i < 3; ++i)
-      step.inputs.push_back(lowering.read(node.inputs[attending.inputs() + i]));
-    step.outputs.resize(4, kNone);
-    step.tasks = layout.queries.max_rows * value[1];
-    step.cycles *= 2.5;
-    step.run = [=](const Call& call) { run_backward(layout, call); };
+      kernel_call.inputs.push_back(lowering.read(node.inputs[attending.inputs() + i]));
+    kernel_call.outputs.resize(4, kNone);
+    kernel_call.tasks = layout.queries.max_rows * value[1];
+    kernel_call.cycles *= 2.5;
+    kernel_call.run = [=](const Call& call) { run_backward(layout, call); };
   }
-  lowering.add(std::move(step));
+  lowering.add(std::move(kernel_call));
 }
 
 }  // namespace tahr::backend::cpu

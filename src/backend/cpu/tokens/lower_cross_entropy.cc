@@ -35,7 +35,7 @@ struct Layout {
 
   int64_t blocks() const { return ceil_div(classes, kBlock); }
 
-  // The arrays of the step's working memory, each with a fixed number of floats for a token.
+  // The arrays of the kernel call's working memory, each with a fixed number of floats for a token.
   enum Array { kSoftmaxes, kLabelLogits, kOffsets, kPartialSlopes, kPowers, kEnd };
 
   int64_t offset_of(Array array) const {
@@ -231,7 +231,7 @@ void lower_cross_entropy(Lowering& lowering, const Node& node) {
       std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(layout.blocks() / 4, 2, 16))));
   layout.parts = std::min(layout.parts, layout.blocks());
 
-  KernelCall step = {
+  KernelCall kernel_call = {
       .name = fmt::format("{} [{} x {}]", to_string(node.op), layout.depth, layout.classes),
       .inputs = {lowering.read(node.inputs[0]), lowering.read(node.inputs[1]), lowering.read(w),
                  biased ? lowering.read(node.inputs[3]) : kNone,
@@ -244,10 +244,10 @@ void lower_cross_entropy(Lowering& lowering, const Node& node) {
       .scratch = kGemmScratch + 2 * layout.most_tokens,
   };
   for (int i = 0; i < node.types.size(); ++i)
-    step.outputs.push_back(lowering.write(node.output(i)));
-  step.outputs.resize(kWork, kNone);
-  step.outputs.push_back(lowering.new_whole(layout.offset_of(Layout::kEnd)));
-  lowering.add(std::move(step));
+    kernel_call.outputs.push_back(lowering.write(node.output(i)));
+  kernel_call.outputs.resize(kWork, kNone);
+  kernel_call.outputs.push_back(lowering.new_whole(layout.offset_of(Layout::kEnd)));
+  lowering.add(std::move(kernel_call));
 }
 
 }  // namespace tahr::backend::cpu

@@ -70,27 +70,27 @@ void lower_normalize(Lowering& lowering, const Node& node) {
   const int64_t length = x.shape().back();
   const int64_t runs = x.type().size() / length;
   const bool batched = x.batched();
-  KernelCall step = {
+  KernelCall kernel_call = {
       .name = fmt::format("{} [{}]", to_string(node.op), length),
-      .kind = step_kind(x),
+      .kind = call_kind(x),
       .outputs = {lowering.write(node.output())},
       .cycles = 4 * pass_cycles(x.type().size()) + 40.0 * runs,
       .overwrites = {{0, 0}},
   };
-  for (const Value input : node.inputs) step.inputs.push_back(lowering.read(input));
+  for (const Value input : node.inputs) kernel_call.inputs.push_back(lowering.read(input));
   if (node.op == Op::Normalize) {
-    step.outputs.push_back(lowering.write(node.output(1)));
-    step.run = [=](const Call& call) {
+    kernel_call.outputs.push_back(lowering.write(node.output(1)));
+    kernel_call.run = [=](const Call& call) {
       normalize(how, call.in(0), runs * (batched ? call.rows : 1), length, call.out(0),
                 call.out(1));
     };
   } else {
-    step.run = [=](const Call& call) {
+    kernel_call.run = [=](const Call& call) {
       normalize_backward(how.centred, call.in(0), call.in(1), call.in(2),
                          runs * (batched ? call.rows : 1), length, call.out(0));
     };
   }
-  lowering.add(std::move(step));
+  lowering.add(std::move(kernel_call));
 }
 
 void lower_gelu(Lowering& lowering, const Node& node) {
@@ -101,7 +101,7 @@ void lower_gelu(Lowering& lowering, const Node& node) {
   const bool is_gradient = node.op == Op::GeluGrad;
   lowering.add({
       .name = fmt::format("{} [{}]", to_string(node.op), size),
-      .kind = step_kind(x),
+      .kind = call_kind(x),
       .inputs = {lowering.read(x), is_gradient ? lowering.read(node.inputs[0]) : kNone},
       .outputs = {lowering.write(node.output())},
       .run =

@@ -2,7 +2,7 @@
 
 #include "backend/cpu/lower/lowering.h"
 
-// How the fused ops, each with its gradient, and the ops of pack_tokens() become steps.
+// How the fused ops, each with its gradient, and the ops of pack_tokens() become kernel calls.
 
 namespace tahr::backend::cpu {
 

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-// StableHLO as text, with just enough structure to drop what is unused and to cut it into stages.
+// StableHLO as text, with just enough structure to drop what is unused and to cut it into segments.
 
 namespace tahr::backend::xla::hlo {
 

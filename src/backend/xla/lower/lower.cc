@@ -27,7 +27,7 @@ constexpr int64_t kMostElementsOfSmallInput = 1 << 15;
 struct Facts {
   bool is_own = false;      // Each replica has its own value.
   bool needs_rows = false;  // The value is meaningless for a replica with no rows.
-  int stage = 0;            // The first stage in which the value can be known.
+  int segment = 0;          // The first segment in which the value can be known.
   bool is_unmixed = false;  // A weight that is not rounded to bfloat16, or made of one alone.
 };
 
@@ -56,13 +56,13 @@ class Walk {
     for (int64_t slot = 0; slot < target_.slots; ++slot) {
       replicas_.emplace_back(number(slot), target_.max_rows);
     }
-    for (int stage = 0; stage < lowered_.stages; ++stage) {
-      if (stage > 0) {
-        exchange(stage, false);
-        exchange(stage, true);
+    for (int segment = 0; segment < lowered_.segments; ++segment) {
+      if (segment > 0) {
+        exchange(segment, false);
+        exchange(segment, true);
       }
       for (const Node* node : nodes_) {
-        if (facts_[node->id].stage == stage && !is_exchanged(*node)) lower_node(*node);
+        if (facts_[node->id].segment == segment && !is_exchanged(*node)) lower_node(*node);
       }
     }
     for (const auto& [variable, value] : graph_.updates()) update(variable, value);
@@ -113,11 +113,11 @@ class Walk {
       own.is_own |= facts(input).is_own;
       own.needs_rows |= facts(input).needs_rows;
       own.is_unmixed |= facts(input).is_unmixed;
-      own.stage = std::max(own.stage, facts(input).stage);
+      own.segment = std::max(own.segment, facts(input).segment);
     }
     own.is_unmixed &= !own.needs_rows;
-    if (node.op == Op::AllReduce) own = {.stage = own.stage + (target_.exchanges ? 1 : 0)};
-    lowered_.stages = std::max(lowered_.stages, own.stage + 1);
+    if (node.op == Op::AllReduce) own = {.segment = own.segment + (target_.exchanges ? 1 : 0)};
+    lowered_.segments = std::max(lowered_.segments, own.segment + 1);
     if (node.op == Op::Variable) study_variable(node.get<VariablePtr>(), own);
 
     // Of a weight gradient's factors, the later is a gradient itself.
@@ -216,12 +216,12 @@ class Walk {
     }
   }
 
-  // The sums that `stage` starts from travel together.
-  void exchange(int stage, bool compressible) {
+  // The sums that `segment` starts from travel together.
+  void exchange(int segment, bool compressible) {
     std::vector<const Node*> sums;
     Arrays parts;
     for (const Node* node : nodes_) {
-      if (!is_exchanged(*node) || facts_[node->id].stage != stage) continue;
+      if (!is_exchanged(*node) || facts_[node->id].segment != segment) continue;
       const bool is_gradient =
           node->get<int64_t>() == static_cast<int64_t>(graph::PayloadKind::Gradient);
       if ((is_gradient && target_.compresses) != compressible) continue;
@@ -231,7 +231,7 @@ class Walk {
     if (sums.empty()) return;
     const Array part = all_reduce(concat(parts, 0), target_.devices);
     const Array whole = code().parameter(part.type());
-    lowered_.exchanges.push_back({part, whole, stage - 1, compressible});
+    lowered_.exchanges.push_back({part, whole, segment - 1, compressible});
     int64_t begin = 0;
     for (const Node* node : sums) {
       const int64_t end = begin + node->types[0].size();

@@ -56,11 +56,12 @@ struct Lowered {
     hlo::Array next;  ///< Empty unless it is updated.
   };
 
-  /// A sum between processes. `part` is a result of its stage, and `sum` a parameter of later ones.
+  /// A sum between processes. `part` is a result of its segment, and `sum` a parameter of later
+  /// ones.
   struct Exchange {
     hlo::Array part;
     hlo::Array sum;
-    int stage = 0;
+    int segment = 0;
     bool compressible = false;
   };
 
@@ -68,7 +69,7 @@ struct Lowered {
   std::vector<Input> inputs;
   std::vector<State> states;
   std::vector<Exchange> exchanges;
-  int stages = 1;
+  int segments = 1;
 
   /// One Int32 vector, since each copy to a device has a cost of its own. It has the bits
   /// of each slot's rows and of `scalars`, as float32, and then of the small inputs.

@@ -63,18 +63,18 @@ class AugmentationLayer : public LayerImpl {
   }
 
   /// A number from `span` for each image, as an array of that rank.
-  Value draw(ForwardContext& pass, Span span, int rank) const {
+  Value draw(ForwardContext& context, Span span, int rank) const {
     Shape shape(rank, 1);
     shape[0] = kBatch;
-    return pass.uniform(shape, seed_) * (span.high - span.low) + span.low;
+    return context.uniform(shape, seed_) * (span.high - span.low) + span.low;
   }
 
-  virtual Value vary(ForwardContext& pass, Value images) const = 0;
+  virtual Value vary(ForwardContext& context, Value images) const = 0;
 
  private:
-  Values forward(ForwardContext& pass, const Values& inputs) final {
+  Values forward(ForwardContext& context, const Values& inputs) final {
     const Value images = layout_.enter(inputs[0]);
-    return {pass.training() ? layout_.leave(vary(pass, images)) : inputs[0]};
+    return {context.training() ? layout_.leave(vary(context, images)) : inputs[0]};
   }
 
   Layout layout_;
@@ -89,10 +89,10 @@ class RandomFlipLayer : public AugmentationLayer {
   }
 
  private:
-  Value vary(ForwardContext& pass, Value images) const override {
+  Value vary(ForwardContext& context, Value images) const override {
     for (const int axis : {1, 2}) {
       if (mode_ == (axis == 1 ? "horizontal" : "vertical")) continue;
-      images = select(greater_equal(draw(pass, {0, 1}, 4), 0.5), reverse(images, axis), images);
+      images = select(greater_equal(draw(context, {0, 1}, 4), 0.5), reverse(images, axis), images);
     }
     return images;
   }
@@ -117,9 +117,9 @@ class RandomContrastLayer : public AugmentationLayer {
   }
 
  private:
-  Value vary(ForwardContext& pass, Value images) const override {
+  Value vary(ForwardContext& context, Value images) const override {
     const Value middle = mean(images, {1, 2}, graph::Keep::Dims);
-    return clip((images - middle) * draw(pass, scale_, 4) + middle, values_.low, values_.high);
+    return clip((images - middle) * draw(context, scale_, 4) + middle, values_.low, values_.high);
   }
 
   Span scale_;
@@ -134,8 +134,8 @@ class RandomBrightnessLayer : public AugmentationLayer {
         values_(read_value_range(reader, options.value_range)) {}
 
  private:
-  Value vary(ForwardContext& pass, Value images) const override {
-    const Value shift = draw(pass, change_, 4) * (values_.high - values_.low);
+  Value vary(ForwardContext& context, Value images) const override {
+    const Value shift = draw(context, change_, 4) * (values_.high - values_.low);
     return clip(images + shift, values_.low, values_.high);
   }
 
@@ -190,9 +190,9 @@ class RandomWarpLayer : public AugmentationLayer {
             static_cast<float>(options.fill_value)};
   }
 
-  Value vary(ForwardContext& pass, Value images) const override {
+  Value vary(ForwardContext& context, Value images) const override {
     Values motion;
-    for (const Span span : motion_) motion.push_back(draw(pass, span, 2));
+    for (const Span span : motion_) motion.push_back(draw(context, span, 2));
     if (keeps_ratio_) motion[kExtents + 1] = motion[kExtents];
     return warp(images, concat(motion, 1), warping_);
   }

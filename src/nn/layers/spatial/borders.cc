@@ -61,7 +61,7 @@ class BorderLayer : public LayerImpl {
  private:
   bool takes_integers() const override { return true; }
 
-  Values forward(ForwardContext& /*pass*/, const Values& inputs) override {
+  Values forward(ForwardContext& /*context*/, const Values& inputs) override {
     Value x = layout_.enter(inputs[0]);
     for (int axis = 0; axis < layout_.rank; ++axis) {
       x = change_(x, axis + 1, sides_[2 * axis], sides_[2 * axis + 1]);

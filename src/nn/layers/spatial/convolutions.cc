@@ -38,7 +38,7 @@ class ConvolutionLayer : public LayerImpl {
 
   /// Declares the weights before the bias, and returns the number of filters.
   virtual int64_t add_kernels(int64_t channels) = 0;
-  virtual Value apply_kernels(ForwardContext& pass, Value x) const = 0;
+  virtual Value apply_kernels(ForwardContext& context, Value x) const = 0;
 
   Options options_;
   Slide slide_;
@@ -51,13 +51,13 @@ class ConvolutionLayer : public LayerImpl {
     if (options_.use_bias) bias_ = &add_weight(bias_of(options_, filters));
   }
 
-  Values forward(ForwardContext& pass, const Values& inputs) final {
+  Values forward(ForwardContext& context, const Values& inputs) final {
     const Layout& layout = slide_.layout;
     if (const int64_t channels = layout.channels(inputs[0].shape()); channels != channels_) {
       reject("it was built for {} channels, got {}", channels_, channels);
     }
-    Value y = apply_kernels(pass, layout.enter(inputs[0]));
-    if (bias_ != nullptr) y = y + pass.read(*bias_);
+    Value y = apply_kernels(context, layout.enter(inputs[0]));
+    if (bias_ != nullptr) y = y + context.read(*bias_);
     // Keras takes a softmax along the output's last axis, even when that is not the channels'.
     if (!is_elementwise_activation(options_.activation)) {
       return {activate(options_.activation, layout.leave(y))};
@@ -91,8 +91,8 @@ class ConvLayer : public ConvolutionLayer<ConvOptions> {
     return options_.filters;
   }
 
-  Value apply_kernels(ForwardContext& pass, Value x) const override {
-    return convolve(x, pass.read(*kernel_), slide_);
+  Value apply_kernels(ForwardContext& context, Value x) const override {
+    return convolve(x, context.read(*kernel_), slide_);
   }
 };
 
@@ -120,8 +120,8 @@ class ConvTransposeLayer : public ConvolutionLayer<ConvTransposeOptions> {
     return options_.filters;
   }
 
-  Value apply_kernels(ForwardContext& pass, Value x) const override {
-    return convolve_transposed(x, pass.read(*kernel_), slide_, output_padding_);
+  Value apply_kernels(ForwardContext& context, Value x) const override {
+    return convolve_transposed(x, context.read(*kernel_), slide_, output_padding_);
   }
 
   Shape output_padding_;
@@ -155,8 +155,8 @@ class DepthwiseLayer : public ConvolutionLayer<Options> {
   }
 
   // Each channel is a group of its own.
-  Value apply_kernels(ForwardContext& pass, Value x) const override {
-    const Value filter = reshape(pass.read(*this->kernel_), this->kernel_shape(1, kUnknown));
+  Value apply_kernels(ForwardContext& context, Value x) const override {
+    const Value filter = reshape(context.read(*this->kernel_), this->kernel_shape(1, kUnknown));
     return convolve(x, filter, this->slide_);
   }
 };
@@ -181,8 +181,8 @@ class SeparableConvLayer : public DepthwiseLayer<SeparableConvOptions> {
     return options_.filters;
   }
 
-  Value apply_kernels(ForwardContext& pass, Value x) const override {
-    return conv(DepthwiseLayer::apply_kernels(pass, x), pass.read(*pointwise_), {});
+  Value apply_kernels(ForwardContext& context, Value x) const override {
+    return conv(DepthwiseLayer::apply_kernels(context, x), context.read(*pointwise_), {});
   }
 
   const Weight* pointwise_ = nullptr;

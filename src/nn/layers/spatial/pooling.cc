@@ -26,7 +26,7 @@ class PoolingLayer : public LayerImpl {
   }
 
  private:
-  Values forward(ForwardContext& /*pass*/, const Values& inputs) override {
+  Values forward(ForwardContext& /*context*/, const Values& inputs) override {
     const Value x = slide_.layout.enter(inputs[0]);
     return {
         slide_.layout.leave(takes_maxima(*this) ? pool_maxima(x, slide_) : pool_means(x, slide_))};
@@ -51,7 +51,7 @@ class GlobalPoolingLayer : public LayerImpl {
     return keyword == "mask" && heeds_mask();
   }
 
-  Results respond(ForwardContext& /*pass*/, const Arguments& arguments) override {
+  Results respond(ForwardContext& /*context*/, const Arguments& arguments) override {
     const Value y = pooled(layout_.enter(arguments.inputs[0]), arguments.mask());
     return {{keepdims_ ? layout_.leave(y) : y}};
   }

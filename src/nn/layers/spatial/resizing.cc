@@ -97,7 +97,7 @@ class UpSamplingLayer : public LayerImpl {
   }
 
  private:
-  Values forward(ForwardContext& /*pass*/, const Values& inputs) override {
+  Values forward(ForwardContext& /*context*/, const Values& inputs) override {
     Value x = layout_.enter(inputs[0]);
     // The last axis goes first, since the other axes then move longer runs.
     for (int axis = layout_.rank; axis > 0; --axis) {
@@ -138,7 +138,7 @@ class ResizingLayer : public LayerImpl {
  private:
   bool takes_integers() const override { return true; }
 
-  Values forward(ForwardContext& /*pass*/, const Values& inputs) override {
+  Values forward(ForwardContext& /*context*/, const Values& inputs) override {
     Value y = resized(layout_.enter(cast(inputs[0], DType::Float32)));
     // Keras gives integers for integers.
     if (inputs[0].type().dtype == DType::Int32 && interpolation_ != Interpolation::Nearest) {
@@ -173,7 +173,7 @@ class CenterCropLayer : public LayerImpl {
   }
 
  private:
-  Values forward(ForwardContext& /*pass*/, const Values& inputs) override {
+  Values forward(ForwardContext& /*context*/, const Values& inputs) override {
     return {layout_.leave(cropped(layout_.enter(inputs[0])))};
   }
 

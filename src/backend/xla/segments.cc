@@ -1,4 +1,4 @@
-#include "backend/xla/stages.h"
+#include "backend/xla/segments.h"
 
 #include <fmt/core.h>
 
@@ -18,12 +18,12 @@ class Cutter {
       : lowered_(lowered),
         instructions_(lowered.code->instructions()),
         devices_(devices),
-        results_(lowered.stages),
-        home_(lowered.code->array_count(), lowered.stages),
+        results_(lowered.segments),
+        home_(lowered.code->array_count(), lowered.segments),
         is_made_(home_.size()),
         is_constant_(home_.size()) {
     for (const Lowered::Exchange& exchange : lowered.exchanges) {
-      results_[exchange.stage].push_back(exchange.part);
+      results_[exchange.segment].push_back(exchange.part);
     }
     for (const Lowered::State& state : lowered.states) {
       if (state.next) results_.back().push_back(state.next);
@@ -32,11 +32,12 @@ class Cutter {
     find_homes();
   }
 
-  // Builds the last stage first, since each stage asks the earlier ones for what it needs.
+  // Builds the last segment first, since each segment asks the earlier ones for what it needs.
   std::vector<Segment> run() {
-    std::vector<Segment> stages(lowered_.stages);
-    for (int stage = lowered_.stages - 1; stage >= 0; --stage) stages[stage] = print(stage);
-    return stages;
+    std::vector<Segment> segments(lowered_.segments);
+    for (int segment = lowered_.segments - 1; segment >= 0; --segment)
+      segments[segment] = print(segment);
+    return segments;
   }
 
  private:
@@ -49,44 +50,44 @@ class Cutter {
         is_constant_[result.id()] = is_constant;
       }
     }
-    const auto need = [&](const Arrays& arrays, int stage) {
-      for (const Array array : arrays) home_[array.id()] = std::min(home_[array.id()], stage);
+    const auto need = [&](const Arrays& arrays, int segment) {
+      for (const Array array : arrays) home_[array.id()] = std::min(home_[array.id()], segment);
     };
-    for (int stage = 0; stage < lowered_.stages; ++stage) need(results_[stage], stage);
+    for (int segment = 0; segment < lowered_.segments; ++segment) need(results_[segment], segment);
     for (auto last = instructions_.rbegin(); last != instructions_.rend(); ++last) {
-      int stage = lowered_.stages;
-      for (const Array result : last->results) stage = std::min(stage, home_[result.id()]);
-      need(last->results, stage);
-      need(last->operands, stage);
+      int segment = lowered_.segments;
+      for (const Array result : last->results) segment = std::min(segment, home_[result.id()]);
+      need(last->results, segment);
+      need(last->operands, segment);
     }
   }
 
   // The result that takes each donated array's memory, by its id.
-  std::map<int, int> donations(int stage) const {
+  std::map<int, int> donations(int segment) const {
     std::map<int, int> donated;
     for (const Lowered::State& state : lowered_.states) {
-      if (!state.next || stage + 1 < lowered_.stages) continue;
+      if (!state.next || segment + 1 < lowered_.segments) continue;
       donated.emplace(state.array.id(), static_cast<int>(donated.size()));
     }
     return donated;
   }
 
-  Segment print(int stage) {
-    const std::map<int, int> donated = donations(stage);
+  Segment print(int segment) {
+    const std::map<int, int> donated = donations(segment);
     std::map<int, Array> arguments = {{lowered_.numbers.id(), lowered_.numbers}};
     for (const auto& [id, result] : donated) arguments[id] = {lowered_.code.get(), id};
     std::vector<bool> is_computed(home_.size());
     const auto need = [&](const Arrays& arrays) {
       for (const Array array : arrays) {
         const int id = array.id();
-        if (is_made_[id] && (is_constant_[id] || home_[id] == stage)) {
+        if (is_made_[id] && (is_constant_[id] || home_[id] == segment)) {
           is_computed[id] = true;
         } else if (arguments.emplace(id, array).second && is_made_[id]) {
           carry(array);
         }
       }
     };
-    need(results_[stage]);
+    need(results_[segment]);
     std::vector<const Instruction*> body;
     for (auto last = instructions_.rbegin(); last != instructions_.rend(); ++last) {
       if (std::ranges::none_of(last->results, [&](Array x) -> bool { return is_computed[x.id()]; }))
@@ -105,7 +106,7 @@ class Cutter {
       }
     }
     std::string types;
-    for (const Array result : results_[stage]) {
+    for (const Array result : results_[segment]) {
       printed.results.push_back(result.id());
       types += (types.empty() ? "" : ", ") + to_string(result.type());
     }
@@ -114,7 +115,7 @@ class Cutter {
         "{{\nfunc.func public @main({}) -> ({}) {{\n",
         devices_, signature, types);
     for (auto next = body.rbegin(); next != body.rend(); ++next) printed.module += (*next)->text;
-    printed.module += return_line("func.return", results_[stage]) + "}\n}\n";
+    printed.module += return_line("func.return", results_[segment]) + "}\n}\n";
     return printed;
   }
 
@@ -126,9 +127,9 @@ class Cutter {
   const Lowered& lowered_;
   const std::vector<Instruction>& instructions_;
   int64_t devices_;
-  std::vector<Arrays> results_;  // By stage.
+  std::vector<Arrays> results_;  // By segment.
 
-  // By array id. A constant is made again in each stage that needs it.
+  // By array id. A constant is made again in each segment that needs it.
   std::vector<int> home_;
   std::vector<bool> is_made_;
   std::vector<bool> is_constant_;
@@ -136,7 +137,7 @@ class Cutter {
 
 }  // namespace
 
-std::vector<Segment> cut_into_stages(const Lowered& lowered, int64_t devices) {
+std::vector<Segment> cut_into_segments(const Lowered& lowered, int64_t devices) {
   return Cutter(lowered, devices).run();
 }
 
