@@ -37,6 +37,8 @@ def to_array(value: Any) -> Array:
         array = value
     elif is_sparse(value):
         return value.toarray()
+    elif type(value).__module__.startswith("jax.experimental.sparse"):
+        array = np.asarray(value.todense())
     elif hasattr(value, "detach"):
         return value.detach().cpu().numpy()
     elif hasattr(value, "iloc"):
