@@ -44,7 +44,7 @@ TEST(Trace, KeepsEvenlySpreadStepsWithinItsBound) {
   for (const int64_t spans_in_step : {0, 7, 60, 190, 1000}) {
     Recording recording(kMostSpans);
     for (int64_t number = 0; number < 300; ++number) {
-      const LongSpan span("stage");
+      const LongSpan outer("stage");
       const StepSpan step(number);
       for (int64_t i = 0; i < spans_in_step; ++i) const Span span(kernel);
     }
