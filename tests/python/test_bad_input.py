@@ -50,8 +50,8 @@ def test_a_supported_model_has_no_problems_and_its_metrics_stay_open():
 
 
 def test_the_fall_back_is_announced_and_loses_no_batch():
-    model = chain(layers.Lambda(ops.sort))
-    with pytest.warns(UserWarning, match=r"(?s)'sort'.*Falling back"):
+    model = chain(layers.Lambda(lambda x: x * ops.svd(x[:, None], compute_uv=False)))
+    with pytest.warns(UserWarning, match=r"(?s)svd.*Falling back"):
         tahr.fit(model, ((X, Y) for _ in range(3)), shuffle=False, verbose=0, fallback=True)
     assert int(model.optimizer.iterations) == 3
 

@@ -57,11 +57,14 @@ def test_a_signal_leaves_the_trained_model(launcher, tmp_path):
 
 
 def test_a_fallback_leaves_its_model_too(tmp_path):
+    def singular(y, p):
+        return keras.ops.svd((y - p)[:, None], compute_uv=False)
+
     model = dense()
-    model.compile(type("Homemade", (keras.optimizers.SGD,), {})(), "mse")
+    model.compile("sgd", singular)
     with pytest.warns(UserWarning, match="Falling back"):
         tahr.fit(model, numbers(1), numbers(1), verbose=0, fallback=True, run_dir=tmp_path)
-    saved = keras.saving.load_model(tmp_path / "model.keras", {"Homemade": type(model.optimizer)})
+    saved = keras.saving.load_model(tmp_path / "model.keras", {"singular": singular})
     assert saved.optimizer.iterations.numpy() == 1
 
 

@@ -230,6 +230,9 @@ def test_draws_have_their_distributions_and_are_new_in_each_step():
             )
             return ops.stack([*drawn, kept], axis=-1) + x[..., None]
 
+        def compute_output_shape(self, shape):
+            return (*shape, 3)
+
     class Moments(keras.metrics.Mean):
         def update_state(self, y_true, y_pred, sample_weight=None):
             if hasattr(y_pred, "block_until_ready"):

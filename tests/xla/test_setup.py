@@ -108,4 +108,4 @@ def test_a_device_out_of_memory_says_what_to_lower(tahr, cpu_plugin, tmp_path):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2**36, 2**36)),
     )
     assert result.returncode == 2, result.stderr
-    assert "the device is out of memory. Lower --batch-size" in result.stderr
+    assert "the device is out of memory. Lower the batch size" in result.stderr

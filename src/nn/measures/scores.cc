@@ -265,7 +265,8 @@ constexpr auto kScores = std::to_array<ScoreRow>({
 // A live model whose back end clips probabilities has them as max(activation(logits), 0). Working
 // from the logits, and clipping only what is wrong, gives a file's bits wherever nothing is
 // clipped.
-Value logits_to_clip(Value p, Op activation) {
+Value logits_to_clip(Value p, Op activation, double epsilon) {
+  if (epsilon > kEpsilon) return {};  // Clipping a right prediction then shows too.
   const bool is_marked = p.op() == Op::Maximum && p.input(0).op() == activation &&
                          graph::constant_of(p.input(1)) == 0.F;
   return is_marked ? p.input(0).input(0) : Value();
@@ -274,7 +275,7 @@ Value logits_to_clip(Value p, Op activation) {
 }  // namespace
 
 Value categorical_crossentropy(Value y, Value p, double epsilon) {
-  if (const Value logits = logits_to_clip(p, Op::Softmax)) {
+  if (const Value logits = logits_to_clip(p, Op::Softmax, epsilon)) {
     const Value logs = log_softmax(logits);
     // For tokens, this is the form that is fused with the layer before it.
     if (y.op() == Op::OneHot && y.rank() == 3)
@@ -288,7 +289,7 @@ Value categorical_crossentropy(Value y, Value p, double epsilon) {
 
 Value binary_crossentropy(Value y, Value p, double epsilon) {
   if (p.op() == Op::Sigmoid) return softplus(p.input(0)) - p.input(0) * y;
-  if (Value logits = logits_to_clip(p, Op::Sigmoid)) {
+  if (Value logits = logits_to_clip(p, Op::Sigmoid, epsilon)) {
     const double highest = -std::log(1 - static_cast<float>(1 - epsilon));
     logits = select(greater(y, 0), maximum(logits, std::log(epsilon)), logits);
     logits = select(greater(1, y), minimum(logits, highest), logits);
