@@ -3,7 +3,9 @@
 #include <tahr/core/tensor.h>
 
 #include <memory>
+#include <span>
 #include <string>
+#include <vector>
 
 namespace tahr::graph {
 
@@ -18,7 +20,18 @@ class RemoteValue {
 /// the learning rate. Every graph and Program that names it shares it.
 class Variable {
  public:
+  /// Is told before each change, while the variable still has its old value.
+  class Watcher {
+   public:
+    virtual ~Watcher() = default;
+    virtual void before_change() = 0;
+    virtual void before_change(std::span<const int32_t> rows) = 0;
+  };
+
   Variable(std::string name, const Tensor& value);
+
+  /// All zeros, which take no memory until they are written.
+  static std::shared_ptr<Variable> zeros(std::string name, const Shape& shape);
 
   const std::string& name() const { return name_; }
   const Shape& shape() const { return value_.shape(); }
@@ -34,17 +47,30 @@ class Variable {
   /// The elements, to change in place. Their address never changes.
   std::span<float> edit();
 
+  /// As edit(), for a change of only these rows along axis 0.
+  std::span<float> edit_rows(std::span<const int32_t> rows);
+
   /// Grows with each change, so that a back end knows when what it derived is stale.
   uint64_t version() const { return version_; }
 
   /// Assigns a value that a device holds. It is fetched only if the host reads the variable.
   void assign(std::shared_ptr<const RemoteValue> value);
 
+  /// The value that is not yet fetched, if any; and the memory that it would be fetched into.
+  const RemoteValue* remote() const { return newer_.get(); }
+  const Tensor& memory() const { return value_; }
+
+  void add_watcher(Watcher& watcher) { watchers_.push_back(&watcher); }
+  void remove_watcher(Watcher& watcher) { std::erase(watchers_, &watcher); }
+
  private:
+  void begin_change();
+
   std::string name_;
   mutable Tensor value_;
   mutable std::shared_ptr<const RemoteValue> newer_;
   uint64_t version_ = 1;
+  std::vector<Watcher*> watchers_;
 };
 
 using VariablePtr = std::shared_ptr<Variable>;
