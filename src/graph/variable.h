@@ -44,8 +44,12 @@ class Variable {
   void assign(const Tensor& value);
   void assign(float scalar);
 
-  /// The elements, to change in place. Their address never changes.
+  /// The elements, to change in place.
   std::span<float> edit();
+
+  /// Moves to new memory, so that whoever shares the old keeps its value. Only this changes the
+  /// elements' address.
+  void relocate() { value_ = value_.clone(); }
 
   /// As edit(), for a change of only these rows along axis 0.
   std::span<float> edit_rows(std::span<const int32_t> rows);
