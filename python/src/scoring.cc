@@ -57,6 +57,13 @@ void bind_programs(nb::module_& module) {
       .def("depends_on_batch_size", &StepProgram::depends_on_batch_size)
       .def("checksum", &StepProgram::checksum)
       .def("compile_for_scoring", &Scorer::compile, WithoutGil())
+      .def(
+          "describe_training",
+          [](const StepProgram& program, backend::Backend& backend) {
+            const nn::StepGraph step(program.tape()->holder(), nn::Mode::Train, program.layout());
+            return backend.compile(step.graph(), program.layout().rows)->describe();
+          },
+          WithoutGil())
       .def("read", [](const StepProgram& program, const nn::Tally& tally) {
         std::vector<double> values;
         for (const auto& entry : program.read_in_order(tally)) values.push_back(entry.second);

@@ -7,6 +7,7 @@ from ._errors import Error, InputError, UnsupportedError
 from ._export import export
 from ._fit import fit
 from ._inference import evaluate, predict
+from ._plan import plan
 from ._saved import History, Model, load_model
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "export",
     "fit",
     "load_model",
+    "plan",
     "predict",
     "rank",
     "size",

@@ -15,6 +15,16 @@
 #include "core/team.h"
 
 namespace tahr::backend::cpu {
+namespace {
+
+template <typename Work>
+double seconds_of(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace
 
 Executor::Executor(Plan plan, const Replicas& replicas, int threads, bool timed,
                    std::shared_ptr<Arena> arena)
@@ -31,14 +41,13 @@ Executor::Executor(Plan plan, const Replicas& replicas, int threads, bool timed,
       workers_(threads) {
   allocate_memory(replicas);
   plan_reductions(*replicas.reducer);
-  deal_tasks();
   const Flow flow(plan_);
   size_t most_buffers = 0;
   for (size_t phase = 0; phase < phases_.size(); ++phase) {
+    phases_[phase].deal = deal_tasks(plan_, plan_.phases[phase], threads, replicas.count);
     for (const CallId id : plan_.phases[phase].calls) {
       const KernelCall& kernel_call = plan_.calls[id];
       most_buffers = std::max(most_buffers, kernel_call.inputs.size() + kernel_call.outputs.size());
-      phases_[phase].rounds = std::max(phases_[phase].rounds, kernel_call.rounds);
       for (const BufferId output : kernel_call.outputs) {
         if (output == kNone || plan_.buffers[output].kind != Buffer::Kind::Lanes) continue;
         phases_[phase].summed.push_back(output);
@@ -169,34 +178,6 @@ void Executor::plan_reductions(collective::Reducer& reducer) {
   }
 }
 
-// Each thread gets the same stretch of every kernel call's tasks and of every stage's rows, so that
-// what it reads is mostly what it wrote, and still in its own cache.
-void Executor::deal_tasks() {
-  const int64_t threads = std::ssize(workers_);
-  for (size_t phase = 0; phase < phases_.size(); ++phase) {
-    std::vector<std::vector<Task>> shares(threads);
-    int64_t next = 0;
-    const auto deal = [&](CallId kernel_call, int64_t each, bool is_replicated) {
-      const int64_t count = each * (is_replicated ? std::ssize(rows_) : 1);
-      for (int64_t task = 0; task < count; ++task) {
-        const int64_t thread = count > 1 ? task * threads / count : next++ % threads;
-        shares[thread].push_back({kernel_call, task / each, task % each});
-      }
-    };
-    deal(kNone, plan_.phases[phase].lanes, true);
-    for (const CallId id : plan_.phases[phase].calls) {
-      const KernelCall& kernel_call = plan_.calls[id];
-      if (kernel_call.kind == KernelCall::Kind::Whole)
-        deal(id, kernel_call.tasks, kernel_call.is_replicated);
-    }
-    PhaseState& state = phases_[phase];
-    for (const std::vector<Task>& share : shares) {
-      state.tasks.insert(state.tasks.end(), share.begin(), share.end());
-      state.share_ends.push_back(std::ssize(state.tasks));
-    }
-  }
-}
-
 void Executor::check_settled_calls() {
   for (size_t phase = 0; phase < phases_.size(); ++phase) {
     PhaseState& state = phases_[phase];
@@ -240,9 +221,11 @@ void Executor::run(std::span<const Tensor> inputs, std::span<const int64_t> rows
   for (size_t phase = 0; phase < phases_.size(); ++phase) {
     const PhaseState& state = phases_[phase];
     if (state.is_idle) continue;
-    for (round_ = 0; round_ < state.rounds; ++round_) {
-      run_on_team(state.share_ends, [this, phase](int thread, int64_t task) {
-        run_task(workers_[thread], phase, phases_[phase].tasks[task]);
+    for (round_ = 0; round_ < state.deal.rounds; ++round_) {
+      run_on_team(state.deal.share_ends, [this, phase](int thread, int64_t task) {
+        Worker& worker = workers_[thread];
+        const Task& own = phases_[phase].deal.tasks[task];
+        worker.seconds.empty() ? run_task(worker, phase, own) : time_task(worker, phase, own);
       });
     }
     if (!state.leaving.empty() || !state.arriving.empty()) exchange(state);
@@ -255,13 +238,25 @@ void Executor::run(std::span<const Tensor> inputs, std::span<const int64_t> rows
   if (!workers_[0].seconds.empty()) note_times();
 }
 
-// Keeps each kernel call's least time, because other work on the machine only ever adds time.
+// Keeps the least times, because other work on the machine only ever adds time.
 void Executor::note_times() {
-  least_seconds_.resize(plan_.calls.size(), INFINITY);
-  for (size_t id = 0; id < least_seconds_.size(); ++id) {
-    double seconds = 0;
-    for (Worker& worker : workers_) seconds += std::exchange(worker.seconds[id], 0);
-    if (rows_[0] == plan_.max_rows) least_seconds_[id] = std::min(least_seconds_[id], seconds);
+  if (rows_[0] == plan_.max_rows) {
+    timings_.calls.resize(plan_.calls.size(), INFINITY);
+    for (size_t id = 0; id < plan_.calls.size(); ++id) {
+      double seconds = 0;
+      for (const Worker& worker : workers_) seconds += worker.seconds[id];
+      timings_.calls[id] = std::min(timings_.calls[id], seconds);
+    }
+    for (const Worker& worker : workers_) {
+      for (const auto& [key, seconds] : worker.task_seconds) {
+        double& least = timings_.tasks.try_emplace(key, seconds).first->second;
+        least = std::min(least, seconds);
+      }
+    }
+  }
+  for (Worker& worker : workers_) {
+    std::ranges::fill(worker.seconds, 0);
+    worker.task_seconds.clear();
   }
 }
 
@@ -283,6 +278,11 @@ void Executor::run_task(Worker& worker, size_t phase, const Task& task) {
                           .round = round_,
                           .lanes = lanes_read_[kernel_call]};
   call(worker, kernel_call, arguments, replica, 0, 0);
+}
+
+void Executor::time_task(Worker& worker, size_t phase, const Task& task) {
+  const double seconds = seconds_of([&] { run_task(worker, phase, task); });
+  worker.task_seconds.push_back({{phase, round_, task}, seconds});
 }
 
 void Executor::exchange(const PhaseState& phase) {
@@ -342,16 +342,13 @@ void Executor::call(Worker& worker, CallId id, Call arguments, int64_t replica, 
     return kernel_call.run(arguments);
   }
   if (worker.seconds.empty()) return kernel_call.run(arguments);
-  const auto start = std::chrono::steady_clock::now();
-  kernel_call.run(arguments);
-  worker.seconds[id] +=
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  worker.seconds[id] += seconds_of([&] { kernel_call.run(arguments); });
 }
 
 std::shared_ptr<void> Executor::output(size_t position) const { return outputs_[position]; }
 
 std::string Executor::describe() const {
-  return cpu::describe(plan_, static_cast<int>(workers_.size()), least_seconds_);
+  return cpu::describe(plan_, static_cast<int>(workers_.size()), timings_);
 }
 
 }  // namespace tahr::backend::cpu

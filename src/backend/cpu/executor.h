@@ -7,6 +7,8 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/plan/plan.h"
+#include "backend/cpu/plan/speed_up.h"
+#include "backend/cpu/plan/tasks.h"
 #include "core/trace.h"
 
 namespace tahr::backend::cpu {
@@ -24,7 +26,7 @@ struct Arena {
 /// Runs a plan's phases on a team of threads, each phase for all replicas.
 class Executor {
  public:
-  /// With `timed`, finds the least time that each kernel call takes on a full batch.
+  /// With `timed`, finds the least time that each kernel call and task takes on a full batch.
   Executor(Plan plan, const Replicas& replicas, int threads, bool timed,
            std::shared_ptr<Arena> arena);
 
@@ -47,38 +49,31 @@ class Executor {
     int64_t per_row = 0;
   };
 
-  struct Task {
-    CallId kernel_call;  // kNone for a lane.
-    int64_t replica;
-    int64_t index;
-  };
-
   struct PhaseState {
-    std::vector<Task> tasks;
-    std::vector<int64_t> share_ends;  // Where each thread's initial range of tasks ends.
-    std::vector<BufferId> summed;     // The buffers that a stage's lanes sum into.
-    std::vector<size_t> leaving;      // The buckets that this phase sends.
+    Deal deal;
+    std::vector<BufferId> summed;  // The buffers that a stage's lanes sum into.
+    std::vector<size_t> leaving;   // The buckets that this phase sends.
     std::vector<size_t> arriving;
-    int64_t rounds = 1;
     bool is_idle = false;
   };
 
   struct alignas(64) Worker {
     int thread = 0;
     std::vector<float*> buffers;
-    std::vector<double> seconds;
+    std::vector<double> seconds;  // By kernel call, if they are timed.
+    std::vector<std::pair<Timings::TaskKey, double>> task_seconds;
   };
 
   void allocate_memory(const Replicas& replicas);
   void place_buffers(const Replicas& replicas, int64_t replica);
   void move_into_arena();
   void plan_reductions(collective::Reducer& reducer);
-  void deal_tasks();
   void check_settled_calls();
   void clear_empty_shares();
   void note_times();
   int64_t rows_for(const KernelCall& kernel_call, int64_t replica) const;
   void run_task(Worker& worker, size_t phase, const Task& task);
+  void time_task(Worker& worker, size_t phase, const Task& task);
   void exchange(const PhaseState& phase);
   void run_lane(Worker& worker, size_t phase, int64_t replica, int64_t lane);
   void call(Worker& worker, CallId id, Call arguments, int64_t replica, int64_t lane,
@@ -102,7 +97,7 @@ class Executor {
   std::vector<PhaseState> phases_;
   int64_t round_ = 0;
   std::vector<Worker> workers_;
-  std::vector<double> least_seconds_;
+  Timings timings_;
   std::vector<trace::Label> labels_;  // By kernel call, if it is profiled.
 };
 

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "backend/cpu/plan/plan.h"
+#include "backend/cpu/plan/speed_up.h"
 #include "core/memory.h"
 
 namespace tahr::backend::cpu {
@@ -16,22 +16,43 @@ std::string count_of(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
+double sum_of(const std::vector<double>& seconds) {
+  return std::accumulate(seconds.begin(), seconds.end(), 0.0);
+}
+
+std::string describe_speed_up(const Plan& plan, const Timings& timings) {
+  const double alone = sum_of(predict_phases(plan, timings, 1));
+  const auto on = [&](int cores) {
+    return alone > 0 ? alone / sum_of(predict_phases(plan, timings, cores)) : 1;
+  };
+  return fmt::format(
+      "Predicted speed-up: {:.2f} on 2 cores, {:.1f} on 8, {:.1f} on 32, {:.1f} on 64 (from {}; "
+      "memory bandwidth is left out)\n",
+      on(2), on(8), on(32), on(64), timings.tasks.empty() ? "estimated cycles" : "timed tasks");
+}
+
 }  // namespace
 
-std::string describe(const Plan& plan, int threads, const std::vector<double>& seconds) {
+std::string describe(const Plan& plan, int threads, const Timings& timings) {
   const std::vector<Sources> settled = find_settled_calls(plan);
-  const double total = std::accumulate(seconds.begin(), seconds.end(), 0.0);
+  const std::vector<double>& seconds = timings.calls;
+  const double total = sum_of(seconds);
+  const std::vector<double> on_one = predict_phases(plan, timings, 1);
+  const std::vector<double> on_many = predict_phases(plan, timings, 32);
   std::string text;
   int number = 0;
   for (const Phase& phase : plan.phases) {
     text += fmt::format("Phase {}: ", ++number);
     text += phase.kind == KernelCall::Kind::Whole
-                ? "whole arrays\n"
+                ? "whole arrays"
                 : fmt::format(
-                      "tiles of {}, in {}\n",
+                      "tiles of {}, in {}",
                       count_of(phase.tile_rows,
                                plan.calls[phase.calls[0]].tokens.list == kNone ? "row" : "token"),
                       count_of(phase.lanes, "lane"));
+    text += fmt::format(" ({:.1f}% of the step on one core, {:.1f}% on 32)\n",
+                        100 * on_one[number - 1] / sum_of(on_one),
+                        100 * on_many[number - 1] / sum_of(on_many));
     for (const CallId id : phase.calls) {
       const KernelCall& kernel_call = plan.calls[id];
       if (total > 0) {
@@ -48,7 +69,7 @@ std::string describe(const Plan& plan, int threads, const std::vector<double>& s
     }
   }
   if (total > 0) text += fmt::format("All steps: {:.1f} us of one core\n", 1e6 * total);
-  return text +
+  return text + describe_speed_up(plan, timings) +
          fmt::format("Memory for {}, besides the variables: {} shared, and {} for each of {}\n",
                      count_of(plan.max_rows, "row"), bytes_of(plan.shared_size),
                      bytes_of(plan.thread_size), count_of(threads, "thread"));

@@ -194,7 +194,4 @@ struct Wanted {
 /// For each kernel call that looks ahead, what the stage first touches from it up to the next such.
 std::vector<std::vector<Wanted>> find_wanted_buffers(const Plan& plan);
 
-/// `seconds` is empty, or holds the time that each kernel call takes.
-std::string describe(const Plan& plan, int threads, const std::vector<double>& seconds = {});
-
 }  // namespace tahr::backend::cpu

@@ -6,14 +6,14 @@
 
 #include "backend/cpu/kernels/isa.h"
 #include "backend/cpu/plan/plan.h"
+#include "backend/cpu/plan/speed_up.h"
 #include "core/fail.h"
 
 namespace tahr::backend::cpu {
 namespace {
 
 constexpr double kMostLanesOfStage = 64;
-constexpr double kLeastLaneCycles = 20e3;      // Less is not worth handing to another core.
-constexpr double kCyclesPerSummedFloat = 0.5;  // To clear a lane's sums, and later add them up.
+constexpr double kLeastLaneCycles = 20e3;  // Less is not worth handing to another core.
 constexpr double kShareForSumming = 0.02;
 constexpr int64_t kTileFloats = 48 << 10;  // What one kernel call touches should stay in any L2.
 
