@@ -7,10 +7,11 @@ target_link_libraries(tahr_test_headers PRIVATE fmt::fmt GTest::gmock)
 target_compile_options(tahr_test_headers PRIVATE -O0)
 target_precompile_headers(tahr_test_headers PRIVATE ${TAHR_COMMON_HEADERS} <gmock/gmock.h>)
 
-# tahr_tests(ROOM [LIBRARIES library...])
-# Makes the program ROOM_tests from every source file under the current folder.
+# tahr_tests(ROOM [SHARDS count] [LIBRARIES library...])
+# Makes the program ROOM_tests from every source file under the current folder. CTest runs its
+# shards side by side.
 function(tahr_tests room)
-  cmake_parse_arguments(PARSE_ARGV 1 tests "" "" "LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 tests "" "SHARDS" "LIBRARIES")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
   add_executable(${room}_tests ${sources})
   target_include_directories(${room}_tests PRIVATE ${PROJECT_SOURCE_DIR}/src
@@ -22,7 +23,16 @@ function(tahr_tests room)
   target_precompile_headers(${room}_tests REUSE_FROM tahr_test_headers)
   set_target_properties(${room}_tests PROPERTIES POSITION_INDEPENDENT_CODE OFF)
   target_compile_options(${room}_tests PRIVATE -fPIC)  # As the headers were compiled.
-  add_test(NAME ${room} COMMAND ${room}_tests --gtest_brief=1)
+  if(NOT tests_SHARDS)
+    add_test(NAME ${room} COMMAND ${room}_tests --gtest_brief=1)
+    return()
+  endif()
+  math(EXPR last "${tests_SHARDS} - 1")
+  foreach(shard RANGE ${last})
+    add_test(NAME ${room}_${shard} COMMAND ${room}_tests --gtest_brief=1)
+    set_property(TEST ${room}_${shard} PROPERTY ENVIRONMENT GTEST_TOTAL_SHARDS=${tests_SHARDS}
+                                                            GTEST_SHARD_INDEX=${shard})
+  endforeach()
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
