@@ -2,7 +2,6 @@
 
 #include <omp.h>
 #include <pthread.h>
-#include <sched.h>
 
 #include <atomic>
 #include <chrono>
@@ -14,18 +13,13 @@
 #include <vector>
 
 #include "core/fail.h"
+#include "core/system/numa.h"
 
 namespace tahr {
 namespace {
 
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
-
-Clock::duration cpu_time_of_thread() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
 
 /// Waits by spinning while the thread has its core to itself, since waking it would take longer
 /// than many tasks. While other work takes a part of the core, it soon sleeps instead.
@@ -81,15 +75,13 @@ void move_to_openmp_place(int thread) {
   const int place = thread % omp_get_num_places();
   std::vector<int> processors(omp_get_place_num_procs(place));
   omp_get_place_proc_ids(place, processors.data());
-  cpu_set_t mask;
-  CPU_ZERO(&mask);
-  for (const int processor : processors) CPU_SET(processor, &mask);
-  sched_setaffinity(0, sizeof(mask), &mask);
+  pin_thread(processors);
 }
 
 class Team {
  public:
-  explicit Team(size_t threads) : shares_(threads) {}
+  explicit Team(size_t threads)
+      : shares_(threads), nodes_(place_team(allowed_nodes(), static_cast<int>(threads))) {}
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
 
@@ -145,6 +137,7 @@ class Team {
   }
 
   void help(int thread) {
+    if (!nodes_.empty()) pin_thread(nodes_[thread].processors);
     move_to_openmp_place(thread);
     Waiter waiter;
     for (int32_t round = round_; !is_closed_; round = round_) {
@@ -158,6 +151,7 @@ class Team {
   std::atomic<bool> is_closed_ = false;
   const TeamTask* task_ = nullptr;
   std::vector<Share> shares_;
+  std::vector<NumaNode> nodes_;  // By thread. The caller is not ours to pin.
   std::vector<std::thread> helpers_;
   Waiter waiter_;
 };
@@ -171,6 +165,12 @@ void abandon_teams() {
 }
 
 }  // namespace
+
+std::chrono::nanoseconds cpu_time_of_thread() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
 
 void run_on_team(std::span<const int64_t> ends, const TeamTask& run) {
   if (ends.size() == 1 || ends.back() <= 1) {

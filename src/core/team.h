@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -21,5 +22,8 @@ void run_on_team(std::span<const int64_t> ends, const TeamTask& run);
 
 /// As above, with the tasks divided evenly among the threads.
 void run_on_team(int threads, int64_t tasks, const TeamTask& run);
+
+/// How long the calling thread has run, without the time that it has waited for a core.
+std::chrono::nanoseconds cpu_time_of_thread();
 
 }  // namespace tahr

@@ -12,19 +12,10 @@
 #include "core/denormals.h"
 #include "core/fail.h"
 #include "core/memory.h"
+#include "core/system/numa.h"
 #include "core/team.h"
 
 namespace tahr::backend::cpu {
-namespace {
-
-template <typename Work>
-double seconds_of(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-}  // namespace
 
 Executor::Executor(Plan plan, const Replicas& replicas, int threads, bool timed,
                    std::shared_ptr<Arena> arena)
@@ -138,6 +129,17 @@ void Executor::place_buffers(const Replicas& replicas, int64_t replica) {
   }
 }
 
+// One thread has drawn or loaded the variables, so they all lie on its NUMA node. The arena needs
+// no such help: each of its pages is first touched by a thread that works on it.
+void Executor::spread_variables() const {
+  const std::vector<NumaNode> team = place_team(allowed_nodes(), static_cast<int>(workers_.size()));
+  for (const Buffer& buffer : plan_.buffers) {
+    if (team.empty() || !buffer.variable) continue;
+    const Tensor& value = buffer.variable->value();
+    spread_pages(value.data(), value.byte_size(), team);
+  }
+}
+
 void Executor::move_into_arena() {
   const int64_t shared_size = plan_.shared_size * std::ssize(rows_);
   const int64_t size = shared_size + plan_.thread_size * std::ssize(workers_);
@@ -206,6 +208,7 @@ void Executor::clear_empty_shares() {
 
 void Executor::run(std::span<const Tensor> inputs, std::span<const int64_t> rows) {
   const std::scoped_lock lock(arena_->mutex);
+  if (tenancy_ == 0) spread_variables();
   if (tenancy_ == 0 || tenancy_ != arena_->tenants) move_into_arena();
   std::ranges::copy(rows, rows_.begin());
   for (const BufferId id : inputs_) {
@@ -280,9 +283,12 @@ void Executor::run_task(Worker& worker, size_t phase, const Task& task) {
   call(worker, kernel_call, arguments, replica, 0, 0);
 }
 
+// The thread's own clock stops while other work has its core, which one long task would not escape.
 void Executor::time_task(Worker& worker, size_t phase, const Task& task) {
-  const double seconds = seconds_of([&] { run_task(worker, phase, task); });
-  worker.task_seconds.push_back({{phase, round_, task}, seconds});
+  const std::chrono::nanoseconds start = cpu_time_of_thread();
+  run_task(worker, phase, task);
+  const std::chrono::duration<double> seconds = cpu_time_of_thread() - start;
+  worker.task_seconds.push_back({{phase, round_, task}, seconds.count()});
 }
 
 void Executor::exchange(const PhaseState& phase) {
@@ -342,7 +348,10 @@ void Executor::call(Worker& worker, CallId id, Call arguments, int64_t replica, 
     return kernel_call.run(arguments);
   }
   if (worker.seconds.empty()) return kernel_call.run(arguments);
-  worker.seconds[id] += seconds_of([&] { kernel_call.run(arguments); });
+  const auto start = std::chrono::steady_clock::now();
+  kernel_call.run(arguments);
+  worker.seconds[id] +=
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 std::shared_ptr<void> Executor::output(size_t position) const { return outputs_[position]; }

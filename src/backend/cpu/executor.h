@@ -66,6 +66,7 @@ class Executor {
 
   void allocate_memory(const Replicas& replicas);
   void place_buffers(const Replicas& replicas, int64_t replica);
+  void spread_variables() const;
   void move_into_arena();
   void plan_reductions(collective::Reducer& reducer);
   void check_settled_calls();
