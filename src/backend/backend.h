@@ -5,12 +5,17 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "collective/reducer.h"
 #include "graph/graph.h"
+
+namespace tahr::collective {
+class Group;
+}
 
 namespace tahr::backend {
 
@@ -24,6 +29,10 @@ struct Replicas {
 
   /// For each updated variable that the replicas do not share, its `count` copies.
   std::map<const graph::Variable*, std::vector<graph::VariablePtr>> copies;
+
+  /// The optimizer's slots, which a back end may divide among `group`: see sharded_state.h.
+  std::set<const graph::Variable*> state;
+  collective::Group* group = nullptr;
 };
 
 /// Waits for a run, and returns its outputs. Throws if it has failed.

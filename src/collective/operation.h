@@ -8,7 +8,16 @@
 namespace tahr::collective {
 
 /// Tags below kFirstOperationTag are for messages that may come at any time.
-enum Tag { kNoticeTag, kAskWeightsTag, kWeightsTag, kClaimTag, kGrantTag, kFirstOperationTag };
+enum Tag {
+  kNoticeTag,
+  kAskWeightsTag,
+  kWeightsTag,
+  kClaimTag,
+  kGrantTag,
+  kAskSliceTag,
+  kSliceTag,
+  kFirstOperationTag
+};
 
 /// The requests that one piece of work has under way.
 class Requests {

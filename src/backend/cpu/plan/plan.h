@@ -16,6 +16,7 @@
 namespace tahr::backend::cpu {
 
 class Prefetcher;
+class TablePass;
 
 using BufferId = int;
 using CallId = int;
@@ -96,6 +97,7 @@ struct KernelCall {
   bool is_cheap = false;     ///< A Tile call of a few additions and the like, with one output.
   bool looks_ahead = false;  ///< The kernel call has time to spare for Call::ahead.
   std::vector<Overwrite> overwrites;
+  std::shared_ptr<TablePass> table_pass;  ///< What `run` runs, if it reads a sparse gradient.
 
   int position = 0;           ///< In the graph; orders kernel calls that are free to go either way.
   std::vector<CallId> after;  ///< Kernel calls that must read what this one overwrites.
