@@ -15,11 +15,11 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from threading import Event, Thread
 
@@ -27,7 +27,9 @@ from hosts import MPIRUN, make_hosts
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARE = 128
-GRADIENT_BYTES = 4 * 1_199_882
+BUCKETS = (1_181_066, 18_816)  # The floats of the Dense layers' gradients, and the convolutions'.
+LEAST_SLICE = 4096  # As in src/collective/sums/tree_sum.cc.
+VOTE_BYTES = 48
 TINY = (
     "model={input: [1, 28, 28], layers: [MaxPooling2D: {pool_size: 28, data_format: channels_first}"
     ", Flatten, Dense: {units: 10, activation: softmax}]}"
@@ -127,20 +129,39 @@ def straggler(trainer: Trainer, rounds: int) -> None:
     report("pair over sync", [step("sync") / step("pair") for _ in range(rounds)])
 
 
+def traffic(processes: int, on_host: int, buckets: Sequence[int] = BUCKETS) -> tuple[float, int]:
+    """The bytes and messages that the busiest process sends in a step. Counts are powers of two."""
+    messages = 2 * int(math.log2(processes))
+    sent = float(messages * VOTE_BYTES)
+    for floats in buckets:
+        most_owners = 2 ** int(math.log2(max(1, floats // LEAST_SLICE)))
+        teams, owners = processes // on_host, min(on_host, most_owners)
+        while teams > 1:
+            merged = min(4, teams)
+            more_owners = min(owners * merged, most_owners)
+            slices = (more_owners // owners - 1) + (merged - 1)  # Parts out, and sums back.
+            messages += slices
+            sent += slices * 4 * floats / more_owners
+            teams, owners = teams // merged, more_owners
+    return sent, messages
+
+
 @dataclass
 class CostModel:
     compute: float  # Seconds for a share.
+    meeting: float  # Seconds of adding and waiting, which processes on one host need too.
     copying: float  # Seconds of a core for each byte that it sends and receives.
     latency: float  # Seconds for a message.
     hidden: float  # Seconds of computing that go on while the gradient travels.
     goodput: float  # The part of a link's rate that carries data.
 
-    def step(self, processes: int, gigabits: float, compute: float) -> float:
-        sent = 2 * GRADIENT_BYTES * (processes - 1) / processes
-        wire = sent * 8 / (gigabits * 1e9 * self.goodput)
-        messages = 2 * (processes - 1) + 2 * math.ceil(math.log2(processes))
+    def step(self, processes: int, on_host: int, gigabits: float, compute: float) -> float:
+        on_host = min(on_host, processes)
+        sent, messages = traffic(processes, on_host)
+        wire = on_host * sent * 8 / (gigabits * 1e9 * self.goodput)
         overlap = self.hidden * compute / self.compute
-        return compute + max(self.copying * sent, wire - overlap) + messages * self.latency
+        sending = max(self.copying * sent, wire - overlap) + messages * self.latency
+        return compute + self.meeting + sending
 
 
 def links(trainer: Trainer, rounds: int) -> None:
@@ -149,31 +170,44 @@ def links(trainer: Trainer, rounds: int) -> None:
             trainer.step_seconds(launcher, *more, steps=steps) for _ in range(rounds)
         )
 
-    compute = statistics.median(independent_step(trainer) for _ in range(rounds))
+    sent, messages = traffic(2, 1)
     with make_hosts(4, trainer.folder) as hosts:
-        two = hosts.mpirun(2)
+        two, local = hosts.mpirun(2), [*MPIRUN, "-np", "2"]
         tiny = ("--set", TINY)
-        latency = (median(two, *tiny, steps=200) - independent_step(trainer, *tiny, steps=200)) / 4
-        base = compute + 4 * latency
-        copying = (median(two) - base) / GRADIENT_BYTES
+        tiny_cost = median(two, *tiny, steps=200) - independent_step(trainer, *tiny, steps=200)
+        latency = tiny_cost / traffic(2, 1, [20])[1]
+        # By turns, since the machine's speed drifts by more than the differences.
+        times = [
+            (
+                independent_step(trainer, steps=10),
+                *(trainer.step_seconds(way, steps=10) for way in (local, two)),
+            )
+            for _ in range(rounds)
+        ]
+        compute = statistics.median(alone for alone, _, _ in times)
+        meeting = statistics.median(shared - alone for alone, shared, _ in times)
+        over_tcp = statistics.median(tcp - shared for _, shared, tcp in times)
+        copying = (over_tcp - messages * latency) / sent
         extra = {}
         for megabits in (1000, 400):
             hosts.limit(megabits)
-            extra[megabits] = median(two) - base
-        wire = {megabits: GRADIENT_BYTES * 8 / (megabits * 1e6) for megabits in extra}
+            extra[megabits] = median(two, steps=4) - compute - meeting - messages * latency
+        wire = {megabits: sent * 8 / (megabits * 1e6) for megabits in extra}
         goodput = (wire[400] - wire[1000]) / (extra[400] - extra[1000])
-        model = CostModel(compute, copying, latency, wire[1000] / goodput - extra[1000], goodput)
+        hidden = wire[1000] / goodput - extra[1000]
+        model = CostModel(compute, meeting, copying, latency, hidden, goodput)
         print(model)
         # Four processes that take turns on fewer cores compute that much more slowly.
         crowding = max(1, 4 / len(os.sched_getaffinity(0)))
-        predicted = model.step(4, 0.4, compute * crowding)
-        measured = median(hosts.mpirun(4))
+        predicted = model.step(4, 1, 0.4, compute * crowding)
+        measured = median(hosts.mpirun(4), steps=2)
         print(f"4 processes, 400 Mbit: {predicted:.3f} s predicted, {measured:.3f} s measured")
-    for times in (1, 8):
-        for gigabits in (1, 10, 100):
-            work = compute * times
-            cells = [f"{work / model.step(n, gigabits, work):.0%}" for n in (2, 4, 16, 64, 256)]
-            print(f"| {SHARE * times} | {gigabits} Gbit | {' | '.join(cells)} |")
+    for shares, gigabits, on_host in product((1, 8), (1, 10, 100), (1, 8)):
+        work = compute * shares
+        cells = [
+            f"{work / model.step(n, on_host, gigabits, work):.1%}" for n in (2, 4, 16, 64, 256)
+        ]
+        print(f"| {SHARE * shares} | {gigabits} Gbit | {on_host} | {' | '.join(cells)} |")
 
 
 def accuracy(trainer: Trainer, _rounds: int) -> None:

@@ -204,6 +204,7 @@ void bind_processes(nb::module_& module) {
   using collective::world;
   module.def("rank", &process_rank, WithoutGil());
   module.def("size", &process_count, WithoutGil());
+  module.def("hosts", [] { return collective::host_resources().hosts; }, WithoutGil());
   module.def("count_threads", &train::count_threads);
   module.def("all_gather", [](const nb::bytes& own) {
     std::vector<std::string> all = {{own.c_str(), own.size()}};

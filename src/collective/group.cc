@@ -1,9 +1,9 @@
 #include "collective/group.h"
 
 #include <algorithm>
+#include <bit>
 #include <csignal>
 #include <cstring>
-#include <numeric>
 
 #include "collective/health_monitor.h"
 #include "core/fail.h"
@@ -28,6 +28,42 @@ class Posted final : public Operation {
   std::function<void(Transport&, int, Requests&)> post_;
 };
 
+// Exchanges that follow one another, each with up to one message each way.
+class Swaps final : public Operation {
+ public:
+  static constexpr int kNoOne = -1;
+
+  struct Swap {
+    int to = kNoOne;
+    std::span<const std::byte> sent;
+    int from = kNoOne;
+    std::span<std::byte> received;
+    std::function<void()> then;
+  };
+
+  void add(Swap swap) { swaps_.push_back(std::move(swap)); }
+
+  void begin(Transport& /*transport*/, int tag) override { tag_ = tag; }
+
+  bool advance(Transport& transport) override {
+    for (; requests.test(transport); ++posted_) {
+      if (posted_ > 0 && swaps_[posted_ - 1].then) swaps_[posted_ - 1].then();
+      if (posted_ == swaps_.size()) return true;
+      const auto& [to, sent, from, received, then] = swaps_[posted_];
+      if (from != kNoOne) {
+        requests.add(transport.receive(from, tag_, received.data(), received.size()));
+      }
+      if (to != kNoOne) requests.add(transport.send(to, tag_, sent.data(), sent.size()));
+    }
+    return false;
+  }
+
+ private:
+  std::vector<Swap> swaps_;
+  size_t posted_ = 0;
+  int tag_ = 0;
+};
+
 }  // namespace
 
 Group& alone() {
@@ -49,6 +85,7 @@ Group::Group(std::unique_ptr<Transport> transport) : transport_(std::move(transp
   if (!transport_) return;
   rank_ = transport_->rank();
   size_ = transport_->size();
+  for (int rank = 1; rank < size_; ++rank) hosts_.push_back({rank, rank + 1});
   monitor_ = std::make_unique<HealthMonitor>(*transport_);
   poller_ = std::thread(&Group::poll_in_background, this);
 }
@@ -157,11 +194,35 @@ void Group::exchange(void* data, size_t bytes, bool gives, bool takes, const Pos
   }
 }
 
+// Recursive doubling, so neighbours on a host go first. The ranks past a power of two take part
+// through a deputy.
 void Group::maximum(std::span<int64_t> values) {
-  exchange(values.data(), values.size_bytes(), true, true,
-           [](Transport& transport, int /*tag*/, void* piece, size_t bytes, Requests& requests) {
-             requests.add(transport.maximum(static_cast<int64_t*>(piece), bytes / sizeof(int64_t)));
-           });
+  if (!transport_) return;
+  act([&](Transport&) { piece_.resize(std::max(piece_.size(), 2 * values.size())); });
+  const std::span own(piece_.data(), values.size());
+  const std::span theirs(piece_.data() + values.size(), values.size());
+  std::ranges::copy(values, own.begin());
+  Swaps swaps;
+  const auto add = [&](int to, int from) {
+    swaps.add({to, std::as_bytes(own), from, std::as_writable_bytes(theirs), [&own, &theirs, from] {
+                 for (size_t i = 0; i < own.size() && from != Swaps::kNoOne; ++i) {
+                   own[i] = std::max(own[i], theirs[i]);
+                 }
+               }});
+  };
+  const auto paired = static_cast<int>(std::bit_floor<unsigned>(size_));
+  if (rank_ >= paired) {
+    add(rank_ - paired, rank_ - paired);
+  } else {
+    const bool is_deputy = rank_ + paired < size_;
+    if (is_deputy) add(Swaps::kNoOne, rank_ + paired);
+    for (int distance = 1; distance < paired; distance *= 2)
+      add(rank_ ^ distance, rank_ ^ distance);
+    if (is_deputy) add(rank_ + paired, Swaps::kNoOne);
+  }
+  begin(swaps);
+  wait(swaps);
+  std::ranges::copy(own, values.begin());
 }
 
 void Group::broadcast(void* data, size_t bytes, int root) {
@@ -187,23 +248,40 @@ void Group::transfer(void* data, size_t bytes, int from, int to) {
            });
 }
 
+// Bruck's algorithm: a process holds the texts from its own on, and each round doubles their
+// number.
 std::vector<std::string> Group::all_gather(const std::string& text) {
+  if (!transport_) return {text};
   std::vector<int64_t> sizes(size_);
   sizes[rank_] = std::ssize(text);
   maximum(sizes);
-  std::string all(std::accumulate(sizes.begin(), sizes.end(), int64_t{0}), '\0');
-  size_t offset = 0;
-  for (int rank = 0; rank < size_; offset += sizes[rank++]) {
-    if (rank == rank_) text.copy(all.data() + offset, text.size());
-    transfer(all.data() + offset, sizes[rank], rank, 0);
+  std::vector<size_t> offsets = {0};
+  for (int i = 0; i < size_; ++i) offsets.push_back(offsets[i] + sizes[(rank_ + i) % size_]);
+  piece_.resize(std::max(piece_.size(), offsets.back() / sizeof(int64_t) + 1));
+  const std::span all = std::as_writable_bytes(std::span(piece_));
+  std::memcpy(all.data(), text.data(), text.size());
+  Swaps swaps;
+  for (int held = 1; held < size_; held *= 2) {
+    const int count = std::min(held, size_ - held);
+    swaps.add({.to = (rank_ + size_ - held) % size_,
+               .sent = all.first(offsets[count]),
+               .from = (rank_ + held) % size_,
+               .received = all.subspan(offsets[held], offsets[held + count] - offsets[held])});
   }
-  broadcast(all.data(), all.size());
-  std::vector<std::string> texts;
-  offset = 0;
-  for (int rank = 0; rank < size_; offset += sizes[rank++]) {
-    texts.push_back(all.substr(offset, sizes[rank]));
+  begin(swaps);
+  wait(swaps);
+  std::vector<std::string> texts(size_);
+  for (int i = 0; i < size_; ++i) {
+    texts[(rank_ + i) % size_].assign(reinterpret_cast<const char*>(all.data()) + offsets[i],
+                                      offsets[i + 1] - offsets[i]);
   }
+  if (all.size() > 2 * kPieceBytes) piece_ = std::vector<int64_t>();
   return texts;
+}
+
+int64_t Group::messages_sent() {
+  const std::lock_guard lock(mutex_);
+  return transport_ ? transport_->messages_sent() : 0;
 }
 
 int64_t Group::bytes_sent() {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "collective/operation.h"
+#include "collective/shares.h"
 
 namespace tahr::collective {
 
@@ -46,15 +47,21 @@ class Group {
   int size() const { return size_; }
   bool leads() const { return rank_ == 0; }
 
-  /// The bytes sent so far in point-to-point messages, which is how gradients travel.
+  /// The runs of consecutive ranks that are on one host. At first each is alone on its own.
+  const std::vector<IndexRange>& hosts() const { return hosts_; }
+  void set_hosts(std::vector<IndexRange> hosts) { hosts_ = std::move(hosts); }
+
+  /// What has been sent so far in point-to-point messages, which is how gradients and votes travel.
   int64_t bytes_sent();
+  int64_t messages_sent();
 
   void set_timeout(double seconds) { timeout_ = seconds; }
 
   /// Whether waiting should yield the core, because processes outnumber cores.
   void set_crowded(bool crowded) { crowded_ = crowded; }
 
-  /// Replaces each value with its greatest among the processes.
+  /// Replaces each value with its greatest among the processes. Like all_gather(), it takes a
+  /// logarithmic number of rounds.
   void maximum(std::span<int64_t> values);
   void broadcast(void* data, size_t bytes, int root = 0);
   void broadcast(std::string& text, int root = 0);
@@ -102,6 +109,7 @@ class Group {
   std::unique_ptr<Transport> transport_;
   int rank_ = 0;
   int size_ = 1;
+  std::vector<IndexRange> hosts_ = {{0, 1}};
   double timeout_ = 300;
   bool crowded_ = false;
 

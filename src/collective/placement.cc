@@ -1,6 +1,7 @@
 #include "collective/placement.h"
 
 #include <fmt/format.h>
+#include <regex.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <sstream>
 
 #include "core/cores.h"
@@ -22,30 +24,55 @@ std::string read_whole(const std::string& path) {
   return text.str();
 }
 
-bool is_set(const char* name) { return std::getenv(name) != nullptr; }
-
 pid_t parent_of(pid_t process) {
   const std::string status = read_whole(fmt::format("/proc/{}/status", process));
   const size_t found = status.find("\nPPid:");
   return found == std::string::npos ? 0 : std::strtol(&status[found + 6], nullptr, 10);
 }
 
+// Open MPI's mpirun or daemon above this process, with any scripts between; or 0.
+pid_t find_open_mpi() {
+  constexpr std::array kPrograms = {"orterun", "orted", "prte", "prted"};
+  for (pid_t process = getppid(); process > 0; process = parent_of(process)) {
+    std::error_code ignored;
+    const auto program =
+        std::filesystem::read_symlink(fmt::format("/proc/{}/exe", process), ignored);
+    if (std::ranges::count(kPrograms, program.filename()) > 0) return process;
+  }
+  return 0;
+}
+
+// Open MPI 4 passes its options on in variables. Version 5 has them only on mpirun's command line.
+bool is_binding_requested(pid_t launcher) {
+  constexpr const char* kOptions =
+      "^--?(bind-to|cpu-(set|list)|cpus-per-|rankfile|rf$)|(^|=)(rankfile|pe-list)|:pe(-list)?=|"
+      "binding_policy|_cpu_(set|list)|_rankfile|^taskset$|^--(cpunode|physcpu)bind";
+  std::vector<std::string> words;
+  std::ifstream command(fmt::format("/proc/{}/cmdline", launcher));
+  for (std::string word; std::getline(command, word, '\0');) words.push_back(word);
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    const std::string_view text = *variable;
+    if (text.starts_with("OMPI_MCA_") || text.starts_with("PRTE_MCA_")) words.emplace_back(text);
+  }
+  regex_t options;
+  regcomp(&options, kOptions, REG_EXTENDED | REG_ICASE | REG_NOSUB);
+  const bool is_found = std::ranges::any_of(words, [&](const std::string& word) {
+    return regexec(&options, word.c_str(), 0, nullptr, 0) == 0;
+  });
+  regfree(&options);
+  return is_found;
+}
+
 // By default, Open MPI pins each process to one core or socket, which suits programs without
 // threads. The cores that the job was given are its launcher's.
-std::vector<int> offered_processors() {
-  const bool is_pinned_by_default =
-      is_set("OMPI_MCA_orte_bound_at_launch") && !is_set("OMPI_MCA_hwloc_base_binding_policy") &&
-      !is_set("OMPI_MCA_rmaps_base_mapping_policy") && !is_set("OMPI_MCA_orte_rankfile") &&
-      !is_set("OMPI_MCA_hwloc_base_cpu_list") && !is_set("OMPI_MCA_hwloc_base_cpu_set");
+std::vector<int> offered_processors(Group& group) {
+  const pid_t launcher = find_open_mpi();
+  int64_t is_requested = launcher != 0 && is_binding_requested(launcher) ? 1 : 0;
+  group.maximum({&is_requested, 1});  // Only the processes on mpirun's host see its command.
   std::vector<int> own = allowed_processors();
-  for (pid_t process = getppid(); is_pinned_by_default && process > 1;
-       process = parent_of(process)) {
-    const std::string variables = read_whole(fmt::format("/proc/{}/environ", process));
-    if (variables.find("OMPI_COMM_WORLD_RANK=") != std::string::npos) continue;  // A script.
-    std::vector<int> wider = allowed_processors(process);
-    return std::ranges::includes(wider, own) ? wider : own;
-  }
-  return own;
+  if (launcher == 0 || is_requested != 0) return own;
+  std::vector<int> wider = allowed_processors(launcher);
+  return std::ranges::includes(wider, own) ? wider : own;
 }
 
 // Sorts so that neighbours in the list share a socket, and a core's hardware threads stay together.
@@ -87,13 +114,32 @@ bool may_use_shared_memory() {
   return is_named != list.starts_with('^');
 }
 
+std::vector<int> number_hosts(const std::vector<std::string>& names) {
+  std::map<std::string, int> known;
+  std::vector<int> numbers(names.size());
+  std::ranges::transform(names, numbers.begin(), [&](const std::string& name) {
+    return known.try_emplace(name, known.size()).first->second;
+  });
+  return numbers;
+}
+
+std::vector<IndexRange> runs_of(const std::vector<int>& hosts) {
+  std::vector<IndexRange> runs;
+  for (int rank = 0; rank < hosts.size(); ++rank) {
+    if (rank == 0 || hosts[rank] != hosts[rank - 1]) runs.push_back({rank, rank});
+    ++runs.back().end;
+  }
+  return runs;
+}
+
 }  // namespace
 
 HostResources share_host(Group& group) {
-  std::vector<int> processors = offered_processors();
+  std::vector<int> processors = offered_processors(group);
   // Containers have host names of their own, and still share a machine's cores.
   const std::string boot = read_whole("/proc/sys/kernel/random/boot_id");
-  const std::vector<std::string> hosts = group.all_gather(host_name());
+  const std::vector<int> hosts = number_hosts(group.all_gather(host_name()));
+  group.set_hosts(runs_of(hosts));
   const std::vector<std::string> machines = group.all_gather(boot.empty() ? host_name() : boot);
   const std::vector<std::string> masks =
       group.all_gather(fmt::format("{}", fmt::join(processors, ",")));
@@ -119,7 +165,8 @@ HostResources share_host(Group& group) {
   const auto on_this_host = static_cast<int>(std::ranges::count(hosts, hosts[own]));
   return {.neighbours = neighbours,
           .threads = usable_cores(each, on_this_host),
-          .shares_memory = on_this_host == group.size() && may_use_shared_memory()};
+          .shares_memory = may_use_shared_memory(),
+          .hosts = hosts};
 }
 
 }  // namespace tahr::collective

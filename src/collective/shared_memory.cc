@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <random>
 
@@ -55,10 +56,14 @@ std::vector<std::shared_ptr<void>> share_memory(Group& group, size_t bytes) {
   bytes += kReadableSlack;
   int64_t failed = fits_file_limit(bytes) && ftruncate(descriptor, bytes) == 0 ? 0 : 1;
 
-  std::vector<std::shared_ptr<void>> blocks;
-  for (const std::string& offer :
-       group.all_gather(fmt::format("/proc/{}/fd/{} {}", getpid(), descriptor, name))) {
-    if (!blocks.emplace_back(map_offer(offer))) failed = 1;
+  const std::vector<std::string> offers =
+      group.all_gather(fmt::format("/proc/{}/fd/{} {}", getpid(), descriptor, name));
+  const IndexRange host =
+      *std::ranges::upper_bound(group.hosts(), group.rank(), {}, &IndexRange::end);
+  std::vector<std::shared_ptr<void>> blocks(group.size());
+  for (int64_t process = host.begin; process < host.end; ++process) {
+    blocks[process] = map_offer(offers[process]);
+    if (!blocks[process]) failed = 1;
   }
   group.maximum({&failed, 1});
   if (failed != 0) blocks.clear();

@@ -7,8 +7,8 @@
 
 namespace tahr::collective {
 
-/// A zeroed block for each process, all of them mapped into each. Every process must call it, and
-/// all get nothing if any cannot map another's.
+/// A zeroed block for each process; null for those of other hosts. Every process must call it, and
+/// all get nothing if any cannot map a neighbour's.
 std::vector<std::shared_ptr<void>> share_memory(Group& group, size_t bytes);
 
 }  // namespace tahr::collective

@@ -19,22 +19,23 @@ class Transport {
 
   static constexpr int kAnyone = -1;
   static constexpr int kMostTags = 32767;
-  static constexpr size_t kLargestMessage = INT32_MAX;
+  static constexpr int64_t kMostSummed = 1 << 28;  ///< Floats in one call of sum().
 
   virtual ~Transport() = default;
 
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
+  // A message may have any size.
   virtual Request send(int to, int tag, const void* data, size_t bytes) = 0;
   virtual Request receive(int from, int tag, void* data, size_t most_bytes) = 0;
 
-  /// The bytes passed to send() so far.
+  // What has been passed to send() so far.
   virtual int64_t bytes_sent() const = 0;
+  virtual int64_t messages_sent() const = 0;
 
   // Every process must make these collective calls in the same order.
   virtual Request broadcast(void* data, size_t bytes, int root) = 0;
-  virtual Request maximum(int64_t* values, size_t count) = 0;
   virtual Request sum(const float* values, float* sums, size_t count) = 0;
 
   /// Returns nothing until the request is done, and then releases it. The Arrival is meaningful
@@ -50,6 +51,6 @@ class Transport {
 
 /// What the MPI module exports. Its name changes whenever Transport does.
 using OpenTransport = Transport*();
-inline constexpr const char* kOpenTransport = "tahr_open_transport_1";
+inline constexpr const char* kOpenTransport = "tahr_open_transport_2";
 
 }  // namespace tahr::collective

@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <optional>
 
 #include "collective/placement.h"
 #include "core/fail.h"
@@ -17,7 +18,7 @@ namespace fs = std::filesystem;
 
 struct Launch {
   const char* variable = nullptr;
-  int processes = 0;
+  std::optional<int> processes;  // PMIx tells that only to MPI.
 };
 
 Launch find_launch() {
@@ -25,11 +26,14 @@ Launch find_launch() {
   // would not do, as a batch script has it too.
   for (const char* name :
        {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    // Where prterun has started its daemons with srun, that step's tasks are the daemons.
+    if (std::string_view(name).starts_with("SLURM") && std::getenv("PRTE_LAUNCHED") != nullptr)
+      break;
     if (const char* size = std::getenv(name)) {
       return {name, static_cast<int>(std::strtol(size, nullptr, 10))};
     }
   }
-  return {};
+  return std::getenv("PMIX_RANK") != nullptr ? Launch{"PMIX_RANK", {}} : Launch{nullptr, 1};
 }
 
 // Looks for the MPI module beside the program or library that holds this code, or else where it was
@@ -51,12 +55,13 @@ fs::path find_module() {
 }
 
 std::unique_ptr<Transport> open_transport(const Launch& launch) {
-  if (launch.processes <= 1) return nullptr;
+  if (launch.processes && *launch.processes <= 1) return nullptr;
+  const char* value = std::getenv(launch.variable);
   const auto refuse = [&](const std::string& cause) {
     reject(
-        "a launcher started {0} processes ({1}={0}), but {2}. Each would do all the work alone; if "
+        "a launcher started {0} processes ({1}={2}), but {3}. Each would do all the work alone; if "
         "they are meant to be independent runs, unset {1}",
-        launch.processes, launch.variable, cause);
+        launch.processes ? value : "the", launch.variable, value, cause);
   };
   // Open MPI's plug-ins look for its symbols among the global ones.
   void* module = dlopen(find_module().c_str(), RTLD_NOW | RTLD_GLOBAL);
@@ -68,12 +73,15 @@ std::unique_ptr<Transport> open_transport(const Launch& launch) {
                     dlerror()));
   }
   std::unique_ptr<Transport> transport(reinterpret_cast<OpenTransport*>(open)());
-  if (const int found = transport->size(); found != launch.processes) {
+  const int found = transport->size();
+  if (launch.processes ? found != *launch.processes : std::to_string(transport->rank()) != value) {
     transport->close();
     refuse(
         fmt::format("MPI finds {}. Use the launcher of the MPI that Tahr was built with", found));
   }
-  return transport;
+  if (found > 1) return transport;
+  transport->close();
+  return nullptr;
 }
 
 struct World {
@@ -81,7 +89,7 @@ struct World {
     try {
       const Launch launch = find_launch();
       group = std::make_unique<Group>(open_transport(launch));
-      if (launch.processes > 0) resources = share_host(*group);
+      if (launch.variable != nullptr) resources = share_host(*group);
     } catch (const std::exception&) {
       failure = std::current_exception();  // MPI cannot be started twice.
     }

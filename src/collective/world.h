@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "collective/group.h"
 
 namespace tahr::collective {
@@ -12,7 +14,8 @@ Group& world();
 struct HostResources {
   int neighbours = 1;          ///< The processes on this machine, with this one.
   int threads = 0;             ///< This process's share of the cores; 0 if no launcher started it.
-  bool shares_memory = false;  ///< All the processes are here, and MPI may use shared memory.
+  bool shares_memory = false;  ///< MPI may use shared memory, and so may sums.
+  std::vector<int> hosts = {0};  ///< Each rank's host, numbered in order of their first ranks.
 };
 const HostResources& host_resources();
 

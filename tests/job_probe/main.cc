@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "collective/world.h"
+#include "core/cores.h"
 #include "core/fail.h"
 #include "storage/files/file.h"
 #include "storage/text/json.h"
@@ -93,10 +94,38 @@ int64_t bytes_for_a_step(int64_t vocabulary, int64_t words) {
   return bytes;
 }
 
+// The bytes and messages that a step sends, with 1, 2 and 4 processes on each host.
+Config count_messages() {
+  collective::Group& world = collective::world();
+  Config::List counts;
+  for (const int on_host : {1, 2, 4}) {
+    std::vector<collective::IndexRange> hosts;
+    for (int rank = 0; rank < world.size(); rank += on_host)
+      hosts.push_back({rank, rank + on_host});
+    world.set_hosts(hosts);
+    Model model = sequential(Input({260}), Dense({.units = 256, .use_bias = false}));
+    model.compile({.optimizer = SGD(), .loss = "mse"});
+    std::vector<std::pair<int64_t, int64_t>> sent;
+    auto hooks = std::make_shared<Hooks>();
+    hooks->batch_end = [&](Training&) {
+      sent.emplace_back(world.bytes_sent(), world.messages_sent());
+    };
+    quiet_fit(model, {Tensor(DType::Float32, {32, 260}), Tensor(DType::Float32, {32, 256})},
+              {.batch_size = 16, .callbacks = {hooks}});
+    counts.emplace_back(
+        Config::List{sent[1].first - sent[0].first, sent[1].second - sent[0].second});
+  }
+  return counts;
+}
+
+Config cores() { return Config::List{int64_t{process_count()}, std::ssize(allowed_processors())}; }
+
 const std::map<std::string, std::function<Config()>> kProbes = {
     {"callbacks", [] { return Config::List{callbacks(false), callbacks(true)}; }},
     {"throw", [] { return misbehave([] { throw std::logic_error("a callback's own fault"); }); }},
     {"hang", [] { return misbehave([] { std::this_thread::sleep_for(std::chrono::hours(1)); }); }},
+    {"messages", count_messages},
+    {"cores", cores},
     {"traffic",
      [] { return Config::List{bytes_for_a_step(1'000'000, 4), bytes_for_a_step(400, 40)}; }},
 };

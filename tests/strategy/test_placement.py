@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from strategy.jobs import launcher, outcome
 
-from hosts import NoHostsError, make_hosts
+from hosts import MPIRUN, NoHostsError, make_hosts
+from scaling import traffic
 
 
 @pytest.mark.parametrize("strategy", ["sync", "sma"])
@@ -116,6 +117,36 @@ def test_an_embeddings_traffic_follows_the_rows_touched(launch, program, tmp_pat
     # Each of at most 257 rows goes to its owner once for each process that has it, then to three.
     assert 256 * 64 * 4 < sparse <= (260 + 3 * 257) * 65 * 4 + others
     assert crowded <= 6 * 400 * 64 * 4 + others
+
+
+@pytest.mark.parametrize("processes", [8, 16])
+def test_a_step_sends_what_the_scaling_model_counts(launch, program, tmp_path, processes):
+    launch(*launcher(processes), program("job_probe"), "messages").wait()
+    for rank in range(processes):
+        counted = json.loads((tmp_path / f"{rank}.json").read_text())
+        for on_host, (sent, messages) in zip((1, 2, 4), counted, strict=True):
+            # Slices end on cache lines, and the loss travels with the gradient.
+            expected = traffic(processes, on_host, [260 * 256])
+            assert (sent, messages) == (pytest.approx(expected[0], rel=0.003), expected[1])
+
+
+@pytest.mark.parametrize(
+    ("options", "is_kept"),
+    [("", False), ("--map-by ppr:1:node", False), ("--bind-to core", True)],
+)
+def test_only_a_binding_that_was_asked_for_is_kept(launch, program, tmp_path, options, is_kept):
+    launch(*MPIRUN, "-np", 1, *options.split(), program("job_probe"), "cores").wait()
+    _, processors = json.loads((tmp_path / "0.json").read_text())
+    if is_kept:
+        assert processors <= 2  # A core's hardware threads.
+    else:
+        assert processors == len(os.sched_getaffinity(0))
+
+
+def test_a_launcher_that_gives_no_size_is_recognized(launch, program, tmp_path):
+    # As Open MPI 5's prterun, which sets only PMIx's variables.
+    launch(*launcher(2), "env", "-u", "OMPI_COMM_WORLD_SIZE", program("job_probe"), "cores").wait()
+    assert json.loads((tmp_path / "1.json").read_text())[0] == 2
 
 
 def test_local_processes_divide_the_cores_and_say_so(train):

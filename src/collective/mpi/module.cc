@@ -18,12 +18,37 @@ void check(int code) {
   throw std::runtime_error(std::string("MPI failed: ") + text.data());
 }
 
-int as_count(size_t count) {
-  if (count > Transport::kLargestMessage) {
-    throw std::runtime_error("a message of " + std::to_string(count) + " is too large for MPI");
+// Describes any number of bytes to MPI, whose counts are ints: a large message is one element, of
+// a type that is made of pieces. MPI keeps a type for as long as a request needs it.
+class Bytes {
+ public:
+  explicit Bytes(size_t bytes) {
+    if (bytes < kPiece) {
+      count = static_cast<int>(bytes);
+      return;
+    }
+    MPI_Datatype piece = MPI_DATATYPE_NULL;
+    check(MPI_Type_contiguous(kPiece, MPI_BYTE, &piece));
+    const std::array lengths = {static_cast<int>(bytes / kPiece), static_cast<int>(bytes % kPiece)};
+    const std::array<MPI_Aint, 2> offsets = {0, static_cast<MPI_Aint>(bytes - bytes % kPiece)};
+    const std::array<MPI_Datatype, 2> types = {piece, MPI_BYTE};
+    check(MPI_Type_create_struct(2, lengths.data(), offsets.data(), types.data(), &type));
+    check(MPI_Type_commit(&type));
+    check(MPI_Type_free(&piece));
   }
-  return static_cast<int>(count);
-}
+  Bytes(const Bytes&) = delete;
+  Bytes& operator=(const Bytes&) = delete;
+
+  ~Bytes() {
+    if (type != MPI_BYTE) MPI_Type_free(&type);
+  }
+
+  int count = 1;
+  MPI_Datatype type = MPI_BYTE;
+
+ private:
+  static constexpr int kPiece = 1 << 30;
+};
 
 class Mpi final : public Transport {
  public:
@@ -47,29 +72,30 @@ class Mpi final : public Transport {
   int rank() const override { return rank_; }
   int size() const override { return size_; }
   int64_t bytes_sent() const override { return bytes_sent_; }
+  int64_t messages_sent() const override { return messages_sent_; }
 
   Request send(int to, int tag, const void* data, size_t bytes) override {
     bytes_sent_ += static_cast<int64_t>(bytes);
-    return post(MPI_Isend, data, as_count(bytes), MPI_BYTE, to, tag);
+    ++messages_sent_;
+    const Bytes size(bytes);
+    return post(MPI_Isend, data, size.count, size.type, to, tag);
   }
 
   Request receive(int from, int tag, void* data, size_t most_bytes) override {
     const int source = from == kAnyone ? MPI_ANY_SOURCE : from;
-    const Request request = post(MPI_Irecv, data, as_count(most_bytes), MPI_BYTE, source, tag);
+    const Bytes size(most_bytes);
+    const Request request = post(MPI_Irecv, data, size.count, size.type, source, tag);
     slots_[request].receives = true;
     return request;
   }
 
   Request broadcast(void* data, size_t bytes, int root) override {
-    return post(MPI_Ibcast, data, as_count(bytes), MPI_BYTE, root);
-  }
-
-  Request maximum(int64_t* values, size_t count) override {
-    return post(MPI_Iallreduce, MPI_IN_PLACE, values, as_count(count), MPI_INT64_T, MPI_MAX);
+    const Bytes size(bytes);
+    return post(MPI_Ibcast, data, size.count, size.type, root);
   }
 
   Request sum(const float* values, float* sums, size_t count) override {
-    return post(MPI_Iallreduce, values, sums, as_count(count), MPI_FLOAT, MPI_SUM);
+    return post(MPI_Iallreduce, values, sums, static_cast<int>(count), MPI_FLOAT, MPI_SUM);
   }
 
   std::optional<Arrival> test(Request request) override {
@@ -79,8 +105,8 @@ class Mpi final : public Transport {
     if (done == 0) return std::nullopt;
     free_.push_back(request);
     if (!slots_[request].receives) return Arrival{};
-    int bytes = 0;
-    check(MPI_Get_count(&status, MPI_BYTE, &bytes));
+    MPI_Count bytes = 0;
+    check(MPI_Get_elements_x(&status, MPI_BYTE, &bytes));
     return Arrival{status.MPI_SOURCE, static_cast<size_t>(bytes)};
   }
 
@@ -118,6 +144,7 @@ class Mpi final : public Transport {
   int rank_ = 0;
   int size_ = 1;
   int64_t bytes_sent_ = 0;
+  int64_t messages_sent_ = 0;
   std::vector<Slot> slots_;
   std::vector<Request> free_;
 };
@@ -125,6 +152,6 @@ class Mpi final : public Transport {
 }  // namespace
 }  // namespace tahr::collective
 
-extern "C" tahr::collective::Transport* tahr_open_transport_1() {
+extern "C" tahr::collective::Transport* tahr_open_transport_2() {
   return new tahr::collective::Mpi;
 }

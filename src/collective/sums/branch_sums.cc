@@ -9,6 +9,7 @@ namespace tahr::collective {
 namespace {
 
 constexpr int64_t kLineFloats = 16;
+constexpr int64_t kCounterFloats = 4 * kLineFloats;
 constexpr int64_t kTaskFloats = 16384;
 
 // The gap between arrays that are read together, so that they do not map to the same cache sets.
@@ -18,21 +19,16 @@ constexpr int64_t kStaggerFloats = 19 * kLineFloats;
 
 BranchSums::BranchSums(Group& group, const Bucket& bucket, int64_t all_replicas, Arrays kind)
     : group_(group), bucket_(bucket) {
-  const bool leaves_apart = kind == Arrays::Leaves;
   // A process's arrays: the output, one for each replica, and one for each branch of several.
   const int64_t stride = whole_units(bucket.size, kLineFloats) * kLineFloats + kStaggerFloats;
   std::vector<int64_t> array_of_branch;
   int64_t own_arrays = 0;
   for (int process = 0; process < group.size(); ++process) {
     const IndexRange replicas = share_of(all_replicas, process, group.size());
-    std::vector<IndexRange> branches;
-    if (!leaves_apart) branches = branches_of(all_replicas, replicas);
-    for (int64_t r = replicas.begin; leaves_apart && r < replicas.end; ++r)
-      branches.push_back({r, r + 1});
     int64_t arrays = 1 + replicas.size();
-    for (const IndexRange branch : branches) {
+    for (const IndexRange branch : branches_of(all_replicas, replicas)) {
       branches_.push_back({branch, process});
-      const bool is_all = branch.size() == all_replicas && !leaves_apart;
+      const bool is_all = branch.size() == all_replicas;
       array_of_branch.push_back(branch.size() == 1 ? 1 + branch.begin - replicas.begin
                                 : is_all           ? 0
                                                    : arrays++);
@@ -40,7 +36,7 @@ BranchSums::BranchSums(Group& group, const Bucket& bucket, int64_t all_replicas,
     if (process == group.rank()) own_arrays = arrays;
   }
 
-  const size_t bytes = (kSpareFloats + own_arrays * stride) * sizeof(float);
+  const size_t bytes = (kCounterFloats + own_arrays * stride) * sizeof(float);
   if (kind == Arrays::Shared) memory_ = share_memory(group, bytes);
   is_shared_ = !memory_.empty();
   if (!is_shared_) {
@@ -49,7 +45,7 @@ BranchSums::BranchSums(Group& group, const Bucket& bucket, int64_t all_replicas,
   }
   const auto array = [&](int process, int64_t index) {
     auto* first = static_cast<float*>(memory_[process].get());
-    return first != nullptr ? first + kSpareFloats + index * stride : nullptr;
+    return first != nullptr ? first + kCounterFloats + index * stride : nullptr;
   };
   for (size_t i = 0; i < branches_.size(); ++i) {
     branches_[i].values = array(branches_[i].process, array_of_branch[i]);
@@ -59,8 +55,9 @@ BranchSums::BranchSums(Group& group, const Bucket& bucket, int64_t all_replicas,
     inputs_.push_back(array(group.rank(), 1 + replica - own.begin));
     leaves_.push_back({{replica, replica + 1}, inputs_.back()});
   }
-  output_ =
-      all_replicas == 1 && !leaves_apart ? inputs_[0] : array(is_shared_ ? 0 : group.rank(), 0);
+  const auto first_mapped =
+      std::ranges::find_if(memory_, [](const auto& block) { return !!block; });
+  output_ = all_replicas == 1 ? inputs_[0] : array(first_mapped - memory_.begin(), 0);
 }
 
 int64_t BranchSums::unit() const { return bucket_.row_width > 0 ? bucket_.row_width : kLineFloats; }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -15,8 +16,7 @@ class BranchSums : public Reduction {
   /// Which arrays each process has.
   enum class Arrays {
     Branches,
-    Leaves,  ///< Each replica is a branch of its own.
-    Shared,  ///< Branches, in memory that all map, with one output. This may fail: see is_shared().
+    Shared,  ///< A host's processes map each other's, and have one output. See is_shared().
   };
 
   float* input(int64_t replica) override { return inputs_[replica]; }
@@ -24,6 +24,7 @@ class BranchSums : public Reduction {
   int64_t tasks() const override;
   void prepare(int64_t task) override;
 
+  /// False, on every process, if sharing has failed on any.
   bool is_shared() const { return is_shared_; }
 
  protected:
@@ -33,8 +34,8 @@ class BranchSums : public Reduction {
     float* values = nullptr;  ///< Null if this process cannot read the values.
   };
 
-  /// The floats at the start of each process's memory that are left to derived classes.
-  static constexpr int64_t kSpareFloats = 64;
+  /// The places of counters in each process's memory, a cache line apart. They only grow.
+  enum Counter { kStarted = 0, kClaimed = 8, kAdded = 16, kFinished = 24 };
 
   BranchSums(Group& group, const Bucket& bucket, int64_t all_replicas, Arrays kind);
 
@@ -42,6 +43,11 @@ class BranchSums : public Reduction {
   virtual void prepare_range(IndexRange range);
 
   bool is_own(size_t branch) const { return branches_[branch].process == group_.rank(); }
+
+  std::atomic_ref<int64_t> counter(int process, Counter which) const {
+    static_assert(std::atomic_ref<int64_t>::is_always_lock_free);
+    return std::atomic_ref(static_cast<int64_t*>(memory_[process].get())[which]);
+  }
 
   /// The bucket is cut only at multiples of this: a cache line, or a table's row.
   int64_t unit() const;
@@ -62,7 +68,11 @@ class BranchSums : public Reduction {
 
 constexpr int64_t whole_units(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
 
-/// Null, on every process, if they cannot share memory.
+/// For processes on one host. Null, on every process, if they cannot share memory.
 std::unique_ptr<Reduction> make_shared_sum(Group& group, const Bucket& bucket, int64_t replicas);
+
+/// For any placement, and for compressed buckets.
+std::unique_ptr<Reduction> make_tree_sum(Group& group, const Bucket& bucket, int64_t replicas,
+                                         BranchSums::Arrays kind);
 
 }  // namespace tahr::collective

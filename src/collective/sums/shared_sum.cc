@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <atomic>
 
 #include "collective/sums/branch_sums.h"
 #include "core/trace.h"
@@ -39,16 +38,6 @@ class SharedSum final : public BranchSums, private Operation {
   }
 
  private:
-  // The counters' offsets, a cache line apart. In each round a counter grows by one, or by the
-  // number of pieces.
-  enum Counter { kStarted = 0, kClaimed = 8, kAdded = 16 };
-  static_assert(std::atomic_ref<int64_t>::is_always_lock_free);
-  static_assert(kAdded * sizeof(int64_t) < kSpareFloats * sizeof(float));
-
-  std::atomic_ref<int64_t> counter(int process, Counter which) const {
-    return std::atomic_ref(static_cast<int64_t*>(memory_[process].get())[which]);
-  }
-
   void wait_for_parts() {
     const trace::Span span(trace::Kind::Waiting, "wait for the others' parts");
     int ready = 0;
