@@ -7,7 +7,10 @@ from types import ModuleType
 from typing import Any
 
 _HOROVODS = ("horovod", "horovod.keras", "horovod.tensorflow", "horovod.tensorflow.keras")
-_KUNGFUS = ("", ".python", ".tensorflow", ".tensorflow.optimizers", ".tensorflow.initializer")
+_KUNGFUS = (
+    *("", ".python", ".tensorflow"),
+    *(f".tensorflow.{name}" for name in ("optimizers", "initializer", "ops")),
+)
 _TARGETS = (
     dict.fromkeys(_HOROVODS, "tahr.horovod")
     | {f"{name}.callbacks": "tahr.horovod.callbacks" for name in _HOROVODS[1::2]}
@@ -26,7 +29,9 @@ class Aliases(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         target = _TARGETS[module.__name__]
 
         def find(name: str) -> Any:
-            if name.startswith("__") and name != "__all__":
+            if name == "__all__":
+                return [each for each in dir(importlib.import_module(target)) if each[0] != "_"]
+            if name.startswith("__") and name != "__version__":
                 raise AttributeError(name)
             return getattr(importlib.import_module(target), name)
 

@@ -107,6 +107,8 @@ class _Enabled(importlib.abc.MetaPathFinder):
         def method(model: Any, *arguments: Any, **options: Any) -> Any:
             if not self.takes_all_models and not (must_train and distribution_of(model)):
                 return original(model, *arguments, **options)
+            if must_train and not self.options and _trains_alone(model):
+                return original(model, *arguments, **options)
             # Keras's own fit passes `_use_cached_eval_dataset` when it validates.
             if "_use_cached_eval_dataset" in options or active() or _is_refused(model, name):
                 return original(model, *arguments, **options)
@@ -132,6 +134,11 @@ class _Enabled(importlib.abc.MetaPathFinder):
         if not self._warned.issuperset(error.problems):
             self._warned.update(error.problems)
             warnings.warn(f"{error}\nKeras runs its {name}.", stacklevel=3)
+
+
+def _trains_alone(model: Any) -> bool:
+    """In a script for Horovod or KungFu, only a wrapped optimizer joins the processes."""
+    return "tahr._peers" in sys.modules and _native.size() > 1 and not distribution_of(model)
 
 
 def _is_refused(model: Any, name: str) -> bool:

@@ -19,6 +19,7 @@ from ._tracing.built_in import is_built_in, is_plain
 from ._tracing.precision import is_mixed_where_large
 from ._tracing.recorder import Phase, Plan, describe
 from ._weights import Weights
+from ._wrapped_optimizers import passes_per_step
 
 # Each program holds its own working memory. Batches that are padded to their longest row need
 # several.
@@ -150,7 +151,7 @@ class Engine:
 def _has_keras_schedule(live: LiveModel) -> bool:
     rate = live.learning_rate()
     is_schedule = isinstance(rate, live.keras.optimizers.schedules.LearningRateSchedule)
-    return is_schedule and is_plain(rate)
+    return is_schedule and is_plain(rate) and passes_per_step(live.model) == 1
 
 
 class Kept:

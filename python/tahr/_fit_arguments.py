@@ -13,7 +13,7 @@ from ._data import as_stream, is_path, nothing_like
 from ._engine import Placement
 from ._errors import InputError
 from ._feeds import Reading
-from ._hooks import has_callback
+from ._hooks import has_callback, own_callbacks, roles_of
 from ._live import LiveModel
 from ._processes import gathered, on_every_process
 from ._wrapped_optimizers import distribution_of
@@ -131,7 +131,14 @@ def _agree(live: LiveModel, given: dict[str, Any]) -> None:
         live, validation[0] if isinstance(validation, tuple | list) else validation
     )
     names = (*_OF_FIRST_PROCESS, *_OF_ANY_PROCESS, *_OF_ALL_PROCESSES, *_OF_EACH_SHARD)
-    everyone = gathered({name: given[name] for name in names})
+    everyone = gathered(
+        {name: given[name] for name in names} | {"roles": roles_of(live, given["callbacks"])}
+    )
+    given["callbacks"] = own_callbacks(
+        given["callbacks"],
+        [other["roles"] for other in everyone],
+        bool(distribution_of(live.model)),
+    )
     given |= {name: everyone[0][name] for name in _OF_FIRST_PROCESS}
     given |= {name: any(other[name] for other in everyone) for name in _OF_ANY_PROCESS}
     if all(other["sharded"] for other in everyone):

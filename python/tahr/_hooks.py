@@ -10,15 +10,18 @@ from ._tracing.built_in import is_built_in
 from ._tracing.recorder import Phase
 
 # These callbacks run on the first process alone, which then shares what BackupAndRestore has
-# restored.
-_WRITERS = (
-    "BackupAndRestore",
-    "CSVLogger",
-    "ModelCheckpoint",
-    "ProgbarLogger",
-    "RemoteMonitor",
-    "TensorBoard",
-)
+# restored. With each is the attribute that says where it writes, if the processes may differ in it.
+_WRITERS = {
+    "BackupAndRestore": "",
+    "CSVLogger": "filename",
+    "ModelCheckpoint": "filepath",
+    "ProgbarLogger": "",
+    "RemoteMonitor": "",
+    "TensorBoard": "log_dir",
+}
+_TOGETHER = "together"
+
+Role = tuple[str, str] | None
 
 
 def listed_callbacks(given: Any) -> list[Any]:
@@ -30,6 +33,40 @@ def has_callback(live: LiveModel, given: Any, name: str) -> bool:
     return given is not None and any(
         isinstance(callback, kind) for callback in listed_callbacks(given)
     )
+
+
+def roles_of(live: LiveModel, given: Any) -> list[Role]:
+    """For each callback, what the processes must compare before they run it."""
+
+    def role(callback: Any) -> Role:
+        if getattr(callback, "needs_all_processes", False):
+            return _TOGETHER, type(callback).__name__
+        for name, place in _WRITERS.items():
+            if isinstance(callback, getattr(live.keras.callbacks, name)):
+                return name, str(getattr(callback, place, ""))
+        return None
+
+    return [] if hasattr(given, "_progbar") else list(map(role, leaves(given)))
+
+
+def own_callbacks(given: Any, roles: list[list[Role]], writes_apart: bool) -> Any:
+    """Those that this process runs, given every process's roles_of().
+
+    If `writes_apart`, as in Horovod's scripts, a process may write files that no other does.
+    """
+    rank = _native.rank()
+
+    def runs(role: Role) -> bool:
+        if role is None:
+            return True
+        if role[0] == _TOGETHER:
+            return all(role in others for others in roles)
+        is_own_file = writes_apart and role[1] and all(role not in lower for lower in roles[:rank])
+        return rank == 0 or bool(is_own_file)
+
+    if not roles[rank]:
+        return given
+    return [each for each, role in zip(leaves(given), roles[rank], strict=True) if runs(role)]
 
 
 class Hooks:
@@ -54,12 +91,9 @@ class Hooks:
             return
         kinds = live.keras.callbacks
         if not isinstance(given, kinds.CallbackList):
-            listed = leaves(given)
-            if _native.rank() > 0:
-                writers = tuple(getattr(kinds, name) for name in _WRITERS if epochs is not None)
-                listed, verbose = [c for c in listed if not isinstance(c, writers)], 0
+            verbose = verbose if _native.rank() == 0 else 0
             self._list = kinds.CallbackList(
-                listed,
+                leaves(given),
                 add_history=epochs is not None,
                 add_progbar=verbose != 0,
                 model=live.model,

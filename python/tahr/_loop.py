@@ -20,6 +20,7 @@ from ._processes import gathered, on_every_process
 from ._scores import Logs, Scores, numbers_in
 from ._scoring import Evaluation
 from ._stream_feed import StreamFeed
+from ._wrapped_optimizers import passes_per_step
 
 STATE_VERSION = 1
 
@@ -281,7 +282,8 @@ class Loop:
         if self._computes_rate:
             self.mirror.offer()
             holder = self.engine.holder
-            holder.set_scalar("learning_rate", self._live.scheduled_rate(holder.iterations))
+            step = (holder.iterations + 1) * passes_per_step(self._model) - 1
+            holder.set_scalar("learning_rate", self._live.scheduled_rate(step))
 
     def on_step_end(self) -> None:
         taken = self._stepper.batch + 1

@@ -7,31 +7,46 @@ from typing import Any
 from . import _native
 from ._enable import enable_for_wrapped_optimizers
 from ._errors import InputError, UnsupportedError
+from ._processes import be_patient_outside_fit, gathered
 from ._wrapped_optimizers import mark
 
-# The local-rank variables of Open MPI, MPICH and Intel MPI, MVAPICH, and Slurm.
-_LOCAL_RANKS = (
-    "OMPI_COMM_WORLD_LOCAL_RANK",
-    "MPI_LOCALRANKID",
-    "MV2_COMM_WORLD_LOCAL_RANK",
-    "SLURM_LOCALID",
-)
+
+def rank() -> int:
+    be_patient_outside_fit()  # Neither library has a timeout.
+    return _native.rank()
+
+
+def size() -> int:
+    be_patient_outside_fit()
+    return _native.size()
 
 
 def local_rank() -> int:
     """This process's number among those on its host."""
-    return next((int(os.environ[name]) for name in _LOCAL_RANKS if name in os.environ), 0)
+    hosts = _native.hosts()
+    return hosts[: rank()].count(hosts[rank()])
+
+
+def local_size() -> int:
+    hosts = _native.hosts()
+    return hosts.count(hosts[rank()])
+
+
+def barrier() -> None:
+    be_patient_outside_fit()
+    gathered(None, "barrier")
 
 
 def keras_in_use() -> Any:
-    """tf-keras if the script has imported that, as tf.keras does under TF_USE_LEGACY_KERAS."""
-    return sys.modules.get("tf_keras") or __import__("keras")
+    """tf-keras if the script has imported that, or if tf.keras stands for it."""
+    is_legacy = os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True")
+    return __import__("tf_keras" if is_legacy or "tf_keras" in sys.modules else "keras")
 
 
 def wrapped(optimizer: Any, keys: dict[str, Any]) -> Any:
     if not hasattr(optimizer, "get_config"):
         raise InputError(f"expected a Keras optimizer, got {type(optimizer).__name__}")
-    _native.size()  # Starts MPI, which all the processes must do.
+    size()  # Starts MPI, which all the processes must do.
     enable_for_wrapped_optimizers()
     return mark(optimizer, keys)
 

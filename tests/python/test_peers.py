@@ -18,11 +18,11 @@ from hosts import MPIRUN
 X, Y = numbers(3)[:16], numbers(1, seed=1)[:16]
 
 
-def descend(start, batch_size, rates, before=None):
+def descend(start, batch_size, rates, before=None, own=slice(None)):
     """SGD with momentum on the joined batches, and with `before`, Horovod's correction of it."""
     x, weights, velocity = np.c_[X, np.ones(16)], np.r_[[start] * 3, 0.0], 0
     for step, rate in enumerate(rates):
-        rows = np.arange(batch_size) + step * batch_size % 16
+        rows = np.arange(16)[own][np.arange(batch_size) + step * batch_size % 16]
         gradient = 2 * x[rows].T @ (x[rows] @ weights - Y[rows, 0]) / batch_size
         velocity = 0.5 * rate / (before or rate) * velocity - rate * gradient
         weights, before = weights + velocity, before and rate
@@ -44,6 +44,13 @@ def test_their_calls_keep_their_meaning(repository, tmp_path):
     assert first["warm"]["kernel"] == descend(1, 8, [0.0625, 0.075, 0.0875, 0.1], before=0.1)
     assert (first["warm"]["own"], first["warm"]["lr"]) == ([0.5] * 2, pytest.approx([0.075, 0.1]))
     assert first["summed"]["kernel"] == descend(2, 16, [0.1] * 2)
+    assert first["scheduled"]["kernel"] == descend(1, 16, [2 * 0.1 / 2, 2 * 0.1 / 8])
+    assert first["old rates"] == pytest.approx([0.075, 0.1, 0.05, 0.05])
+    assert first["alone"] == descend(2, 4, [0.1] * 2, own=slice(1, None, 2))
+    assert "apply_gradients on an optimizer of Horovod or KungFu outside fit" in first["apply"]
+    assert "rank 0 has called fit where rank 1 has called allreduce" in first["mismatch"]
+    for name in ("all", "0", "1"):
+        assert len((tmp_path / f"{name}.csv").read_text().splitlines()) == 3
     assert first["SynchronousSGD"]["kernel"] == descend(1, 8, [0.1] * 18)
     for name in ("SynchronousAveraging", "PairAveraging"):
         assert first[name]["kernel"] != first["SynchronousSGD"]["kernel"]
