@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(tahr_python NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE
                     src/live_models.cc src/module.cc src/saved_models.cc src/scoring.cc
-                    src/training.cc)
+                    src/training.cc src/variables.cc)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tahr)
 set_target_properties(tahr_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 target_include_directories(tahr_python PRIVATE ${PROJECT_SOURCE_DIR}/src)

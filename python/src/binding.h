@@ -36,6 +36,7 @@ std::vector<NumpyArray> copy_to_numpy(const std::vector<Tensor>& tensors);
 /// Parses settings without origins, which would name a text that the user never sees.
 Config parse(const std::string& json);
 
+void bind_variables(nb::module_& module);
 void bind_live_models(nb::module_& module);
 void bind_scoring(nb::module_& module);
 void bind_training(nb::module_& module);

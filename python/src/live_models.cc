@@ -1,7 +1,5 @@
 // The bindings for training a live Keras model: its weights, and its tapes.
 
-#include <cstring>
-
 #include "binding.h"
 #include "formats/keras/keras_network.h"
 #include "formats/upgrade/parts.h"
@@ -45,24 +43,6 @@ Tape::Comparison comparison(const Tape::Ids& ids) {
 }
 
 void bind_weights(nb::module_& module) {
-  using graph::Variable;
-  nb::class_<Variable>(module, "Variable")
-      .def(nb::new_([](const std::string& name, const Shape& shape) {
-        nn::check_size(shape);
-        return std::make_shared<Variable>(name, Tensor(DType::Float32, shape));
-      }))
-      .def("read", [](const Variable& variable) { return copy_to_numpy(variable.value()); })
-      .def("update",
-           [](Variable& variable, const GivenArray& value) {
-             const Tensor& own = variable.value();
-             if (value.nbytes() != own.byte_size() ||
-                 std::memcmp(value.data(), own.data(), own.byte_size()) != 0) {
-               variable.assign(view_of(value));
-             }
-           })
-      .def_prop_ro("shape", &Variable::shape)
-      .def_prop_ro("version", &Variable::version);
-
   nb::class_<Holder>(module, "Holder")
       .def(nb::init<>())
       .def("add",
@@ -193,6 +173,7 @@ void bind_tape(nb::module_& module) {
 }  // namespace
 
 void bind_live_models(nb::module_& module) {
+  bind_variables(module);
   bind_weights(module);
   bind_tape(module);
 }

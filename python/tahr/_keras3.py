@@ -146,8 +146,9 @@ class Keras3Model(LiveModel):
     def optimizer_slots(self, places: Sequence[tuple[int, int]]) -> list[Any]:
         optimizer = self.optimizer
         if not self.model.optimizer.built:
-            # JAX would compile a program for each shape of zeros.
-            with patched(keras.initializers.Zeros, "__call__", _zeros):
+            with Patches() as patches:
+                if self.framework == "jax":  # It would compile a program for each shape of zeros.
+                    patches.set(keras.initializers.Zeros, "__call__", _zeros)
                 self.model.optimizer.build(self.trainable_variables())
         # Adafactor keeps numbers that it never uses, for the weights that it does not factor.
         factors = [*getattr(optimizer, "_r", []), *getattr(optimizer, "_c", [])]

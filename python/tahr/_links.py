@@ -15,6 +15,7 @@ from . import _native
 from ._arrays import Array, to_array
 from ._errors import Error
 from ._patching import Patches
+from ._sharing import eagerly, is_large, lend
 
 _LINK = "_tahr_link"
 WHOLE_FLOATS = 2**24  # Up to here, float32 holds every integer.
@@ -171,6 +172,15 @@ class _JaxLink(_HidingLink):
 
     outlasts_call = True
 
+    def __init__(self, variable: Any, native: Native) -> None:
+        super().__init__(variable, native)
+        if is_large(variable):
+            self._hide()
+
+    def _hide(self) -> None:
+        self._version = self._held = None
+        self.attributes.pop("_value", None)
+
     def _write(self, value: Array) -> None:
         with sys.modules["jax"].ensure_compile_time_eval():  # The reader may be under jax.jit.
             array = self.variable._convert_to_tensor(value, self.variable.dtype)
@@ -187,8 +197,7 @@ class _JaxLink(_HidingLink):
         if self.attributes.get("_value", self._held) is not self._held:
             self.take(hides=False)  # Python has assigned it since it was hidden.
         else:
-            self._version = self._held = None
-            self.attributes.pop("_value", None)
+            self._hide()
 
     def show(self) -> None:
         if "_value" not in self.attributes:
@@ -216,10 +225,39 @@ class _TensorFlowLink(_HidingLink):
         return tensor._numpy()
 
     def _write(self, value: Array) -> None:
-        value = value.astype(self._dtype.as_numpy_dtype, copy=False)
-        # The reader may be building a graph, as when it writes a SavedModel.
-        with sys.modules["tensorflow.python.eager.context"].eager_mode():
+        self._assign(value.astype(self._dtype.as_numpy_dtype, copy=False))
+
+    def _assign(self, value: Any) -> None:
+        with eagerly():
             self._tf.raw_ops.AssignVariableOp(resource=self._held, value=value)
+
+
+class _SharingLink(_TensorFlowLink):
+    """Has a large tf.Variable use the native variable's memory."""
+
+    native: _native.Variable
+    _loan: _native.Loan | None = None
+
+    def _lend(self) -> None:
+        tensor, self._loan = lend(self.native)
+        self._assign(tensor)
+        self._version = self.native.version
+
+    def _copy_in(self) -> None:
+        earlier = self._loan
+        if is_shared := self.native.is_viewed_by(self._read()):
+            self._lend()  # This ends the variable's own hold on the earlier loan.
+        if earlier and earlier.is_held:  # By a tensor that was read, and must keep its value.
+            self.native.relocate()
+        elif is_shared:
+            return
+        self.native.update(self._read())
+        self._lend()
+
+    def show(self) -> None:
+        self.attributes.setdefault(self._attribute, self._held)
+        if self._version != self.native.version:
+            self._lend()
 
 
 def _kind_of_link(variable: Any) -> type[Link]:
@@ -228,14 +266,14 @@ def _kind_of_link(variable: Any) -> type[Link]:
     framework = type(inner).__module__.split(".")[0]
     kind: type[_HidingLink]
     if framework == "tensorflow" and "_handle" in vars(inner):
-        kind = _TensorFlowLink
+        kind = _SharingLink if is_large(variable) and "CPU" in inner.device else _TensorFlowLink
     elif inner is variable or framework == "tensorflow" or "flax" in packages:
         return Link
     else:
         kind, inner = _JaxLink if framework.startswith("jax") else _HidingLink, variable
     if kind._attribute not in vars(type(inner)):
         setattr(type(inner), kind._attribute, _Hidden(kind._attribute))
-        if inner is variable and kind is not _TensorFlowLink:
+        if inner is variable and not issubclass(kind, _TensorFlowLink):
             setattr(type(variable), "__getstate__", _state_to_copy)  # noqa: B010
     return kind
 
@@ -243,6 +281,12 @@ def _kind_of_link(variable: Any) -> type[Link]:
 def _existing_link(variable: Any) -> Link | None:
     inner = vars(variable).get("_value")
     return vars(variable).get(_LINK) or getattr(inner, "__dict__", {}).get(_LINK)
+
+
+def unshared(variables: Iterable[Any]) -> list[Any]:
+    """Those that will give up TensorFlow's memory when they are linked."""
+    new = (v for v in variables if is_large(v) and not _existing_link(v))
+    return [variable for variable in new if _kind_of_link(variable) is _SharingLink]
 
 
 def link_of(variable: Any) -> Link:

@@ -90,6 +90,10 @@ def read_carriers(layer_names: Sequence[str], /) -> tuple[str, list[str]]: ...
 
 # Models that live in Keras. See src/nn/tape/tape.h.
 
+class Loan:
+    @property
+    def is_held(self) -> bool: ...
+
 class Variable:
     def __init__(self, name: str, shape: _Shape, /) -> None: ...
     @property
@@ -99,6 +103,13 @@ class Variable:
     def read(self) -> _Array: ...
     def update(self, value: _Array, /) -> None:
         """An equal value leaves the version as it is."""
+    def lend(self) -> tuple[object, Loan]:
+        """A DLPack capsule over the variable's memory."""
+    def is_viewed_by(self, array: _Array, /) -> bool: ...
+    def relocate(self) -> None: ...
+
+def discard(array: _Array, /) -> None:
+    """Gives the array's whole pages back to the system."""
 
 class Holder:
     iterations: int

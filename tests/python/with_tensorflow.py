@@ -76,6 +76,39 @@ def tf_data_sees_what_a_callback_assigns():
     assert history.history == {"loss": [1, 2], "val_loss": [1, 2]}
 
 
+def large_weights_are_held_once_and_what_was_read_keeps_its_value():
+    def make():
+        wide = [keras.layers.Dense(512, "tanh") for _ in range(3)]
+        model = keras.Sequential([keras.Input((3,)), *wide, keras.layers.Dense(1)])
+        model.compile(keras.optimizers.Adagrad(0.01), "mse")
+        return model
+
+    class Reading(keras.callbacks.Callback):
+        def on_train_batch_begin(self, batch, logs=None):
+            kernel = self.model.layers[1].kernel
+            read.append((tensor := kernel.value.read_value(), tensor.numpy().copy()))
+            if batch == 1:
+                kernel.assign(kernel * 0.5)
+
+    read, data = [], (numbers(3), numbers())
+    model = assert_trains_alike(make, *data, each=lambda: {"callbacks": [Reading()]})
+    for variable in model.layers[2].kernel, model.optimizer._accumulators[2]:
+        native = tahr._links.link_of(variable).native
+        assert native.is_viewed_by(variable.value.read_value()._numpy())
+    twin = make()
+    twin.optimizer.build(twin.trainable_weights)
+    twin.optimizer.set_weights(model.optimizer.variables)
+    for own, other in zip(twin.weights, model.weights, strict=True):
+        own.assign(other)  # Both now view the same memory.
+    options = {"shuffle": False, "verbose": 0}
+    for fit in tahr.fit, keras.Model.fit, tahr.fit:
+        fit(model, *data, callbacks=[Reading()], **options)
+        twin.fit(*data, callbacks=[Reading()], **options)
+    assert_same_values(model.weights, twin.weights)
+    for tensor, value in read:
+        np.testing.assert_array_equal(tensor, value)
+
+
 def keras_2_writes_a_saved_model_during_fit():
     model = tf_keras.Sequential([tf_keras.Input((3,)), tf_keras.layers.Dense(1)])
     model.compile("sgd", "mse")
@@ -308,6 +341,7 @@ CASES = [
     keras_2_trains_a_critic_as_it_was_compiled,
     keras_2_goes_on_from_its_backup,
     tf_data_sees_what_a_callback_assigns,
+    large_weights_are_held_once_and_what_was_read_keeps_its_value,
     keras_2_writes_a_saved_model_during_fit,
     strings_in_keras_3,
     strings_in_keras_2,

@@ -117,9 +117,7 @@ void Executor::place_buffers(const Replicas& replicas, int64_t replica) {
       case Buffer::Home::Variable: {
         const auto copies = replicas.copies.find(buffer.variable.get());
         const bool is_shared = copies == replicas.copies.end();
-        // Reading a variable must not count as a change of it.
-        const Tensor& value = (is_shared ? buffer.variable : copies->second[replica])->value();
-        address.base = const_cast<float*>(value.values<float>().data());
+        variables_.emplace_back(&address, is_shared ? buffer.variable : copies->second[replica]);
         break;
       }
       case Buffer::Home::Shared:
@@ -217,6 +215,10 @@ void Executor::run(std::span<const Tensor> inputs, std::span<const int64_t> rows
       addresses_[replica][id].base = next;
       next += rows[replica] * addresses_[replica][id].per_row;
     }
+  }
+  // A variable may have moved. Reading it must not count as a change.
+  for (const auto& [address, variable] : variables_) {
+    address->base = static_cast<float*>(const_cast<void*>(variable->value().data()));
   }
   clear_empty_shares();
   check_settled_calls();

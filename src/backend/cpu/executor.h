@@ -87,6 +87,7 @@ class Executor {
   float* thread_arenas_ = nullptr;
   std::vector<std::vector<Address>> addresses_;  // By replica.
   std::vector<int64_t> rows_;                    // By replica.
+  std::vector<std::pair<Address*, graph::VariablePtr>> variables_;
   std::vector<graph::VariablePtr> updated_;
   std::vector<std::unique_ptr<collective::Reduction>> reductions_;  // By bucket.
   std::vector<BufferId> inputs_;

@@ -200,9 +200,9 @@ std::vector<VariablePtr> Optimizer::slots(const std::vector<Weight*>& weights) {
   for_each_slot(weights, [&](const SlotPlace& place, const Slot& slot) {
     std::vector<VariablePtr>& own = slots_[place.weight];
     if (own.size() == place.slot) {
-      own.push_back(std::make_shared<graph::Variable>(weights[place.weight]->name + "/" + slot.name,
-                                                      Tensor(DType::Float32, place.shape)));
-      std::ranges::fill(own.back()->edit(), slot.initial);
+      own.push_back(
+          graph::Variable::zeros(weights[place.weight]->name + "/" + slot.name, place.shape));
+      if (slot.initial != 0) std::ranges::fill(own.back()->edit(), slot.initial);
     }
     listed.push_back(own[place.slot]);
   });
