@@ -29,8 +29,8 @@ struct Loan {
 };
 
 std::pair<nb::object, Loan> lend(const Variable& variable) {
-  auto* lent = new Lent{.memory = std::make_shared<Tensor>(variable.value()),
-                        .shape = variable.shape()};
+  auto* lent =
+      new Lent{.memory = std::make_shared<Tensor>(variable.value()), .shape = variable.shape()};
   lent->tensor = {.data = lent->memory->data(),
                   .device = {nb::device::cpu::value, 0},
                   .ndim = static_cast<int32_t>(lent->shape.size()),

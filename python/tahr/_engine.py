@@ -10,11 +10,12 @@ import numpy as np
 from . import _native
 from ._arrays import Array, Rows, to_json
 from ._errors import InputError, UnsupportedError
-from ._links import Link, Number, link_to, variable_name
+from ._links import Link, Number, link_of, link_to, unshared, variable_name
 from ._live import LiveModel
 from ._nests import map_leaves
 from ._patching import patched
 from ._processes import gathered
+from ._sharing import returning_freed_memory, starting_as
 from ._tracing.built_in import is_built_in, is_plain
 from ._tracing.precision import is_mixed_where_large
 from ._tracing.recorder import Phase, Plan, describe
@@ -71,6 +72,9 @@ class Engine:
             OrderedDict(),
             OrderedDict(),
         )
+        with returning_freed_memory(large := unshared(live.model.weights)):
+            for variable in large:
+                link_of(variable)
         optimizes = trains and not self.runs_own_step
         for variable in [*trainable, *live.model.weights]:
             if "string" in str(variable.dtype):
@@ -109,10 +113,13 @@ class Engine:
             holder.iterations = max([holder.iterations, *counts])
         if self.optimizer_links or self.runs_own_step:
             return
-        natives, slots = holder.slots(), self._slots_in_use(live)
+        natives = holder.slots()
+        with starting_as(live.keras, natives if live.framework == "tensorflow" else ()):
+            slots = self._slots_in_use(live)
         if [tuple(slot.shape) for slot in slots] != [tuple(slot.shape) for slot in natives]:
             raise UnsupportedError(["the optimizer keeps other state than Keras's usually does"])
-        links = list(map(link_to, slots, natives))
+        with returning_freed_memory(unshared(slots)):
+            links = list(map(link_to, slots, natives))
         links.append(link_to(live.step_counter(), Number(holder)))
         if hasattr(rate := live.learning_rate(), "assign") and not holder.is_scheduled:
             links.append(link_to(rate, Number(holder, "learning_rate")))

@@ -55,9 +55,11 @@ def returning_freed_memory(variables: Iterable[Any]) -> Iterator[None]:
 def starting_as(keras: Any, slots: Sequence[_native.Variable]) -> Patches:
     """In it, an optimizer's large slots start as views of Tahr's, and take no memory."""
     views = (lend(slot)[0] for slot in slots if math.prod(slot.shape) >= LARGE)
-    alike: dict[Any, Any] = {(tuple(view.shape), view._numpy().flat[0].tobytes()): view for view in views}
+    alike: dict[Any, Any] = {
+        (tuple(view.shape), view._numpy().flat[0].tobytes()): view for view in views
+    }
     patches = Patches()
-    for kind in (keras.initializers.Zeros, keras.initializers.Constant):
+    for kind in (keras.initializers.Zeros, keras.initializers.Constant) if alike else ():
 
         def initial(own: Any, shape: Any, dtype: Any = None, usual: Any = kind.__call__) -> Any:
             is_small = math.prod(shape) < LARGE
