@@ -90,6 +90,31 @@ TEST_P(FastPath, Winograd) {
   check(": Winograd", "direct,sparse", forward, 24);
 }
 
+TEST_P(FastPath, WinogradInPieces) {
+  const Forward forward = [](Builder& b) -> Values {
+    Window window = {.strides = {b.pick(1, 3), b.pick(1, 3)},
+                     .padding = b.coin() ? Padding::Same : Padding::Valid};
+    window.size = {b.pick(1, 7), window.strides[1] + b.pick(1, 4)};
+    const Value y = conv_layer(b, images(b, 7), b.coin() ? channels(b) : 50, window);
+    return {b.coin() ? relu(y) : y};
+  };
+  check(": Winograd", "direct,sparse", forward, 12);
+}
+
+TEST_P(FastPath, ThinConvolution) {
+  const Forward forward = [](Builder& b) -> Values {
+    const int64_t few = b.pick(1, 3);
+    const int64_t many = b.choose<int64_t>({48, 51});
+    const bool narrows = b.coin();
+    const Value x = b.input({kBatch, b.pick(1, 9), b.pick(2, 9), narrows ? many : few});
+    Window window = {.size = {b.pick(2, 4), 4}, .padding = Padding::Same};
+    (b.coin() ? window.strides : window.dilations) = {b.pick(1, 2), b.pick(1, 2)};
+    const Value y = conv_layer(b, x, narrows ? few : many, window);
+    return {b.coin() ? relu(y) : y};
+  };
+  check(has_vectors() ? ", thin" : "", "winograd,sparse", forward, 10);
+}
+
 TEST_P(FastPath, WinogradOnOneGradientOrTinyImages) {
   const Forward forward = [](Builder& b) -> Values {
     const Window same = {.padding = Padding::Same};
@@ -184,7 +209,7 @@ TEST_P(FastPath, SparseGradientsTurnDense) {
   };
   backend::cpu::sparse_conv_tile.was_taken();
   backend::cpu::dense_conv_tile.was_taken();
-  check(has_vectors() ? "when dense" : "", "relu-last", forward, 2, {6});
+  check(has_vectors() ? "when dense" : "", "relu-last,winograd", forward, 2, {6});
   if (!has_vectors()) return;
   EXPECT_TRUE(backend::cpu::sparse_conv_tile.was_taken());
   EXPECT_TRUE(backend::cpu::dense_conv_tile.was_taken());

@@ -34,7 +34,8 @@ ConvKernelPtr choose_dense_conv(const ConvJob& job) {
   };
   ConvKernelPtr direct = make_direct_conv(job);
   if (!winograd || needs_fine_rounding(job)) return direct;
-  return cost(winograd) < cost(direct) ? winograd : direct;
+  constexpr double kWorthRounding = 0.9;
+  return cost(winograd) < kWorthRounding * cost(direct) ? winograd : direct;
 }
 
 }  // namespace tahr::backend::cpu

@@ -22,6 +22,15 @@ struct ConvJob {
   bool is_forward() const { return !input_gradient && !filter_gradient; }
 };
 
+/// Some rows of one image's output. The operands still point at the whole image, of which a kernel
+/// touches only what the rows' windows reach. An image's bands run in order, and each finishes the
+/// rows of dx that no later window reaches: by adding to the others too, or by gathering from the
+/// rows of dy before its own.
+struct RowBand {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
 /// The operands for a few images. Those that the job does not need are null.
 struct ConvWork {
   int64_t images = 0;
@@ -36,6 +45,7 @@ struct ConvWork {
   float* sums = nullptr;  ///< The filter's gradient so far, in the kernel's own layout.
   float* scratch = nullptr;
   Prefetcher* ahead = nullptr;  ///< A kernel may advance this during its work.
+  std::optional<RowBand> band;
 };
 
 /// One way to do a job, on one thread.
@@ -47,6 +57,8 @@ class ConvKernel {
     double batch_cycles = 0;  ///< Once for each batch, to pack and to finish.
     int64_t min_images = 1;
     int64_t best_images = 1;
+    int64_t band_rows = 0;  ///< Bands start at multiples of this. Zero if the kernel takes none.
+    bool gathers = false;
     int64_t scratch = 0;
     int64_t packed = 0;
     int64_t pack_tasks = 1;
@@ -75,7 +87,7 @@ ConvKernelPtr make_direct_conv(const ConvJob& job);
 /// Any job of one group, through oneDNN.
 ConvKernelPtr make_onednn_conv(const ConvJob& job);
 
-/// F(4x4, 3x3). Null unless the filter is 3x3, with no stride or dilation.
+/// F(4x4, 3x3) on pieces of the window. Null unless windows overlap, with no dilation.
 ConvKernelPtr make_winograd_conv(const ConvJob& job);
 
 /// Winograd's method along a sequence. Null unless the image is one pixel wide, and windows

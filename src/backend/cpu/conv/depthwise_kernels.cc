@@ -1,5 +1,7 @@
 #include "backend/cpu/conv/depthwise_kernels.h"
 
+#include "backend/cpu/kernels/prefetcher.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/conv/depthwise_kernels.cc"
 #include <hwy/foreach_target.h>
@@ -17,6 +19,7 @@ HWY_INLINE void weigh_strip(const TapRegion& region, int64_t first, const float*
   const float* sources[kPixels];
   TAHR_UNROLL
   for (int p = 0; p < kPixels; ++p) sources[p] = from + region.sources[first + p];
+  if (region.ahead != nullptr) region.ahead->advance(kPixels * region.taps * region.channels);
   for (int64_t c = 0; c < region.channels; c += kLanes) {
     Vec sums[kPixels];
     TAHR_UNROLL
@@ -42,6 +45,7 @@ HWY_INLINE void correlate_strip(const TapRegion& region, int64_t first, const fl
   const float* sources[kPixels];
   TAHR_UNROLL
   for (int p = 0; p < kPixels; ++p) sources[p] = x + region.sources[first + p];
+  if (region.ahead != nullptr) region.ahead->advance(kPixels * region.taps * region.channels);
   for (int64_t c = 0; c < region.channels; c += kLanes) {
     Vec slopes[kPixels];
     TAHR_UNROLL
@@ -64,6 +68,7 @@ void weigh_taps(const TapRegion& given, const float* from, const float* filter, 
   const TapRegion region = given;  // A copy that the stores cannot alias.
   int64_t p = 0;
   for (; p + 8 <= region.pixels; p += 8) weigh_strip<8>(region, p, from, filter, bias, relu, to);
+  for (; p + 4 <= region.pixels; p += 4) weigh_strip<4>(region, p, from, filter, bias, relu, to);
   for (; p + 2 <= region.pixels; p += 2) weigh_strip<2>(region, p, from, filter, bias, relu, to);
   if (p < region.pixels) weigh_strip<1>(region, p, from, filter, bias, relu, to);
 }
@@ -72,6 +77,7 @@ void correlate_taps(const TapRegion& given, const float* x, const float* dy, flo
   const TapRegion region = given;
   int64_t p = 0;
   for (; p + 8 <= region.pixels; p += 8) correlate_strip<8>(region, p, x, dy, sums);
+  for (; p + 4 <= region.pixels; p += 4) correlate_strip<4>(region, p, x, dy, sums);
   for (; p + 2 <= region.pixels; p += 2) correlate_strip<2>(region, p, x, dy, sums);
   if (p < region.pixels) correlate_strip<1>(region, p, x, dy, sums);
 }

@@ -4,6 +4,8 @@
 
 namespace tahr::backend::cpu {
 
+class Prefetcher;
+
 /// Pixels that the same taps reach, each channel by itself. Offsets count floats.
 struct TapRegion {
   int64_t channels = 0;
@@ -13,6 +15,7 @@ struct TapRegion {
   int64_t taps = 0;
   const int32_t* reach = nullptr;    ///< For each tap, its offset from a source.
   const int32_t* weights = nullptr;  ///< For each tap, its offset in the filter.
+  Prefetcher* ahead = nullptr;       ///< Advanced by the multiply-adds.
 };
 
 /// Each target becomes the sum of its taps times their weights, plus `bias` if there is one.

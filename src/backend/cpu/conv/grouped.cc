@@ -50,6 +50,7 @@ class GroupedConv : public ConvKernel {
     needs_.scratch += std::max(filter_, 2 * inputs_ + outputs_);
     needs_.packed = packed_ * job.groups;
     needs_.pack_tasks = job.groups;
+    needs_.band_rows = 0;
     needs_.sums = sums_ * job.groups;
   }
 

@@ -19,6 +19,16 @@ struct SlidingAxis {
 
   /// The input's length with the padding on both sides.
   int64_t padded() const { return std::max((output - 1) * stride + reach(), before + input); }
+
+  /// How many inputs there are up to the last one that the first `count` outputs reach, and before
+  /// the first one that any other reaches. Inputs past the last window go with the last output.
+  int64_t inputs_reached(int64_t count) const {
+    if (count == 0 || count >= output) return count == 0 ? 0 : input;
+    return std::clamp<int64_t>((count - 1) * stride + std::max(reach(), stride) - before, 0, input);
+  }
+  int64_t inputs_passed(int64_t count) const {
+    return count >= output ? input : std::clamp<int64_t>(count * stride - before, 0, input);
+  }
 };
 
 /// The sizes of a convolution or pool over channels-last images.

@@ -2,7 +2,28 @@
 
 #include <cstring>
 
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/kernels/strided_copy.cc"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tahr::backend::cpu::HWY_NAMESPACE {
+
+// Runs such as a pixel's channels are too short to be worth a call of memcpy.
+void copy_runs(StridedCopy::Axis axis, int64_t length, const float* from, float* to) {
+  for (int64_t i = 0; i < axis.length; ++i, from += axis.from, to += axis.to)
+    copy(from, length, to);
+}
+
+}  // namespace tahr::backend::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
 namespace tahr::backend::cpu {
+
+HWY_EXPORT(copy_runs);
 
 StridedCopy::StridedCopy(const std::vector<Axis>& axes) {
   for (const Axis& axis : axes) {
@@ -19,14 +40,10 @@ StridedCopy::StridedCopy(const std::vector<Axis>& axes) {
 
 void StridedCopy::run(size_t depth, const float* from, float* to) const {
   const Axis axis = axes_[depth];
-  constexpr int64_t kLine = 16;
+  constexpr int64_t kShortRun = 256;
   const Axis inner = axes_.back();
-  if (depth + 2 == axes_.size() && inner.from == 1 && inner.to == 1 && inner.length % kLine == 0 &&
-      inner.length <= 8 * kLine) {  // Such as a pixel's channels, too few to be worth a call.
-    for (int64_t i = 0; i < axis.length; ++i, from += axis.from, to += axis.to) {
-      for (int64_t j = 0; j < inner.length; j += kLine)
-        std::memcpy(to + j, from + j, kLine * sizeof(float));
-    }
+  if (depth + 2 == axes_.size() && inner.from == 1 && inner.to == 1 && inner.length <= kShortRun) {
+    HWY_DYNAMIC_DISPATCH(copy_runs)(axis, inner.length, from, to);
   } else if (depth + 1 < axes_.size()) {
     for (int64_t i = 0; i < axis.length; ++i)
       run(depth + 1, from + i * axis.from, to + i * axis.to);
@@ -40,3 +57,4 @@ void StridedCopy::run(size_t depth, const float* from, float* to) const {
 }
 
 }  // namespace tahr::backend::cpu
+#endif

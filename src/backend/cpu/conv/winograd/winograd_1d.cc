@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "backend/cpu/conv/conv.h"
-#include "backend/cpu/conv/toom_cook.h"
+#include "backend/cpu/conv/winograd/toom_cook.h"
 #include "backend/cpu/kernels/isa.h"
 #include "backend/cpu/kernels/product.h"
 

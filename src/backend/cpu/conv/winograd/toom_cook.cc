@@ -1,4 +1,4 @@
-#include "backend/cpu/conv/toom_cook.h"
+#include "backend/cpu/conv/winograd/toom_cook.h"
 
 #include <array>
 #include <cmath>
