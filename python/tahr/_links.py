@@ -84,6 +84,7 @@ class Link:
     """The general link, which serves any variable: it hides nothing, and compares whole values."""
 
     outlasts_call = False  # Whether the variable may stay hidden when Tahr returns.
+    _attribute = _LINK  # What the variable lacks while it is hidden.
 
     def __init__(self, variable: Any, native: Native) -> None:
         self.variable = variable
@@ -320,12 +321,14 @@ class Mirror:
             for link in links:
                 if link.attributes[_LINK] is not link:
                     link.reclaim()
-                link.take(self._hides)
+                if link._attribute in link.attributes:
+                    link.take(self._hides)
 
     def offer(self) -> None:
         for links in self.groups:
             for link in links:
-                link.offer()
+                if link._attribute in link.attributes:
+                    link.offer()
 
     def show(self, only: Callable[[Link], bool]) -> None:
         for links in self.groups:
