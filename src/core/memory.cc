@@ -7,10 +7,10 @@
 #include <array>
 #include <atomic>
 #include <cstring>
-#include <fstream>
 #include <new>
 
 #include "core/fail.h"
+#include "core/system/control_groups.h"
 
 namespace tahr {
 namespace {
@@ -51,13 +51,8 @@ size_t stagger(size_t bytes) {
 }
 
 size_t read_memory_limit() {
-  size_t limit = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  for (const char* path :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    size_t bytes = 0;
-    if (std::ifstream(path) >> bytes) limit = std::min(limit, bytes);
-  }
-  return limit;
+  const auto installed = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  return static_cast<size_t>(std::min(installed, read_control_group_limits().memory_bytes));
 }
 
 }  // namespace
