@@ -7,8 +7,8 @@ namespace tahr::formats::serving {
 /// The operators of ONNX's default domain.
 class OnnxTarget final : public Target {
  public:
-  static constexpr int kOpset = 21;
-  static constexpr int kIrVersion = 10;  ///< The IR version that came with the opset.
+  static constexpr int kOpset = 20;     ///< The oldest that has Gelu.
+  static constexpr int kIrVersion = 9;  ///< The IR version that came with the opset.
 
   /// Adds a tensor's elements to its TensorProto, or says where they are.
   using PutElements = std::function<void(const Tensor&, Message&)>;
