@@ -39,9 +39,15 @@ std::optional<std::filesystem::path> user_path(const char* variable, std::string
   return std::nullopt;
 }
 
+std::optional<std::string> ca_bundle() {
+  const std::optional<std::string> own = environment("CURL_CA_BUNDLE");
+  return own ? own : environment("SSL_CERT_FILE");
+}
+
 std::string without_secrets(std::string text) {
   drop_passwords(text);
-  for (const char* name : {"AWS_SESSION_TOKEN", "AWS_SECRET_ACCESS_KEY"}) {
+  for (const char* name :
+       {"AWS_SESSION_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_CONTAINER_AUTHORIZATION_TOKEN"}) {
     const std::string secret = environment(name).value_or("");
     if (secret.size() < kShortestSecret) continue;
     const std::string reference = fmt::format("${{{}}}", name);

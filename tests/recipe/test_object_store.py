@@ -1,5 +1,7 @@
 """S3 URLs as exports, models and data, against a real MinIO. One file, so that one is started."""
 
+import base64
+import hashlib
 import io
 import itertools
 import json
@@ -7,21 +9,24 @@ import os
 import re
 import shlex
 import socket
-import ssl
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from urllib.parse import parse_qs
 
 import pytest
 from cli.files import snapshot, weights
+from data_probe.server import loopback_server, self_signed
 from minio.credentials import AssumeRoleProvider
 from recipe.proxy import BUSY, CUT, DROP, LOSE, Proxy
 
 from minio_server import REGION, NoMinioError, minio_server
 
 NUMBERS = itertools.count()
+NO_KEYS = dict.fromkeys(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], "")
 LARGE = "model.layers.0.Dense.units=300000"  # 12 MB of weights, which is two parts.
 
 
@@ -231,13 +236,9 @@ def test_a_wrong_target_is_found_before_training(train, store, bucket, tmp_path)
     assert not bucket.objects()
 
 
-def test_credentials_come_from_the_file_and_from_no_server(tahr, model, store, bucket, proxy):
-    unset = dict.fromkeys(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], "")
-    offers = ["AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_CONTAINER_CREDENTIALS_FULL_URI"]
+def test_credentials_come_from_the_file(tahr, model, store, bucket):
+    unset = dict(NO_KEYS)
     export = ["export", model, "--to", f"{bucket.url}/m.keras"]
-    result = tahr(*export, env=unset | dict.fromkeys(offers, proxy.url), status=2)
-    assert "no credentials" in result.stderr and proxy.requests == []
-
     file = model.with_name("credentials")
     file.write_text(
         "[default]\r\naws_access_key_id=other\r\naws_secret_access_key=other\r\n; A comment\r\n"
@@ -247,6 +248,152 @@ def test_credentials_come_from_the_file_and_from_no_server(tahr, model, store, b
     assert "'default'" in tahr(*export, env=unset, status=2).stderr
     tahr(*export, env=unset | {"AWS_PROFILE": "work"})
     assert list(bucket.objects()) == ["m.keras"]
+
+
+class Issuer:
+    """Hands out the store's temporary keys on loopback, in each of AWS's ways."""
+
+    def __init__(self, store, server, folder):
+        self.store, self.server, self.folder = store, server, folder
+        self.lifetime = timedelta(hours=1)
+        self.tokens = []
+        (folder / "token").write_text("a proof/+\n")
+
+    def issue(self, token_name):
+        key, secret, token = temporary_keys(self.store, ["s3:*"]).values()
+        self.tokens.append(token)
+        end = (datetime.now(UTC) + self.lifetime).isoformat()
+        return {"AccessKeyId": key, "SecretAccessKey": secret, token_name: token, "Expiration": end}
+
+    def serve(self, path, is_allowed, answer):
+        self.server.pages[path] = lambda request: (
+            request.reply(200, answer().encode(), {})
+            if is_allowed(request)
+            else request.reply(403, b"a proof/+", {})
+        )
+
+    def profile(self, text):
+        (self.folder / "config").write_text(text)
+        return {"AWS_CONFIG_FILE": str(self.folder / "config")}
+
+    def process(self):
+        (self.folder / "my keys").write_text(
+            json.dumps({"Version": 1} | self.issue("SessionToken"))
+        )
+        return self.profile(f'[default]\ncredential_process = cat "{self.folder}/my keys"\n')
+
+    def container(self):
+        self.serve(
+            "/role",
+            lambda request: request.headers["Authorization"] == "a proof/+",
+            lambda: json.dumps(self.issue("Token")),
+        )
+        return {
+            "AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{self.server.url}/role",
+            "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": str(self.folder / "token"),
+        }
+
+    def instance(self):
+        def has_session(request):
+            return request.headers["X-aws-ec2-metadata-token"] == "session"
+
+        roles = "/latest/meta-data/iam/security-credentials/"
+        self.serve("/latest/api/token", lambda request: request.command == "PUT", lambda: "session")
+        self.serve(roles, has_session, lambda: "trainer\n")
+        self.serve(roles + "trainer", has_session, lambda: json.dumps(self.issue("Token")))
+        return {"AWS_EC2_METADATA_SERVICE_ENDPOINT": self.server.url}
+
+    def web_identity(self):
+        action = "AssumeRoleWithWebIdentity"
+
+        def is_allowed(request):
+            form = parse_qs(request.body.decode())
+            sent = [form[name][0] for name in ("Action", "RoleArn", "WebIdentityToken")]
+            return sent == [action, "arn:aws:iam::1:role/a", "a proof/+"]
+
+        def answer():
+            fields = "".join(f"<{k}>{v}</{k}>" for k, v in self.issue("SessionToken").items())
+            result = f"<{action}Result><Credentials>{fields}</Credentials></{action}Result>"
+            return f"<{action}Response>{result}</{action}Response>"
+
+        self.serve("/", is_allowed, answer)
+        return {
+            "AWS_WEB_IDENTITY_TOKEN_FILE": str(self.folder / "token"),
+            "AWS_ROLE_ARN": "arn:aws:iam::1:role/a",
+            "AWS_ENDPOINT_URL_STS": self.server.url,
+        }
+
+
+@pytest.fixture
+def issuer(store, tmp_path):
+    with loopback_server() as server:
+        yield Issuer(store, server, tmp_path)
+
+
+def tokens_seen(proxy, expired=lambda token: False):
+    seen = []
+
+    def fault(request):
+        seen.append(request.headers["x-amz-security-token"])
+        return (400, b"<Error><Code>ExpiredToken</Code></Error>") if expired(seen[-1]) else None
+
+    proxy.fault = fault
+    return seen
+
+
+@pytest.mark.parametrize("way", ["process", "web_identity", "container", "instance"])
+def test_temporary_credentials_are_fetched(tahr, model, bucket, proxy, issuer, way):
+    seen = tokens_seen(proxy)
+    export = ["export", model, "--to", f"{bucket.url}/m.keras"]
+    env = NO_KEYS | getattr(issuer, way)()
+    tahr(*export, env=env)
+    assert list(bucket.objects()) == ["m.keras"]
+    assert seen[-1] == issuer.tokens[-1] and len(issuer.tokens) <= 2
+
+    (issuer.folder / "my keys").write_text(issuer.tokens[0])
+    for path in issuer.server.pages:
+        issuer.serve(path, lambda request: False, None)
+    said = tahr(*export, env=env, status=2).stderr
+    assert "no credentials from" in said and way.replace("_", " ") in said
+    assert "a proof" not in said and issuer.tokens[0][:40] not in said
+
+
+def test_a_profiles_role_is_assumed(tahr, model, store, bucket, proxy, issuer):
+    seen = tokens_seen(proxy)
+    env = issuer.profile(
+        "[default]\nrole_arn = arn:minio:iam:::role/any\nsource_profile = me\n[profile me]\n"
+        f"aws_access_key_id = {store.key}\naws_secret_access_key = {store.secret}\n"
+    )
+    tahr("export", model, "--to", f"{bucket.url}/m.keras", env=NO_KEYS | env)
+    assert proxy.requests[0] == "POST /" and seen[-1]
+    assert list(bucket.objects()) == ["m.keras"]
+
+
+def test_credentials_are_renewed(tahr, model, bucket, proxy, issuer):
+    env = NO_KEYS | issuer.container()
+    bucket.put("m.keras", model.read_bytes())
+    seen = tokens_seen(proxy, expired=lambda token: token == issuer.tokens[0])
+    tahr("summary", f"{bucket.url}/m.keras", env=env)
+    assert seen[:3] == [issuer.tokens[0], issuer.tokens[1], issuer.tokens[1]]
+
+    issuer.lifetime = timedelta(0)
+    issuer.tokens.clear()
+    seen = tokens_seen(proxy)
+    tahr("export", model, "--to", f"{bucket.url}/new.keras", env=env)
+    assert seen == issuer.tokens and len(seen) > 2
+
+
+def test_keys_that_change_during_training_are_read_again(train, store, bucket, proxy, issuer):
+    def log_in():
+        keys = temporary_keys(store, ["s3:*"])
+        lines = [f"{name} = {value}" for name, value in keys.items()]
+        issuer.tokens.append(keys["AWS_SESSION_TOKEN"])
+        return issuer.profile("\n".join(["[default]", *lines]))
+
+    seen = tokens_seen(proxy)
+    proxy.observe = lambda: proxy.requests[-1].startswith("DELETE") and log_in()
+    train("--output", f"{bucket.url}/m.keras", env=NO_KEYS | log_in())
+    assert (seen[0], seen[-1]) == (issuer.tokens[0], issuer.tokens[-1]) and seen[0] != seen[-1]
 
 
 def test_other_ways_to_name_the_server(tahr, model, store, bucket, proxy):
@@ -265,11 +412,7 @@ def test_other_ways_to_name_the_server(tahr, model, store, bucket, proxy):
 
 
 def test_a_certificate_is_verified(tahr, model, store, bucket, tmp_path):
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
-    names = "-subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
-    subprocess.run([*make.split(), *names.split()], cwd=tmp_path, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    tls = self_signed(tmp_path)
     export = ["export", model, "--to", f"{bucket.url}/m.keras"]
     with Proxy(store.port, tls) as proxy:
         trusting = {"AWS_ENDPOINT_URL": proxy.url, "AWS_CA_BUNDLE": "cert.pem"}
@@ -284,11 +427,14 @@ def test_a_certificate_is_verified(tahr, model, store, bucket, tmp_path):
 def test_a_server_never_sees_a_partial_version(tahr, train, bucket, proxy, tmp_path):
     train("--max-steps 1 --set", LARGE)
     whole = version_of(tahr, "run/model.keras", bucket)
-    seen, failed = [], set()
+    seen, failed, has_checksum = [], set(), set()
     faults = itertools.cycle([BUSY, LOSE, DROP, LOSE, CUT])
 
     # Each kind of request fails once.
     def fault(request):
+        if request.command == "PUT":  # A bucket with Object Lock demands it.
+            md5 = base64.b64encode(hashlib.md5(request.body).digest()).decode()
+            has_checksum.add(request.headers["Content-MD5"] == md5)
         kind = request.command, re.sub("uploadId=.*", "", request.path)
         return None if kind in failed else failed.add(kind) or next(faults)
 
@@ -300,6 +446,7 @@ def test_a_server_never_sees_a_partial_version(tahr, train, bucket, proxy, tmp_p
     assert all(keys in (set(), names) for keys in seen)
     assert bucket.objects("m/") == {f"1/{name}": content for name, content in whole.items()}
     assert any("partNumber=2" in request for request in proxy.requests)
+    assert has_checksum == {True}
 
 
 @pytest.mark.parametrize("lost", ["PUT .*claim", "POST .*uploadId"])

@@ -4,7 +4,7 @@ import hashlib
 import random
 
 import pytest
-from data_probe.server import loopback_server
+from data_probe.server import loopback_server, self_signed
 
 BODY = random.Random(0).randbytes(300_000)
 HASH = hashlib.sha256(BODY).hexdigest()
@@ -59,6 +59,18 @@ def test_a_failed_download_leaves_the_old_file(probe, server, tmp_path, page, ca
     assert cause in message.splitlines()[-1]
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
     assert (tmp_path / "file").read_text() == "old"
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "CURL_CA_BUNDLE"])
+def test_a_private_authority_is_trusted_only_if_named(probe, tmp_path, monkeypatch, variable):
+    monkeypatch.delenv("CURL_CA_BUNDLE", raising=False)
+    with loopback_server(self_signed(tmp_path)) as server:
+        server.pages["/a"] = BODY
+        command = "download", f"{server.url}/a", HASH, "file", len(BODY), 20
+        assert "certificate" in probe.refusal(*command)
+        monkeypatch.setenv(variable, str(tmp_path / "cert.pem"))
+        probe(*command)
+    assert (tmp_path / "file").read_bytes() == BODY
 
 
 def test_only_http_is_spoken(probe, tmp_path):

@@ -9,6 +9,7 @@
 #include "core/fail.h"
 #include "core/memory.h"
 #include "storage/checksums/sha256.h"
+#include "storage/environment.h"
 #include "storage/files/file.h"
 
 namespace tahr::storage {
@@ -23,6 +24,7 @@ class Transfer {
     set(CURLOPT_URL, request.url.c_str());
     set(CURLOPT_PROTOCOLS_STR, protocols);
     set(CURLOPT_REDIR_PROTOCOLS_STR, request.url.starts_with("http:") ? protocols : "https");
+    if (const auto authorities = ca_bundle()) set(CURLOPT_CAINFO, authorities->c_str());
     set(CURLOPT_FOLLOWLOCATION, 1L);
     set(CURLOPT_MAXREDIRS, 10L);
     set(CURLOPT_FAILONERROR, 1L);

@@ -3,10 +3,12 @@
 #include <curl/curl.h>
 
 #include <array>
+#include <chrono>
 #include <exception>
 #include <utility>
 
 #include "core/fail.h"
+#include "storage/checksums/md5.h"
 #include "storage/checksums/sha256.h"
 #include "storage/text/unicode.h"
 
@@ -14,7 +16,8 @@ namespace tahr::storage::s3 {
 namespace {
 
 constexpr long kSecondsToConnect = 10;
-constexpr long kSecondsOfSilence = 30;
+constexpr long kSecondsForLocalServer = 2;
+constexpr std::chrono::seconds kLongestSilence(30);
 constexpr size_t kLargestAnswer = size_t{32} << 20;  // A page of a listing has at most 4 MB.
 
 Attempt::Fault classify(CURLcode code) {
@@ -24,6 +27,7 @@ Attempt::Fault classify(CURLcode code) {
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_CONNECT:
     case CURLE_SSL_CONNECT_ERROR:
+    case CURLE_ABORTED_BY_CALLBACK:
     case CURLE_OPERATION_TIMEDOUT: return Attempt::Fault::Unreachable;
     case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:
@@ -33,33 +37,37 @@ Attempt::Fault classify(CURLcode code) {
   }
 }
 
+// libcurl before 8 signs the address as it stands, so the query is sorted and encoded here.
+std::string address_of(const Request& request, const Settings& settings) {
+  std::string text = settings.address(request.url);
+  char separator = '?';
+  for (const auto& [name, value] : request.query) {
+    text += fmt::format("{}{}={}", std::exchange(separator, '&'), name, encode(value));
+  }
+  return text;
+}
+
 class Exchange {
  public:
-  Exchange(CURL* curl, const Request& request, uint64_t& received)
-      : curl_(curl), request_(request), received_(received) {}
-
-  // libcurl before 8 signs the address as it stands, so the query is sorted and encoded here.
-  void address(const Settings& settings) {
-    std::string text = settings.address(request_.url);
-    char separator = '?';
-    for (const auto& [name, value] : request_.query) {
-      text += fmt::format("{}{}={}", std::exchange(separator, '&'), name, encode(value));
-    }
+  Exchange(CURL* curl, const Route& route, const Request& request, uint64_t& received)
+      : curl_(curl), request_(request), received_(received) {
     curl_easy_reset(curl_);
-    set(CURLOPT_URL, text.c_str());
+    set(CURLOPT_URL, route.address.c_str());
     set(CURLOPT_PROTOCOLS_STR, "http,https");
     set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
-    if (!settings.ca_bundle.empty()) set(CURLOPT_CAINFO, settings.ca_bundle.c_str());
+    if (!route.ca_bundle.empty()) set(CURLOPT_CAINFO, route.ca_bundle.c_str());
+    if (route.is_local) {
+      set(CURLOPT_NOPROXY, "*");
+      set(CURLOPT_TIMEOUT, kSecondsForLocalServer);
+    }
+    sign(route.signer, route.scope);
   }
 
-  void sign(const Settings& settings) {
-    const Credentials& credentials = settings.credentials;
-    if (credentials.key_id.empty()) return;
-    set(CURLOPT_AWS_SIGV4, fmt::format("aws:amz:{}:s3", settings.region).c_str());
-    set(CURLOPT_USERNAME, credentials.key_id.c_str());
-    set(CURLOPT_PASSWORD, credentials.secret.c_str());
-    add_header("x-amz-content-sha256: " + sha256(request_.body));
-    if (!credentials.token.empty()) add_header("x-amz-security-token: " + credentials.token);
+  // A bucket with Object Lock takes no PUT without a checksum.
+  void add_checksum() {
+    if (std::string_view(request_.method) == "PUT") {
+      add_header("Content-MD5: " + content_md5(request_.body));
+    }
   }
 
   Attempt run() {
@@ -69,8 +77,9 @@ class Exchange {
     set(CURLOPT_HTTPHEADER, headers_.get());
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_CONNECTTIMEOUT, kSecondsToConnect);
-    set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    set(CURLOPT_LOW_SPEED_TIME, kSecondsOfSilence);
+    set(CURLOPT_NOPROGRESS, 0L);
+    set(CURLOPT_XFERINFOFUNCTION, &Exchange::has_fallen_silent);
+    set(CURLOPT_XFERINFODATA, this);
     set(CURLOPT_USERAGENT, "tahr");
     set(CURLOPT_ERRORBUFFER, error_.data());
     set(CURLOPT_HEADERFUNCTION, &guarded<&Exchange::take_header>);
@@ -87,6 +96,8 @@ class Exchange {
       cause += "; if a private authority signed the certificate, name its file in AWS_CA_BUNDLE";
     } else if (code == CURLE_SSL_CONNECT_ERROR) {
       cause += "; if the server has no TLS, start its address with http://";
+    } else if (code == CURLE_ABORTED_BY_CALLBACK) {
+      cause = fmt::format("the server was silent for {} s", kLongestSilence.count());
     }
     return {std::move(response_), classify(code), std::move(cause)};
   }
@@ -96,6 +107,15 @@ class Exchange {
   void set(CURLoption option, T value) {
     const CURLcode code = curl_easy_setopt(curl_, option, value);
     if (code != CURLE_OK) fail("libcurl cannot speak to S3: {}", curl_easy_strerror(code));
+  }
+
+  void sign(const Credentials& credentials, const std::string& scope) {
+    if (credentials.key_id.empty()) return;
+    set(CURLOPT_AWS_SIGV4, ("aws:amz:" + scope).c_str());
+    set(CURLOPT_USERNAME, credentials.key_id.c_str());
+    set(CURLOPT_PASSWORD, credentials.secret.c_str());
+    add_header("x-amz-content-sha256: " + sha256(request_.body));
+    if (!credentials.token.empty()) add_header("x-amz-security-token: " + credentials.token);
   }
 
   void add_header(const std::string& header) {
@@ -109,7 +129,7 @@ class Exchange {
     if (method == "HEAD") return set(CURLOPT_NOBODY, 1L);
     set(CURLOPT_CUSTOMREQUEST, request_.method);
     if (method != "PUT" && method != "POST") return;
-    add_header("Content-Type: application/octet-stream");
+    add_header(fmt::format("Content-Type: {}", request_.content_type));
     set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request_.body.size()));
     set(CURLOPT_POSTFIELDS, request_.body.empty() ? "" : &request_.body[0]);
   }
@@ -132,10 +152,23 @@ class Exchange {
     }
   }
 
+  // libcurl's own limit is on speed, but S3 may send only an occasional space for minutes while it
+  // joins an upload's parts.
+  static int has_fallen_silent(void* self, curl_off_t /*to_get*/, curl_off_t got,
+                               curl_off_t /*to_send*/, curl_off_t sent) {
+    auto& exchange = *static_cast<Exchange*>(self);
+    const auto now = std::chrono::steady_clock::now();
+    const uint64_t moved = got + sent + exchange.held_;
+    if (std::exchange(exchange.moved_, moved) != moved) exchange.last_moved_ = now;
+    return now - exchange.last_moved_ > kLongestSilence ? 1 : 0;
+  }
+
   void count(std::string_view bytes) {
     held_ += bytes.size();
     if (held_ <= kLargestAnswer) return;
-    fail("{}: the server's answer is over {} MB", request_.url.text(), kLargestAnswer >> 20);
+    fail("{}: the server's answer is over {} MB",
+         request_.url.bucket.empty() ? "fetching credentials" : request_.url.text(),
+         kLargestAnswer >> 20);
   }
 
   void take_header(std::string_view line) {
@@ -164,6 +197,8 @@ class Exchange {
   std::array<char, CURL_ERROR_SIZE> error_ = {};
   Response response_;
   size_t held_ = 0;
+  uint64_t moved_ = 0;
+  std::chrono::steady_clock::time_point last_moved_ = std::chrono::steady_clock::now();
   bool has_body_ = false;
   std::exception_ptr thrown_;
 };
@@ -177,11 +212,20 @@ std::shared_ptr<void> make_curl_handle() {
   return {curl, curl_easy_cleanup};
 }
 
-Attempt attempt(void* curl, const Settings& settings, const Request& request, uint64_t& received) {
-  Exchange exchange(curl, request, received);
-  exchange.address(settings);
-  exchange.sign(settings);
+Attempt attempt(void* curl, const Settings& settings, const Credentials& credentials,
+                const Request& request, uint64_t& received) {
+  const Route route = {.address = address_of(request, settings),
+                       .ca_bundle = settings.ca_bundle,
+                       .signer = credentials,
+                       .scope = settings.region + ":s3"};
+  Exchange exchange(curl, route, request, received);
+  exchange.add_checksum();
   return exchange.run();
+}
+
+Attempt attempt(void* curl, const Route& route, const Request& request) {
+  uint64_t received = 0;
+  return Exchange(curl, route, request, received).run();
 }
 
 }  // namespace tahr::storage::s3

@@ -5,7 +5,7 @@
 
 #include "storage/s3/connection.h"
 
-// One signed exchange, through libcurl.
+// One exchange, through libcurl.
 
 namespace tahr::storage::s3 {
 
@@ -21,6 +21,19 @@ struct Attempt {
 };
 
 /// `received` is how much the request's sink has been given, before and after.
-Attempt attempt(void* curl, const Settings& settings, const Request& request, uint64_t& received);
+Attempt attempt(void* curl, const Settings& settings, const Credentials& credentials,
+                const Request& request, uint64_t& received);
+
+/// The way to a server, and how to sign for it.
+struct Route {
+  std::string address;
+  std::string ca_bundle;  ///< Empty for the system's.
+  bool is_local = false;  ///< If so, no proxy is used, and the server must answer at once.
+  Credentials signer;
+  std::string scope;  ///< The region and the service, such as "us-east-1:s3".
+};
+
+/// For a server that is not the store. The request's URL and query are not used.
+Attempt attempt(void* curl, const Route& route, const Request& request);
 
 }  // namespace tahr::storage::s3

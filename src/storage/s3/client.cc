@@ -143,6 +143,9 @@ void Client::remove(const Url& url) noexcept {
   }
 }
 
-void Client::check_writable(const Url& url) { Upload(*this, url, {}).begin(); }
+void Client::check_writable(const Url& url) {
+  Upload(*this, url, {}).begin();
+  connection_.mark_credentials_stale();  // Days of training may come before the object is written.
+}
 
 }  // namespace tahr::storage::s3

@@ -40,8 +40,15 @@ bool is_passing(const Response& response) {
   const std::string& code = response.code;
   return status == 408 || status == 429 || (status >= 500 && status != 501) ||
          code == "InternalError" || code == "SlowDown" || code == "RequestTimeout" ||
-         code == "IncompleteBody" || code == "XAmzContentSHA256Mismatch" ||
+         code == "IncompleteBody" || code == "BadDigest" || code == "XAmzContentSHA256Mismatch" ||
          code == "ConditionalRequestConflict" || code == "OperationAborted";
+}
+
+// The answer to a HEAD has no code, and an expired token gets the status 400.
+bool may_be_about_keys(const Response& response) {
+  return response.status == 401 || response.status == 403 ||
+         response.code.find("Token") != std::string::npos ||
+         (response.status == 400 && response.code.empty());
 }
 
 // The pause is random, so that processes that failed together do not retry together.
@@ -78,13 +85,19 @@ Response Connection::send(const Request& request, int most_attempts) {
   uint64_t received = 0;
   uint64_t furthest = 0;
   bool has_moved = false;
+  bool was_refused = false;
   for (int failures = 0;;) {
-    Attempt tried = attempt(curl_.get(), settings_, request, received);
+    renew_credentials(request);
+    Attempt tried = attempt(curl_.get(), settings_, credentials_, request, received);
     Response& response = tried.response;
     response.code = error_field(response, "Code");
     if (tried.fault == Attempt::Fault::None) {
       has_answered_ = true;
       if (!response.ok() && follow_region(response) && !std::exchange(has_moved, true)) continue;
+      if (may_be_about_keys(response) && !std::exchange(was_refused, true)) {
+        mark_credentials_stale();
+        if (renew_credentials(request)) continue;
+      }
       if (!is_passing(response)) return response;
       tried.cause = describe(response);
     }
@@ -100,6 +113,16 @@ Response Connection::send(const Request& request, int most_attempts) {
       throw InputError(text);
     }
     pause(failures, response);
+  }
+}
+
+// Returns whether the credentials have changed.
+bool Connection::renew_credentials(const Request& request) {
+  try {
+    const Credentials before = std::exchange(credentials_, settings_.credentials->current());
+    return credentials_ != before;
+  } catch (const InputError& error) {
+    reject("{}: {}", request.url.text(), error.what());
   }
 }
 
@@ -119,8 +142,7 @@ std::string Connection::describe(const Response& response) const {
   if (const std::string message = error_field(response, "Message"); !message.empty()) {
     text += ": " + message;
   }
-  const Credentials& own = settings_.credentials;
-  for (const std::string& secret : {own.token, own.secret, own.key_id}) {
+  for (const std::string& secret : {credentials_.token, credentials_.secret, credentials_.key_id}) {
     for (size_t at = 0; !secret.empty() && (at = text.find(secret, at)) != std::string::npos;) {
       text.replace(at, secret.size(), "***");
       at += 3;
@@ -129,6 +151,8 @@ std::string Connection::describe(const Response& response) const {
   return text.substr(0, kLongestMessage);
 }
 
+void Connection::mark_credentials_stale() { settings_.credentials->mark_stale(credentials_); }
+
 Response Connection::expect(const Request& request) {
   Response response = send(request);
   if (!response.ok()) refuse(request, response);
@@ -136,10 +160,11 @@ Response Connection::expect(const Request& request) {
 }
 
 void Connection::refuse(const Request& request, const Response& response) const {
-  const bool is_about_keys = response.status == 403 || response.code.ends_with("Token");
   reject("{}: {} at {} ({}){}", request.url.text(), remedy(request, response, settings_),
          settings_.server(), describe(response),
-         is_about_keys ? "; the credentials come from " + settings_.credentials.source : "");
+         may_be_about_keys(response)
+             ? "; the credentials come from " + settings_.credentials->source()
+             : "");
 }
 
 }  // namespace tahr::storage::s3

@@ -18,6 +18,7 @@ struct Request {
   std::map<std::string, std::string> query;
   std::vector<std::string> headers;  ///< "Name: value". No name may start with another's.
   std::string_view body;
+  std::string_view content_type = "application/octet-stream";
 
   /// Takes a successful answer's body in pieces, each with its place in the object. After a broken
   /// connection the rest is asked for. It may throw.
@@ -48,11 +49,16 @@ class Connection {
   Response expect(const Request& request);
   [[noreturn]] void refuse(const Request& request, const Response& response) const;
 
+  /// Has the next request fetch the credentials again.
+  void mark_credentials_stale();
+
  private:
+  bool renew_credentials(const Request& request);
   bool follow_region(const Response& response);
   std::string describe(const Response& response) const;
 
   Settings settings_;
+  Credentials credentials_;  // Those of the last attempt.
   std::shared_ptr<void> curl_;
   bool has_answered_ = false;
 };
