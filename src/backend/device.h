@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 
 #include "backend/backend.h"
 #include "collective/group.h"
@@ -20,6 +21,8 @@ struct DeviceRequest {
   /// bfloat16, but for those with these weights.
   bool is_mixed = false;
   std::set<const graph::Variable*> unmixed;
+
+  void (*warn)(std::string_view) = nullptr;
 };
 
 /// Both checks throw InputError for an unknown name.

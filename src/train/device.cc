@@ -5,6 +5,7 @@
 #include "nn/model/model_impl.h"
 #include "train/checkpoints/identity.h"
 #include "train/placement.h"
+#include "train/reporting/progress.h"
 
 namespace tahr::train {
 namespace {
@@ -42,6 +43,7 @@ std::unique_ptr<backend::Backend> open(const Model& model, backend::DeviceReques
   if (request.is_mixed) model.impl().drawn_weights();
   for (const nn::Weight* weight : policies.unmixed) request.unmixed.insert(weight->variable.get());
   if (is_cpu) return backend::make_cpu_backend(request, count_threads(threads));
+  request.warn = print_warning;
   const collective::Group::BusyScope starting(group);
   return backend::make_xla_backend(request, group);
 }

@@ -12,6 +12,7 @@
 #include "backend/xla/setup/installed.h"
 #include "collective/sums/sum.h"
 #include "graph/all_reduce.h"
+#include "graph/fused/fused_ops.h"
 #include "graph/gradients/gradient.h"
 #include "support/cases/parts.h"
 
@@ -92,27 +93,31 @@ TEST_F(Xla, MatchesTheInterpreterOnRandomGraphs) {
   }
 }
 
-// The gradient takes 35 steps in five spans, and 37 one by one.
+Case sequences(Cell cell, int64_t steps) {
+  const auto network = [cell, steps](Builder& b) {
+    const Recurrence recurrence = {.cell = cell, .reverse = cell == Cell::Gru};
+    const int64_t columns = 3 * recurrence.gates();
+    const Value tokens = b.padded_tokens(steps, 9);
+    const RecurrentExtras extras = {
+        .initial_states = Values(recurrence.states(), b.input({kBatch, 3}, normal(0.5))),
+        .mask = 1 - equal(cast(tokens, DType::Float32), 0),
+        .dropout = b.data({kBatch, columns}, one_of({0, 1.25, 1.25}))};
+    const Value first =
+        run_cell(b, gather(b.variable({9, columns}), tokens), recurrence, extras).sequence;
+    return cell == Cell::Lstm ? lstm(b, first, 2).states : Values{first};
+  };
+  return {"spans", network};
+}
+
+// 35 steps are two spans and three steps more.
 TEST_F(Xla, GoesBackThroughLongSequencesInSpans) {
   for (const Cell cell : {Cell::Lstm, Cell::Gru, Cell::GruResetFirst}) {
-    const auto network = [cell](Builder& b) {
-      const Recurrence recurrence = {.cell = cell, .reverse = cell == Cell::Gru};
-      const int64_t columns = 3 * recurrence.gates();
-      const Value tokens = b.padded_tokens(cell == Cell::GruResetFirst ? 37 : 35, 9);
-      const RecurrentExtras extras = {
-          .initial_states = Values(recurrence.states(), b.input({kBatch, 3}, normal(0.5))),
-          .mask = 1 - equal(cast(tokens, DType::Float32), 0),
-          .dropout = b.data({kBatch, columns}, one_of({0, 1.25, 1.25}))};
-      const Value first =
-          run_cell(b, gather(b.variable({9, columns}), tokens), recurrence, extras).sequence;
-      return lstm(b, first, 2).states;
-    };
-    expect_matches_interpreter({"spans", network}, on_device({}));
+    expect_matches_interpreter(sequences(cell, cell == Cell::Lstm ? 36 : 35), on_device({}));
   }
 }
 
-/// Our own kernels for NVIDIA's GPUs: on $TAHR_TEST_DEVICE, or else on a simulated one.
-class XlaPtx : public Xla {
+/// What is only for NVIDIA's GPUs: on $TAHR_TEST_DEVICE, or else on a simulated one.
+class XlaCuda : public Xla {
  protected:
   void SetUp() override {
     Xla::SetUp();
@@ -122,13 +127,56 @@ class XlaPtx : public Xla {
       device_ = "pjrt:" TAHR_TEST_SIMULATED_GPU;
     }
     if (!open()->describe().starts_with("cuda")) GTEST_SKIP() << "needs an NVIDIA GPU";
-    setenv("TAHR_GPU_KERNELS", "1", 1);
   }
 
-  void TearDown() override { unsetenv("TAHR_GPU_KERNELS"); }
+  void TearDown() override {
+    unsetenv("TAHR_GPU_KERNELS");
+    unsetenv("TAHR_CUDNN_ATTENTION");
+  }
 };
 
-TEST_F(XlaPtx, RunsEveryRecurrentCase) {
+TEST_F(XlaCuda, UnrollsTheTurnsOfASpan) {
+  for (const Cell cell : {Cell::Lstm, Cell::Gru}) {
+    expect_matches_interpreter(sequences(cell, 3), on_device({}));
+  }
+}
+
+// Some queries see no key, and the last round has heads that cuDNN does not take.
+TEST_F(XlaCuda, ComputesAttentionWithCudnnOnlyIfAsked) {
+  const std::vector<Shape> masks = {{},           {kBatch, 1, 6, 4}, {kBatch, 1, 1, 4},
+                                    {1, 4, 6, 4}, {kBatch, 1, 6, 1}, {}};
+  for (size_t round = 0; round < masks.size(); ++round) {
+    Builder b(round);
+    const int64_t width = round + 1 < masks.size() ? 16 : 12;
+    const int64_t groups = round % 3 == 0 ? 4 : 2;
+    const Values heads = {b.input({kBatch, 6, 4, width}), b.input({kBatch, 4, groups, width}),
+                          b.input({kBatch, 4, groups, width})};
+    const Value mask = masks[round].empty() ? Value() : b.data(masks[round], one_of({0, 0, 1}));
+    const Value mixed = attention(heads[0], heads[1], heads[2],
+                                  {.scale = 0.3F, .zeroes = round % 2 == 0}, {.mask = mask});
+    b.graph().add_output(mixed);
+    for (const Value slope : gradients(sum(mixed * b.data(mixed.shape())), heads))
+      b.graph().add_output(slope);
+    const auto calls_cudnn = [](const auto& program) {
+      return program->describe().find("SoftmaxBackward") != std::string::npos;
+    };
+    if (round == 0) {
+      EXPECT_FALSE(calls_cudnn(open("mixed_bfloat16")->compile(b.graph(), 5)));
+    }
+    setenv("TAHR_CUDNN_ATTENTION", "1", 1);
+    const auto program = open("mixed_bfloat16")->compile(b.graph(), 5);
+    EXPECT_EQ(calls_cudnn(program), width == 16);
+    const Sample sample = b.sample(4);
+    const std::vector<Tensor>& outputs = program->run(sample.inputs);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      EXPECT_EQ(difference(outputs[i], sample.expected.outputs[i], {.relative = 0.02}), "")
+          << round << ", output " << i;
+    }
+  }
+}
+
+TEST_F(XlaCuda, RunsEveryRecurrentCaseAsPtx) {
+  setenv("TAHR_GPU_KERNELS", "1", 1);
   int count = 0;
   for (const Case& test_case : all_cases()) {
     Trial trial = only_trial(test_case, kSeedWithGradients + count % 3);
@@ -143,7 +191,8 @@ TEST_F(XlaPtx, RunsEveryRecurrentCase) {
 }
 
 // Threads come in fours and in warps, and a block holds at most 128 units.
-TEST_F(XlaPtx, RunsWideLayersWithEveryExtra) {
+TEST_F(XlaCuda, RunsWideLayersWithEveryExtraAsPtx) {
+  setenv("TAHR_GPU_KERNELS", "1", 1);
   const std::vector<std::pair<Cell, int64_t>> layers = {{Cell::Lstm, 128},
                                                         {Cell::Gru, 99},
                                                         {Cell::GruResetFirst, 42},

@@ -1,4 +1,4 @@
-add_library(simulated_gpu MODULE plugin.cc ptx_interpreter.cc)
+add_library(simulated_gpu MODULE plugin.cc attention.cc ptx_interpreter.cc)
 set_target_properties(simulated_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 target_include_directories(simulated_gpu PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 target_compile_features(simulated_gpu PRIVATE cxx_std_20)

@@ -1,5 +1,6 @@
 // XLA's CPU plug-in, which $TAHR_TEST_CPU_PLUGIN names, under CUDA's name and with an interpreter
-// for PTX. It lets the tests run our own GPU kernels on a machine that has no GPU.
+// for PTX and a model of cuDNN's attention. It lets the tests run our own GPU kernels on a machine
+// that has no GPU.
 
 #include <dlfcn.h>
 
@@ -10,6 +11,7 @@
 #include <string_view>
 
 #include "backend/xla/pjrt/abi.h"
+#include "simulated_gpu/attention.h"
 #include "simulated_gpu/ptx_interpreter.h"
 
 namespace tahr::test {
@@ -98,9 +100,26 @@ void replace_all(std::string& text, std::string_view from, std::string_view to) 
   }
 }
 
+std::vector<RawArray> arrays_of(const ffi::Buffers& list) {
+  std::vector<RawArray> arrays;
+  for (const ffi::Buffer* buffer : std::span(list.buffers, list.size)) {
+    arrays.push_back({buffer->data, {buffer->dims, buffer->dims + buffer->rank}});
+  }
+  return arrays;
+}
+
 void* run_kernel(ffi::CallFrame* call) {
   if (auto* asked = static_cast<ffi::MetadataExtension*>(call->head.extension_start)) {
     asked->metadata->version = {{sizeof(abi::Version)}, 0, 1};
+    return nullptr;
+  }
+  const std::string config(call->attributes.values[0]->data, call->attributes.values[0]->size);
+  const auto value = [&](const std::string& key) {
+    return config.substr(config.find(key) + key.size());
+  };
+  if (config.find("cudnn_fmha") != std::string::npos) {
+    simulate_attention(arrays_of(call->arguments), arrays_of(call->results),
+                       std::stof(value("\"fmha_scale\": ")));
     return nullptr;
   }
   std::vector<std::span<std::byte>> arrays;
@@ -115,10 +134,6 @@ void* run_kernel(ffi::CallFrame* call) {
       arrays.push_back(array);
     }
   }
-  const std::string config(call->attributes.values[0]->data, call->attributes.values[0]->size);
-  const auto value = [&](const std::string& key) {
-    return config.substr(config.find(key) + key.size());
-  };
   std::string ptx = value("kernel_data = \"");
   ptx.resize(ptx.find('"'));
   replace_all(ptx, "\\n", "\n");
@@ -136,8 +151,12 @@ abi::Error* (*compile_for_cpu)(abi::Compile*) = nullptr;
 
 abi::Error* compile(abi::Compile* call) {
   std::string code(call->program->code, call->program->code_size);
-  replace_all(code, "\"__gpu$xla.gpu.ptx\", backend_config = ",
-              "\"simulate\", api_version = 4 : i32, backend_config = {config = ");
+  for (const char* target :
+       {"__gpu$xla.gpu.ptx", "__cudnn$fmhaSoftmax", "__cudnn$fmhaSoftmaxBackward",
+        "__cudnn$fmhaScaleBiasSoftmax", "__cudnn$fmhaScaleBiasSoftmaxBackward"}) {
+    replace_all(code, std::string(target) + "\", backend_config = ",
+                "simulate\", api_version = 4 : i32, backend_config = {config = ");
+  }
   replace_all(code, "\", operand_layouts", "\"}, operand_layouts");
   abi::Padded<abi::Program> program(*call->program);
   program.fields.code = code.data();

@@ -7,12 +7,20 @@ import subprocess
 
 import numpy as np
 import pytest
-from xla.mocks import DRIVER, install, library
+from xla.mocks import install
+
+from h100 import DRIVER, library
 
 OLD_PLUGIN = """
 static struct { long size, next, version_size, version_next; int major, minor; } api =
     {sizeof api, 0, 24, 0, 0, 23};
 const void* GetPjrtApi(void) { return &api; }
+"""
+
+LINE = """model: {input: [12], layers: [{Dense: {units: 1}}]}
+data: {source: tokens.npz}
+optimizer: Adam
+loss: mse
 """
 
 
@@ -75,10 +83,7 @@ def test_cuda_needs_a_driver_that_suits_the_plugin(tahr, bare, cpu_plugin, tmp_p
 
     install(packages, "jax_plugins/xla_cuda12/xla_cuda_plugin.so", cpu_plugin)
     assert "xla_cuda12" in tahr.events("devices", "--device", "cuda", env=env)[0]["plugin"]
-    (tmp_path / "line.yaml").write_text(
-        "model: {input: [12], layers: [{Dense: {units: 1}}]}\ndata: {source: tokens.npz}\n"
-        "optimizer: Adam\nloss: mse\n"
-    )
+    (tmp_path / "line.yaml").write_text(LINE)
     for options, said, printed in (
         ([], "products in TF32", "DEFAULT"),
         (["--precision", "float32"], "no TF32", "HIGHEST"),
@@ -86,6 +91,38 @@ def test_cuda_needs_a_driver_that_suits_the_plugin(tahr, bare, cpu_plugin, tmp_p
         command = "line.yaml", "--device", "cuda", *options
         assert said in tahr("train", *command, env=env).stderr
         assert f"<precision {printed}>" in tahr("summary", "--plan", *command, env=env).stdout
+
+
+@pytest.fixture
+def line_on_cuda(tahr, bare, cpu_plugin, tmp_path):
+    """Trains a line, with XLA's CPU plug-in in the place of CUDA's. Returns the messages."""
+    packages, env = bare
+    install(packages, "jax_plugins/xla_cuda13/xla_cuda_plugin.so", cpu_plugin)
+    library(tmp_path / "driver/libcuda.so.1", DRIVER)
+    env |= {"GPUS": "1", "DRIVER": "13000", "TAHR_PROGRAM_CACHE": str(tmp_path / "cache")}
+    (tmp_path / "line.yaml").write_text(LINE)
+    return lambda **more: tahr("train", "line.yaml", "--device", "cuda", env=env | more).stderr
+
+
+def test_memory_that_another_framework_has_taken_draws_a_warning(line_on_cuda):
+    assert "warning" not in line_on_cuda(TAKEN="10")
+    said = line_on_cuda(TAKEN="75")
+    assert said.count("only 20.0 GB of the 80.0 GB of GPU 0") == 1
+    assert "XLA_PYTHON_CLIENT_PREALLOCATE=false" in said and "memory growth" in said
+
+
+def test_another_driver_cudnn_or_assembler_compiles_anew(line_on_cuda, bare, tmp_path):
+    def count_programs():
+        line_on_cuda()
+        return len(list((tmp_path / "cache").iterdir()))
+
+    nvidia = bare[0] / "nvidia"
+    cudnn = library(nvidia / "cudnn/lib/libcudnn.so.9", "", "-Wl,-soname,libcudnn.so.9")
+    tools = cudnn, tmp_path / "driver/libcuda.so.1", library(nvidia / "cu13/bin/ptxas", "")
+    assert count_programs() == count_programs() == 1
+    for count, tool in enumerate(tools, 2):
+        tool.write_bytes(tool.read_bytes() + b"newer")
+        assert count_programs() == count
 
 
 def test_more_devices_than_there_are_is_refused(tahr, cpu_plugin):

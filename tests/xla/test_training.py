@@ -87,6 +87,24 @@ def spans(run, name):
         return profile.execute(query, [name]).fetchall()
 
 
+def test_a_sum_between_processes_leaves_during_the_backward_pass(tahr, train, cpu_plugin, tmp_path):
+    """Three of its layers each fill a bucket."""
+    layers = [{"Dense": {"units": units, "activation": "tanh"}} for units in (520,) * 4 + (1,)]
+    deep = {"model": {"input": [8, 8, 1], "layers": ["Flatten", *layers]}, "data": "images.npz"}
+    deep |= {"optimizer": "SGD", "loss": "mse"}
+    (tmp_path / "normalizing.yaml").write_text(json.dumps(deep))
+    shutil.rmtree(tmp_path / "start")
+    on_cpu(tahr, "--epochs 0", "start")
+    on_cpu(tahr, "--replicas 2")
+    train(2, f"--device pjrt:{cpu_plugin} --profile").wait()
+    assert_same_run(tmp_path)
+    with sqlite3.connect(tmp_path / "run/profile.sqlite") as profile:
+        query = "SELECT name FROM spans WHERE rank = 0 AND step = 2 ORDER BY start_us"
+        letters = {"launch": "L", "start a sum": "S", "sum over the replicas": "W"}
+        order = "".join(letters.get(name, "") for (name,) in profile.execute(query))
+    assert order.startswith("LLSLSLS") and order.endswith("WL")
+
+
 def test_a_short_batch_and_a_changing_rate_compile_nothing(tahr, device, tmp_path):
     rate = "{ExponentialDecay: {initial_learning_rate: 0.05, decay_steps: 2, decay_rate: 0.5}}"
     changed = RECIPE.replace(", validation_split: 0.2", "").replace(

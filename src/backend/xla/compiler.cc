@@ -40,6 +40,14 @@ std::string processor_features() {
   return {};
 }
 
+// A line that changes whenever the file is replaced. Asking each tool would need a call of its own.
+std::string version_of(const fs::path& file) {
+  std::error_code ignored;
+  return fmt::format("{} {} {}\n", fs::canonical(file, ignored).string(),
+                     fs::file_size(file, ignored),
+                     fs::last_write_time(file, ignored).time_since_epoch().count());
+}
+
 std::string first_line(std::string_view executable) {
   return fmt::format("tahr program {} {:08x}\n", kFormatVersion,
                      storage::checksum(executable.data(), executable.size()));
@@ -61,16 +69,15 @@ void prune(const fs::path& folder) {
 
 }  // namespace
 
-Compiler::Compiler(const Client& client, std::vector<CompilerFlag> flags)
+Compiler::Compiler(const Client& client, std::vector<CompilerFlag> flags,
+                   std::vector<fs::path> tools)
     : client_(client), flags_(std::move(flags)), folder_(cache_folder()) {
-  const fs::path& plugin = client.plugin().file();
-  std::error_code ignored;
-  surroundings_ = fmt::format(
-      "{}\n{} {}\n{} {}\n{}\n{}\n{}\n", plugin.string(), fs::file_size(plugin, ignored),
-      fs::last_write_time(plugin, ignored).time_since_epoch().count(), client.platform(),
-      client.platform_version(), environment("XLA_FLAGS").value_or(""),
-      environment("LIBTPU_INIT_ARGS").value_or(""),
-      client.platform() == "cpu" ? processor_features() : "");
+  tools.push_back(client.plugin().file());
+  for (const fs::path& tool : tools) surroundings_ += version_of(tool);
+  surroundings_ += fmt::format("{} {}\n{}\n{}\n{}\n", client.platform(), client.platform_version(),
+                               environment("XLA_FLAGS").value_or(""),
+                               environment("LIBTPU_INIT_ARGS").value_or(""),
+                               client.platform() == "cpu" ? processor_features() : "");
 }
 
 Executable Compiler::compile(const std::string& module, std::span<const Device> devices) const {

@@ -11,7 +11,9 @@ namespace tahr::backend::xla {
 /// the user's cache. A cache that cannot be read or written only costs time.
 class Compiler {
  public:
-  Compiler(const Client& client, std::vector<CompilerFlag> flags);
+  /// `tools` are the files, besides the plug-in, that take part in compiling.
+  Compiler(const Client& client, std::vector<CompilerFlag> flags,
+           std::vector<std::filesystem::path> tools);
 
   Executable compile(const std::string& module, std::span<const Device> devices) const;
 

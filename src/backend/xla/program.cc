@@ -8,11 +8,13 @@
 #include <utility>
 
 #include "backend/signature.h"
+#include "backend/xla/exchanges.h"
 #include "backend/xla/segments.h"
 #include "backend/xla/timeline.h"
 #include "core/fail.h"
+#include "core/switches.h"
 #include "core/trace.h"
-#include "graph/fused/fused_ops.h"
+#include "graph/fused/decompose.h"
 #include "storage/environment.h"
 
 namespace tahr::backend::xla {
@@ -31,6 +33,7 @@ Target target_for(int64_t max_rows, const Replicas& replicas, const Products& pr
                    .exchanges = replicas.reducer != nullptr && !replicas.reducer->is_plain_sum(),
                    .compresses = replicas.reducer != nullptr && replicas.reducer->compresses(),
                    .products = products};
+  if (target.exchanges) target.full_bucket = replicas.reducer->full_bucket();
   target.devices = (replicas.count + target.slots - 1) / target.slots;
   if (target.slots > kMostSlots) {
     reject("a device runs at most {} replicas, got {} for {}; use fewer, or more devices",
@@ -55,16 +58,13 @@ class XlaProgram final : public Program {
         signature_(graph, target.max_rows, replicas.count),
         lowered_(lower(graph, target)),
         segments_(cut_into_segments(lowered_, target.devices)),
+        exchanges_(lowered_.exchanges, replicas.reducer, fleet_->client(), devices_),
         numbers_(DType::Int32, lowered_.numbers.shape()),
         padded_(graph.inputs().size()) {
     for (const Segment& segment : segments_) {
       executables_.push_back(compiler.compile(segment.module, devices_));
     }
     for (const Lowered::State& state : lowered_.states) house(state, replicas);
-    for (const Lowered::Exchange& exchange : lowered_.exchanges) {
-      reductions_.push_back(replicas.reducer->plan(
-          {.size = exchange.part.shape()[0], .compressible = exchange.compressible}));
-    }
   }
 
   const std::vector<Tensor>& run(std::span<const Tensor> inputs) override {
@@ -89,10 +89,12 @@ class XlaProgram final : public Program {
       for (size_t device = 0; device < devices_.size(); ++device) {
         auto next = results[device].begin();
         for (const int id : segments_[segment].results) held[device][id] = std::move(*next++);
+        for (const int id : segments_[segment].spent) held[device].erase(id);
       }
-      exchange(segment, held);
+      exchanges_.after_launch(segment, held);
     }
     std::vector<std::vector<Buffer>> results = launch(last, held);
+    exchanges_.end_run();
     has_run_ = true;
     std::vector<Buffer> donated = update_variables(results);
     return fetch_outputs(std::span(results[0]).last(lowered_.outputs.size()), rows[0],
@@ -106,8 +108,6 @@ class XlaProgram final : public Program {
   }
 
  private:
-  using Held = std::map<int, Buffer>;  // One device's arrays in a run, by id.
-
   struct Housing {
     std::vector<std::shared_ptr<Residence>> by_device;
     bool is_shared = true;  // If so, all the replicas use one variable.
@@ -177,7 +177,8 @@ class XlaProgram final : public Program {
     held[lowered_.numbers.id()] = fleet_->client().upload(numbers_, devices_[device]);
   }
 
-  std::vector<std::vector<Buffer>> launch(int segment, const std::vector<Held>& held) {
+  std::vector<std::vector<Buffer>> launch(int segment, std::vector<Held>& held) {
+    exchanges_.before_segment(segments_[segment].arguments, held);
     const trace::Span span(trace::Kind::Compute, "launch");
     std::vector<std::vector<abi::Buffer*>> arguments(devices_.size());
     for (const int id : segments_[segment].arguments) {
@@ -194,32 +195,6 @@ class XlaProgram final : public Program {
     if (!has_run_) std::ranges::for_each(launched.done, wait);
     timeline_.watch(std::move(launched.done[0]));
     return std::move(launched.results);
-  }
-
-  // The devices have added their parts. That sum goes in as the first replica's, and the other
-  // replicas' parts stay zero.
-  void exchange(int segment, std::vector<Held>& held) {
-    const auto in_place = [](float* values, hlo::Array array) {
-      return Tensor(DType::Float32, array.shape(), {std::shared_ptr<void>(), values});
-    };
-    for (size_t i = 0; i < reductions_.size(); ++i) {
-      const Lowered::Exchange& exchange = lowered_.exchanges[i];
-      if (exchange.segment != segment) continue;
-      collective::Reduction& reduction = *reductions_[i];
-      {
-        const trace::Span span(trace::Kind::Compute, "wait for the device");
-        Download(held[0].at(exchange.part.id()), in_place(reduction.input(0), exchange.part))
-            .finish();
-      }
-      const trace::Span span(trace::Kind::Communication, "sum over the replicas");
-      for (int64_t task = 0; task < reduction.tasks(); ++task) reduction.prepare(task);
-      reduction.start();
-      reduction.finish();
-      for (size_t device = 0; device < devices_.size(); ++device) {
-        held[device][exchange.sum.id()] =
-            fleet_->client().upload(in_place(reduction.output(), exchange.sum), devices_[device]);
-      }
-    }
   }
 
   /// Gives the variables their new buffers, and returns their old ones.
@@ -280,7 +255,7 @@ class XlaProgram final : public Program {
   std::vector<Segment> segments_;
   std::vector<Executable> executables_;
   std::map<int, Housing> housings_;  // For the states, by the id of their array.
-  std::vector<std::unique_ptr<collective::Reduction>> reductions_;  // By exchange.
+  Exchanges exchanges_;
 
   Tensor numbers_;
   std::vector<Tensor> padded_;  // By input.
@@ -296,10 +271,12 @@ std::unique_ptr<Program> make_program(const graph::Graph& graph, int64_t max_row
                                       const Compiler& compiler, std::shared_ptr<Fleet> fleet) {
   Target target = target_for(max_rows, replicas, products, std::ssize(fleet->devices()));
   if (fleet->client().platform() == "cpu") target.span_floats = kSpanFloatsOnCpu;
+  target.unrolls_spans = fleet->client().platform() == "cuda" && enabled("unroll-spans");
   // Off by default: only an interpreter has run these kernels, never a GPU.
   target.runs_ptx =
       fleet->client().platform() == "cuda" && storage::environment("TAHR_GPU_KERNELS") == "1";
-  return std::make_unique<XlaProgram>(graph::decomposed(graph), target, replicas, compiler,
+  const auto keeps = products.uses_cudnn_attention ? fits_cudnn_attention : nullptr;
+  return std::make_unique<XlaProgram>(graph::decomposed(graph, keeps), target, replicas, compiler,
                                       std::move(fleet));
 }
 

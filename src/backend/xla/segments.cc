@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 namespace tahr::backend::xla {
 namespace {
@@ -35,8 +36,15 @@ class Cutter {
   // Builds the last segment first, since each segment asks the earlier ones for what it needs.
   std::vector<Segment> run() {
     std::vector<Segment> segments(lowered_.segments);
-    for (int segment = lowered_.segments - 1; segment >= 0; --segment)
-      segments[segment] = print(segment);
+    std::set<int> needed_later;
+    for (const Lowered::Exchange& exchange : lowered_.exchanges)
+      needed_later.insert(exchange.part.id());
+    for (int segment = lowered_.segments - 1; segment >= 0; --segment) {
+      Segment& printed = segments[segment] = print(segment);
+      for (const int id : printed.arguments) {
+        if (needed_later.insert(id).second) printed.spent.push_back(id);
+      }
+    }
     return segments;
   }
 

@@ -31,8 +31,11 @@ Products choose_products(const DeviceRequest& request, const Platform& platform)
   if (request.precision.empty())
     products = {.is_mixed = request.is_mixed, .unmixed = request.unmixed};
   if (request.precision == "float32") return products;
+  // Off by default: no GPU has checked it.
+  products.uses_cudnn_attention = products.is_mixed && platform.is_ampere_or_later &&
+                                  storage::environment("TAHR_CUDNN_ATTENTION") == "1";
   // NVIDIA's libraries heed NVIDIA_TF32_OVERRIDE, but XLA's own kernels would not.
-  if (platform.has_tf32 && storage::environment("NVIDIA_TF32_OVERRIDE") != "0") {
+  if (platform.is_ampere_or_later && storage::environment("NVIDIA_TF32_OVERRIDE") != "0") {
     products.arithmetic = hlo::Arithmetic::Fastest;
   }
   if (platform.client->platform() == "tpu") products.arithmetic = hlo::Arithmetic::ThreePasses;
@@ -44,7 +47,7 @@ class XlaBackend final : public Backend {
   XlaBackend(const DeviceRequest& request, const Platform& platform)
       : fleet_(
             std::make_shared<Fleet>(*platform.client, choose_devices(platform, request.devices))),
-        compiler_(*platform.client, platform.flags),
+        compiler_(*platform.client, platform.flags, platform.compiler_tools),
         products_(choose_products(request, platform)) {}
 
   std::unique_ptr<Program> compile(const graph::Graph& graph, int64_t max_rows,
@@ -56,9 +59,10 @@ class XlaBackend final : public Backend {
   size_t runs_ahead() const override { return kRunsAhead; }
 
   std::string describe() const override {
-    return fmt::format("{} through PJRT ({} x {}), with products in {}",
+    return fmt::format("{} through PJRT ({} x {}), with products in {}{}",
                        fleet_->client().platform(), devices(), fleet_->devices()[0].kind,
-                       describe_products());
+                       describe_products(),
+                       products_.uses_cudnn_attention ? ", and cuDNN's attention" : "");
   }
 
  private:
@@ -83,8 +87,9 @@ class XlaBackend final : public Backend {
 }  // namespace xla
 
 std::unique_ptr<Backend> make_xla_backend(const DeviceRequest& request, collective::Group& group) {
-  return std::make_unique<xla::XlaBackend>(
-      request, xla::open_platform(xla::find_plugin(request.device), group));
+  const xla::Platform platform = xla::open_platform(xla::find_plugin(request.device), group);
+  if (request.warn != nullptr && !platform.warning.empty()) request.warn(platform.warning);
+  return std::make_unique<xla::XlaBackend>(request, platform);
 }
 
 }  // namespace tahr::backend

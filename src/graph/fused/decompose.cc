@@ -16,7 +16,8 @@ enum class Origins { Keep, Adopt };
 
 // Writes `results` again in the graph `to`, with `inputs` for those of their own graph, and with
 // fused ops decomposed.
-Values replay(const Values& results, Graph& to, const Values& inputs, Origins origins) {
+Values replay(const Values& results, Graph& to, const Values& inputs, Origins origins,
+              bool (*keeps)(const Node&) = nullptr) {
   Values present = results;
   std::erase(present, Value());
   if (present.empty()) return results;
@@ -32,7 +33,7 @@ Values replay(const Values& results, Graph& to, const Values& inputs, Origins or
     const Graph::Scope scope(to, origins == Origins::Keep ? node.origin : to.origin());
     if (node.op == Op::Input) {
       copies[node.id] = {inputs[node.get<int64_t>()]};
-    } else if (is_fused(node.op)) {
+    } else if (is_fused(node.op) && (keeps == nullptr || !keeps(node))) {
       copies[node.id] = record_of(node.op).decompose(node, copies_of(node.inputs));
     } else {
       const Node& copy = to.add(node.op, copies_of(node.inputs), node.attributes, node.types[0]);
@@ -67,13 +68,15 @@ Value gradient_rules::of_decomposition(const Node& node, const Values& given, in
   return pull_back(plain, node.inputs, given)[position];
 }
 
-Graph decomposed(const Graph& graph) {
+Graph decomposed(const Graph& graph) { return decomposed(graph, nullptr); }
+
+Graph decomposed(const Graph& graph, bool (*keeps)(const Node&)) {
   Graph plain;
   Values inputs;
   for (const Value input : graph.inputs()) inputs.push_back(plain.input(input.type()));
   Values results = graph.outputs();
   for (const Graph::Update& update : graph.updates()) results.push_back(update.value);
-  results = replay(results, plain, inputs, Origins::Keep);
+  results = replay(results, plain, inputs, Origins::Keep, keeps);
   auto next = results.begin();
   for (size_t i = 0; i < graph.outputs().size(); ++i) plain.add_output(*next++);
   for (const Graph::Update& update : graph.updates()) plain.update(update.variable, *next++);

@@ -15,4 +15,7 @@ using Values = std::vector<Value>;
 Values pull_back(const std::function<Values(const Values&)>& function, const Values& inputs,
                  const Values& given);
 
+/// The same graph with no fused op, but for the nodes that `keeps` accepts.
+Graph decomposed(const Graph& graph, bool (*keeps)(const Node&));
+
 }  // namespace tahr::graph

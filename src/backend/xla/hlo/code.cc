@@ -22,7 +22,7 @@ std::string types_of(const Arrays& arrays) {
 }  // namespace
 
 std::string to_string(const Type& type) {
-  constexpr std::array kNames = {"i1", "i32", "ui32", "bf16", "f32"};
+  constexpr std::array kNames = {"i1", "i32", "ui32", "bf16", "f32", "ui8"};
   std::string text = "tensor<";
   for (const int64_t length : type.shape) text += fmt::format("{}x", length);
   return text + kNames[static_cast<int>(type.element)] + ">";

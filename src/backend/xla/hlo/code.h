@@ -13,7 +13,7 @@
 
 namespace tahr::backend::xla::hlo {
 
-enum class Element { Bool, Int32, UInt32, BFloat16, Float32 };
+enum class Element { Bool, Int32, UInt32, BFloat16, Float32, UInt8 };
 
 struct Type {
   Element element = Element::Float32;

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/xla/lower/buckets.h"
 #include "backend/xla/lower/rules.h"
 #include "core/fail.h"
 #include "core/switches.h"
-#include "graph/all_reduce.h"
 
 namespace tahr::backend::xla {
 namespace {
@@ -27,7 +27,8 @@ constexpr int64_t kMostElementsOfSmallInput = 1 << 15;
 struct Facts {
   bool is_own = false;      // Each replica has its own value.
   bool needs_rows = false;  // The value is meaningless for a replica with no rows.
-  int segment = 0;          // The first segment in which the value can be known.
+  int round = 0;  // How many sums between processes, one after another, the value waits for.
+  int ready = 0;  // The id of the last node that works on the batch, among those it follows from.
   bool is_unmixed = false;  // A weight that is not rounded to bfloat16, or made of one alone.
 };
 
@@ -56,13 +57,10 @@ class Walk {
     for (int64_t slot = 0; slot < target_.slots; ++slot) {
       replicas_.emplace_back(number(slot), target_.max_rows);
     }
-    for (int segment = 0; segment < lowered_.segments; ++segment) {
-      if (segment > 0) {
-        exchange(segment, false);
-        exchange(segment, true);
-      }
+    for (int round = 0; round <= last_round_; ++round) {
+      if (round > 0) exchange(round);
       for (const Node* node : nodes_) {
-        if (facts_[node->id].segment == segment && !is_exchanged(*node)) lower_node(*node);
+        if (facts_[node->id].round == round && !is_exchanged(*node)) lower_node(*node);
       }
     }
     for (const auto& [variable, value] : graph_.updates()) update(variable, value);
@@ -113,11 +111,12 @@ class Walk {
       own.is_own |= facts(input).is_own;
       own.needs_rows |= facts(input).needs_rows;
       own.is_unmixed |= facts(input).is_unmixed;
-      own.segment = std::max(own.segment, facts(input).segment);
+      own.round = std::max(own.round, facts(input).round);
+      own.ready = std::max(own.ready, input.batched() ? node.id : facts(input).ready);
     }
     own.is_unmixed &= !own.needs_rows;
-    if (node.op == Op::AllReduce) own = {.segment = own.segment + (target_.exchanges ? 1 : 0)};
-    lowered_.segments = std::max(lowered_.segments, own.segment + 1);
+    if (node.op == Op::AllReduce) own = {.round = own.round + (target_.exchanges ? 1 : 0)};
+    last_round_ = std::max(last_round_, own.round);
     if (node.op == Op::Variable) study_variable(node.get<VariablePtr>(), own);
 
     // Of a weight gradient's factors, the later is a gradient itself.
@@ -216,24 +215,28 @@ class Walk {
     }
   }
 
-  // The sums that `segment` starts from travel together.
-  void exchange(int segment, bool compressible) {
-    std::vector<const Node*> sums;
-    Arrays parts;
+  // Each wave of the sums that `round` starts from ends a segment.
+  void exchange(int round) {
+    std::vector<PendingSum> sums;
     for (const Node* node : nodes_) {
-      if (!is_exchanged(*node) || facts_[node->id].segment != segment) continue;
-      const bool is_gradient =
-          node->get<int64_t>() == static_cast<int64_t>(graph::PayloadKind::Gradient);
-      if ((is_gradient && target_.compresses) != compressible) continue;
-      sums.push_back(node);
-      parts.push_back(flat(local_sum(node->inputs[0])));
+      if (is_exchanged(*node) && facts_[node->id].round == round) {
+        sums.push_back({node, facts(node->inputs[0]).ready});
+      }
     }
-    if (sums.empty()) return;
+    for (const Wave& wave : plan_waves(std::move(sums), target_, round == last_round_)) {
+      for (const NodeBucket& bucket : wave) exchange(bucket);
+      ++lowered_.segments;
+    }
+  }
+
+  void exchange(const NodeBucket& bucket) {
+    Arrays parts;
+    for (const Node* node : bucket.sums) parts.push_back(flat(local_sum(node->inputs[0])));
     const Array part = all_reduce(concat(parts, 0), target_.devices);
     const Array whole = code().parameter(part.type());
-    lowered_.exchanges.push_back({part, whole, segment - 1, compressible});
+    lowered_.exchanges.push_back({part, whole, lowered_.segments - 1, bucket.payload});
     int64_t begin = 0;
-    for (const Node* node : sums) {
+    for (const Node* node : bucket.sums) {
       const int64_t end = begin + node->types[0].size();
       const Array sum = reshape(slice(whole, 0, begin, end), node->types[0].shape);
       for (Replica& replica : replicas_) replica[node->output()] = sum;
@@ -276,6 +279,7 @@ class Walk {
   std::vector<Replica> replicas_;
   std::map<std::pair<const graph::Variable*, int64_t>, size_t> states_;
   int64_t next_offset_ = 0;  // In the numbers.
+  int last_round_ = 0;
   Lowered lowered_;
 };
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/xla/hlo/ops.h"
+#include "collective/reducer.h"
 #include "graph/graph.h"
 
 namespace tahr::backend::xla {
@@ -16,6 +17,9 @@ struct Products {
   /// With `is_mixed`, products are in bfloat16, but those with `unmixed` weights keep `arithmetic`.
   bool is_mixed = false;
   std::set<const graph::Variable*> unmixed;
+
+  /// Whether cuDNN computes the attention that it can, which it does in bfloat16.
+  bool uses_cudnn_attention = false;
 };
 
 /// What a graph is lowered for. Every device runs the same code, which has a slot for each of the
@@ -27,10 +31,15 @@ struct Target {
   std::set<const graph::Variable*> copied;  ///< The variables that the replicas do not share.
   bool exchanges = false;                   ///< Whether an AllReduce must leave the devices.
   bool compresses = false;
+  int64_t full_bucket = INT64_MAX;  ///< As in Reducer.
   Products products;
 
   /// The most gates that a recurrent layer's gradient holds at once, unless one step has more.
   int64_t span_floats = int64_t{1} << 22;
+
+  /// Whether a recurrent layer's turns are written out, a span at a time, since each turn of a loop
+  /// is a launch.
+  bool unrolls_spans = false;
 
   /// Whether the code may hold kernels of our own for NVIDIA's GPUs.
   bool runs_ptx = false;
@@ -62,7 +71,7 @@ struct Lowered {
     hlo::Array part;
     hlo::Array sum;
     int segment = 0;
-    bool compressible = false;
+    collective::Bucket payload;
   };
 
   std::unique_ptr<hlo::Code> code = std::make_unique<hlo::Code>();
@@ -80,6 +89,10 @@ struct Lowered {
   hlo::Arrays outputs;
   bool joins_outputs = false;
 };
+
+/// Whether the node is an Attention, or its gradient, that cuDNN can compute. Other fused ops must
+/// be decomposed before they are lowered.
+bool fits_cudnn_attention(const graph::Node& node);
 
 /// Throws InputError for a shape that is unknown or too large.
 Lowered lower(const graph::Graph& graph, const Target& target);

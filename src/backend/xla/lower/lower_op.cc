@@ -230,6 +230,8 @@ Arrays lower_op(const Site& site) {
     case Op::ResizeGrad: return {lower_resize(site)};
     case Op::Warp:
     case Op::WarpGrad: return {lower_warp(site)};
+    case Op::Attention:
+    case Op::AttentionGrad: return lower_attention(site);
     case Op::Scan: return lower_scan(site);
     case Op::Recurrent: return lower_recurrent(site);
     case Op::RecurrentGrad: return lower_recurrent_grad(site);

@@ -52,7 +52,7 @@ std::unique_ptr<RecurrentLowering> choose_lowering(const Site& site, const Recur
   if (site.target.runs_ptx && fits_ptx_kernels(inputs)) {
     return lower_as_ptx_kernels(std::move(inputs), site.arithmetic);
   }
-  return lower_as_loops(std::move(inputs), site.arithmetic, site.target.span_floats);
+  return lower_as_loops(std::move(inputs), site.arithmetic, site.target);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "backend/xla/lower/lower.h"
 #include "backend/xla/lower/recurrent_weights.h"
 
 namespace tahr::backend::xla {
@@ -28,9 +29,9 @@ class RecurrentLowering {
                             bool sums_by_token) const = 0;
 };
 
-/// For any device and size. `span_floats` is as in Target.
+/// For any device and size.
 std::unique_ptr<RecurrentLowering> lower_as_loops(RecurrentInputs inputs,
-                                                  hlo::Arithmetic arithmetic, int64_t span_floats);
+                                                  hlo::Arithmetic arithmetic, const Target& target);
 
 /// For NVIDIA's GPUs, and only if the layer fits_ptx_kernels().
 std::unique_ptr<RecurrentLowering> lower_as_ptx_kernels(RecurrentInputs inputs,

@@ -1,7 +1,8 @@
 // A recurrent layer as one loop, which keeps only its states. The gradient goes back a span of
 // steps at a time: one product gives the span's gates again, an inner loop takes its turns, and one
 // more product adds to the kernel's gradient. So no array holds the gates of all steps, and a turn
-// still has just one product, which matters where each is a launch.
+// still has just one product. On a GPU each turn of a loop is a launch, so there the turns of a
+// span are written out, in both directions.
 
 #include <algorithm>
 
@@ -17,28 +18,39 @@ constexpr int64_t kMostSpanSteps = 32;
 
 class RecurrentLoops final : public RecurrentLowering {
  public:
-  RecurrentLoops(RecurrentInputs inputs, Arithmetic arithmetic, int64_t span_floats)
+  RecurrentLoops(RecurrentInputs inputs, Arithmetic arithmetic, const Target& target)
       : inputs_(std::move(inputs)),
         weights_(inputs_, arithmetic),
         cell_(inputs_.recurrence, weights_),
-        span_floats_(span_floats) {}
+        span_floats_(target.span_floats),
+        unrolls_(target.unrolls_spans) {}
 
   Forward forward(bool remembers) const override {
     const int count = inputs_.recurrence.states();
+    const bool reverse = inputs_.recurrence.reverse;
     Arrays start = inputs_.initial_states;
     start.resize(count, zeros({rows(), units()}));
     start.resize(count + 1 + (remembers ? count : 0), zeros({rows(), steps(), units()}));
-    const Arrays last = repeat(steps(), start, [&](Array turn, Arrays now) {
-      const Array step = place(turn, steps(), inputs_.recurrence.reverse);
-      const Array projected = reshape(projected_at(step, 1), {rows(), columns()});
-      const Arrays states = cell_.forward(projected, {now.begin(), now.begin() + count}).states;
-      for (int i = 0; i < count; ++i) {
-        if (remembers) now[count + 1 + i] = write_step(now[count + 1 + i], step, now[i]);
-        now[i] = unless_masked(step, states[i], now[i]);
-      }
-      now[count] = write_step(now[count], step, now[0]);
+    const auto take_span = [&](Array first, int64_t span, Arrays now) {
+      const Array projected = projected_at(first, span);
+      const Array mask = mask_at(first, span);
+      const Turns turns = unroll(span, reverse, {now.begin(), now.begin() + count},
+                                 [&](Array within, const Arrays& before) {
+                                   Arrays after =
+                                       cell_.forward(read_step(projected, within), before).states;
+                                   for (int i = 0; i < count; ++i)
+                                     after[i] = unless_masked(mask, within, after[i], before[i]);
+                                   Arrays kept = {after[0]};
+                                   if (remembers)
+                                     kept.insert(kept.end(), before.begin(), before.end());
+                                   return Turns{after, kept};
+                                 });
+      std::ranges::copy(turns.states, now.begin());
+      for (size_t i = 0; i < turns.kept.size(); ++i)
+        now[count + i] = write_steps(now[count + i], first, turns.kept[i]);
       return now;
-    });
+    };
+    const Arrays last = in_spans(unrolls_ ? span_steps() : 1, reverse, start, take_span);
     Forward result = {{last[count]}, {last.begin() + count + 1, last.end()}};
     result.outputs.insert(result.outputs.end(), last.begin(), last.begin() + count);
     return result;
@@ -46,7 +58,6 @@ class RecurrentLoops final : public RecurrentLowering {
 
   Backward backward(const Arrays& history, const Arrays& given, bool sums_by_token) const override {
     const int count = inputs_.recurrence.states();
-    const int64_t span = span_steps();
     Arrays start;
     for (int i = 1; i <= count; ++i) {
       start.push_back(given[i] ? given[i] : zeros({rows(), units()}));
@@ -55,8 +66,7 @@ class RecurrentLoops final : public RecurrentLowering {
     if (inputs_.bias) start.push_back(zeros({units()}));
     if (sums_by_token) start.push_back(zeros(inputs_.table.shape()));
 
-    Arrays last = repeat(steps() / span, start, [&](Array turn, Arrays now) {
-      const Array first = place(turn, steps() / span, !inputs_.recurrence.reverse) * span;
+    const auto take_span = [&](Array first, int64_t span, Arrays now) {
       Arrays before;
       for (const Array states : history) before.push_back(read_steps(states, first, span));
       const Arrays memory = cell_.forward(projected_at(first, span), before).memory;
@@ -72,7 +82,8 @@ class RecurrentLoops final : public RecurrentLowering {
         now.back() = scatter_add(now.back(), slopes.projected, tokens);
       }
       return now;
-    });
+    };
+    Arrays last = in_spans(span_steps(), !inputs_.recurrence.reverse, start, take_span);
     Backward result;
     if (sums_by_token) {
       result.table = last.back();
@@ -87,6 +98,18 @@ class RecurrentLoops final : public RecurrentLowering {
  private:
   using Slopes = Cell<RecurrentWeights>::Slopes;
 
+  struct Turns {
+    Arrays states;
+    Arrays kept;  ///< What a turn leaves of itself, or that of all turns, along the axis of steps.
+  };
+
+  using TakeTurn = std::function<Turns(Array within, const Arrays& states)>;
+  using TakeSpan = std::function<Arrays(Array first, int64_t span, const Arrays& state)>;
+
+  Array step_number(int64_t step) const {
+    return filled(inputs_.kernel.code(), {Element::Int32, {}}, static_cast<double>(step));
+  }
+
   int64_t rows() const { return inputs_.rows(); }
   int64_t steps() const { return inputs_.steps(); }
   int64_t columns() const { return inputs_.columns(); }
@@ -99,11 +122,44 @@ class RecurrentLoops final : public RecurrentLowering {
     return from_end ? static_cast<double>(turns - 1) - turn : turn;
   }
 
-  // Shapes are fixed, so the spans must divide the steps.
+  // A last, shorter span needs code of its own, so a span that divides the steps is preferred.
   int64_t span_steps() const {
-    int64_t span = std::clamp<int64_t>(span_floats_ / (rows() * columns()), 1, kMostSpanSteps);
-    while (steps() % span != 0) --span;
-    return span;
+    const int64_t most = std::clamp<int64_t>(span_floats_ / (rows() * columns()), 1,
+                                             std::clamp<int64_t>(steps(), 1, kMostSpanSteps));
+    for (int64_t span = most; 2 * span >= most; --span) {
+      if (steps() % span == 0) return span;
+    }
+    return most / 2;
+  }
+
+  Arrays in_spans(int64_t span, bool from_end, Arrays state, const TakeSpan& take) const {
+    const int64_t whole = steps() / span;
+    const int64_t rest = steps() % span;
+    if (rest > 0 && from_end) state = take(step_number(whole * span), rest, state);
+    state = repeat(whole, state, [&](Array turn, const Arrays& now) {
+      return take(place(turn, whole, from_end) * span, span, now);
+    });
+    return rest > 0 && !from_end ? take(step_number(whole * span), rest, state) : state;
+  }
+
+  Turns unroll(int64_t span, bool from_end, Arrays states, const TakeTurn& take) const {
+    std::vector<Arrays> kept;  // By array, then by step.
+    for (int64_t turn = 0; turn < span; ++turn) {
+      const int64_t within = from_end ? span - 1 - turn : turn;
+      Turns one = take(step_number(within), states);
+      states = std::move(one.states);
+      kept.resize(one.kept.size(), Arrays(span));
+      for (size_t i = 0; i < kept.size(); ++i) {
+        kept[i][within] = reshape(one.kept[i], {rows(), 1, one.kept[i].shape().back()});
+      }
+    }
+    Turns all = {states};
+    for (const Arrays& steps : kept) all.kept.push_back(concat(steps, 1));
+    return all;
+  }
+
+  Array mask_at(Array first, int64_t count) const {
+    return inputs_.mask ? read_steps(inputs_.mask, first, count) : Array();
   }
 
   Array projected_at(Array first, int64_t count) const {
@@ -114,26 +170,35 @@ class RecurrentLoops final : public RecurrentLowering {
   // The turns of the span that starts at step `first`, last one first.
   Slopes back_through(Array first, const Arrays& memory, Array of_sequence, Arrays states) const {
     const int64_t span = memory[0].shape()[1];
-    states.push_back(zeros({rows(), span, columns()}));
-    const Arrays last = repeat(span, states, [&](Array turn, Arrays now) {
-      const Array within = place(turn, span, !inputs_.recurrence.reverse);
-      const Array step = first + within;
-      if (of_sequence) now[0] = now[0] + read_step(of_sequence, step);
+    const bool from_end = !inputs_.recurrence.reverse;
+    const Array mask = mask_at(first, span);
+    const Array given = of_sequence ? read_steps(of_sequence, first, span) : Array();
+    const auto take_turn = [&](Array within, Arrays now) {
+      if (given) now[0] = now[0] + read_step(given, within);
       Arrays remembered;
       for (const Array all : memory) remembered.push_back(read_step(all, within));
       const Slopes slopes = cell_.backward(remembered, now);
-      for (size_t i = 0; i + 1 < now.size(); ++i) {
-        now[i] = unless_masked(step, slopes.states[i], now[i]);
-      }
-      now.back() = write_step(now.back(), within, unless_masked(step, slopes.projected, 0));
-      return now;
+      for (size_t i = 0; i < now.size(); ++i)
+        now[i] = unless_masked(mask, within, slopes.states[i], now[i]);
+      return Turns{now, {unless_masked(mask, within, slopes.projected, 0)}};
+    };
+    if (unrolls_) {
+      const Turns turns = unroll(span, from_end, states, take_turn);
+      return {turns.kept[0], turns.states};
+    }
+    states.push_back(zeros({rows(), span, columns()}));
+    const Arrays last = repeat(span, states, [&](Array turn, const Arrays& now) {
+      const Array within = place(turn, span, from_end);
+      Turns one = take_turn(within, {now.begin(), now.end() - 1});
+      one.states.push_back(write_step(now.back(), within, one.kept[0]));
+      return one.states;
     });
     return {last.back(), {last.begin(), last.end() - 1}};
   }
 
-  Array unless_masked(Array step, Array then, Operand otherwise) const {
-    if (!inputs_.mask) return then;
-    const Array counts = compare(read_step(inputs_.mask, step), "NE", 0);
+  Array unless_masked(Array mask, Array within, Array then, Operand otherwise) const {
+    if (!mask) return then;
+    const Array counts = compare(read_step(mask, within), "NE", 0);
     return select(reshape(counts, {rows(), 1}), then, otherwise);
   }
 
@@ -141,13 +206,14 @@ class RecurrentLoops final : public RecurrentLowering {
   RecurrentWeights weights_;
   Cell<RecurrentWeights> cell_;
   int64_t span_floats_;
+  bool unrolls_;
 };
 
 }  // namespace
 
 std::unique_ptr<RecurrentLowering> lower_as_loops(RecurrentInputs inputs, Arithmetic arithmetic,
-                                                  int64_t span_floats) {
-  return std::make_unique<RecurrentLoops>(std::move(inputs), arithmetic, span_floats);
+                                                  const Target& target) {
+  return std::make_unique<RecurrentLoops>(std::move(inputs), arithmetic, target);
 }
 
 }  // namespace tahr::backend::xla

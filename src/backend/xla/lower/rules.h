@@ -60,6 +60,9 @@ hlo::Array lower_max_pool_grad(const Site& site);
 hlo::Array lower_resize(const Site& site);
 hlo::Array lower_warp(const Site& site);
 
+/// Lowers an Attention or AttentionGrad node that fits_cudnn_attention().
+hlo::Arrays lower_attention(const Site& site);
+
 hlo::Arrays lower_scan(const Site& site);
 hlo::Arrays lower_recurrent(const Site& site);
 

@@ -1,26 +1,12 @@
 #include "backend/xla/ptx/kernel.h"
 
+#include "backend/xla/hlo/custom_call.h"
+
 namespace tahr::backend::xla::ptx {
 namespace {
 
 void add_to_list(std::string& list, std::string_view item) {
   list.append(list.empty() ? "" : ", ").append(item);
-}
-
-std::string row_major(const hlo::Type& type) {
-  std::string axes;
-  for (size_t axis = type.shape.size(); axis-- > 0;) add_to_list(axes, std::to_string(axis));
-  return fmt::format("dense<[{}]> : tensor<{}xindex>", axes, type.shape.size());
-}
-
-// An MLIR string.
-std::string in_quotes(std::string_view text) {
-  std::string result = "\"";
-  for (const char letter : text) {
-    if (letter == '"' || letter == '\\' || letter == '\n') result += '\\';
-    result += letter == '\n' ? 'n' : letter;
-  }
-  return result + '"';
 }
 
 }  // namespace
@@ -85,22 +71,12 @@ hlo::Arrays Kernel::launch(int64_t blocks, int64_t threads) const {
   const std::string config = fmt::format(
       "{{name = {}, kernel_type = \"ptx\", kernel_data = {}, grid_x = {}, grid_y = 1, grid_z = 1, "
       "block_x = {}, block_y = 1, block_z = 1, shared_mem_bytes = 0}}",
-      in_quotes(name_), in_quotes(print(threads)), blocks, threads);
-  std::string input_layouts;
-  for (const hlo::Array input : inputs_) add_to_list(input_layouts, row_major(input.type()));
-  std::string output_layouts;
-  for (const hlo::Type& output : outputs_) add_to_list(output_layouts, row_major(output));
-  std::string aliases;
-  for (const auto& [output, input] : aliases_) {
-    add_to_list(aliases, fmt::format("#stablehlo.output_operand_alias<output_tuple_indices = [{}], "
-                                     "operand_index = {}, operand_tuple_indices = []>",
-                                     outputs_.size() > 1 ? std::to_string(output) : "", input));
-  }
-  return code_.emit("stablehlo.custom_call", inputs_, outputs_,
-                    fmt::format("call_target_name = \"__gpu$xla.gpu.ptx\", backend_config = {}, "
-                                "operand_layouts = [{}], result_layouts = [{}], "
-                                "output_operand_aliases = [{}]",
-                                in_quotes(config), input_layouts, output_layouts, aliases));
+      hlo::in_quotes(name_), hlo::in_quotes(print(threads)), blocks, threads);
+  return emit(code_, hlo::CustomCall{.target = "__gpu$xla.gpu.ptx",
+                                     .config = config,
+                                     .operands = inputs_,
+                                     .results = outputs_,
+                                     .aliases = {aliases_.begin(), aliases_.end()}});
 }
 
 }  // namespace tahr::backend::xla::ptx

@@ -1,13 +1,16 @@
 #include "backend/xla/setup/cuda.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <sstream>
 
 #include "backend/xla/setup/installed.h"
 #include "core/fail.h"
+#include "core/memory.h"
 #include "storage/environment.h"
 
 namespace tahr::backend::xla {
@@ -21,6 +24,8 @@ constexpr int kNoDevice = 100;
 constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
 
+constexpr const char* kDriver = "libcuda.so.1";
+constexpr std::string_view kDataFolderFlag = "xla_gpu_cuda_data_dir";
 constexpr std::array kCudaVersions = {13, 12};
 constexpr int kLowestCapabilityOfCuda13 = 75;
 
@@ -56,10 +61,27 @@ fs::path package_folder(const fs::path& plugin, std::string_view package) {
   return nvidia_packages(plugin) / (is_shared ? "cu13" : package);
 }
 
+// The folder with bin/ptxas and libdevice that XLA is to use, or an empty path for its own search.
+fs::path data_folder(const fs::path& plugin) {
+  const std::string flags = environment("XLA_FLAGS").value_or("");
+  if (const size_t flag = flags.find(kDataFolderFlag); flag != std::string::npos) {
+    std::string folder;
+    std::istringstream(flags.substr(flag + kDataFolderFlag.size())).ignore() >> folder;
+    return folder;
+  }
+  for (const fs::path& folder :
+       {package_folder(plugin, "cuda_nvcc"), fs::path(environment("CUDA_ROOT").value_or("")),
+        fs::path(environment("CUDA_HOME").value_or(""))}) {
+    std::error_code ignored;
+    if (!folder.empty() && fs::exists(folder / "bin" / "ptxas", ignored)) return folder;
+  }
+  return {};
+}
+
 }  // namespace
 
 CudaDriver find_cuda_driver() {
-  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+  void* driver = dlopen(kDriver, RTLD_LAZY | RTLD_LOCAL);
   if (driver == nullptr) {
     reject(
         "there is no NVIDIA driver ({}). Install it, so that nvidia-smi lists the GPU; a container "
@@ -150,18 +172,60 @@ std::vector<ClientOption> cuda_client_options(int64_t first, int64_t end) {
       {"preallocate", false}, {"memory_fraction", kMemoryFraction}, {"visible_devices", visible}};
 }
 
-std::vector<CompilerFlag> cuda_compiler_flags(const fs::path& plugin) {
-  constexpr std::string_view kFlag = "xla_gpu_cuda_data_dir";
-  if (environment("XLA_FLAGS").value_or("").find(kFlag) != std::string::npos) return {};
-  for (const fs::path& folder :
-       {package_folder(plugin, "cuda_nvcc"), fs::path(environment("CUDA_ROOT").value_or("")),
-        fs::path(environment("CUDA_HOME").value_or(""))}) {
-    std::error_code ignored;
-    if (!folder.empty() && fs::exists(folder / "bin" / "ptxas", ignored)) {
-      return {{std::string(kFlag), folder.string()}};
+std::string cuda_memory_warning(int64_t first, int64_t end) {
+  void* driver = dlopen(kDriver, RTLD_LAZY | RTLD_LOCAL);
+  for (auto place = static_cast<int>(first); place < end; ++place) {
+    int gpu = 0;
+    void* context = nullptr;
+    size_t free = 0;
+    size_t total = 0;
+    call_driver(driver, "cuDeviceGet", &gpu, place);
+    if (call_driver(driver, "cuDevicePrimaryCtxRetain", &context, gpu) != 0) continue;
+    if (call_driver(driver, "cuCtxPushCurrent_v2", context) == 0) {
+      call_driver(driver, "cuMemGetInfo_v2", &free, &total);
+      call_driver(driver, "cuCtxPopCurrent_v2", &context);
     }
+    call_driver(driver, "cuDevicePrimaryCtxRelease_v2", gpu);
+    if (2 * free >= total) continue;
+    return fmt::format(
+        "only {} of the {} of GPU {} are free. JAX and TensorFlow take most of a GPU as they "
+        "start, also under Keras: set XLA_PYTHON_CLIENT_PREALLOCATE=false for JAX, and "
+        "TF_FORCE_GPU_ALLOW_GROWTH=true for TensorFlow's memory growth. nvidia-smi lists other "
+        "programs",
+        format_bytes(free), format_bytes(total), place);
   }
   return {};
+}
+
+std::vector<fs::path> cuda_compiler_tools(const fs::path& plugin) {
+  const int cuda = cuda_version_of(plugin);
+  std::vector<fs::path> tools;
+  // These names find what is loaded already, and otherwise what the plug-in would load.
+  for (const std::string& name :
+       {std::string(kDriver), std::string("libcudnn.so.9"), fmt::format("libcublas.so.{}", cuda),
+        fmt::format("libnvJitLink.so.{}", cuda)}) {
+    void* library = dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL);
+    link_map* loaded = nullptr;
+    if (library != nullptr && dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0) {
+      tools.emplace_back(loaded->l_name);
+    }
+  }
+  std::istringstream folders(fmt::format("{}/bin:{}:/usr/local/cuda/bin",
+                                         data_folder(plugin).string(),
+                                         environment("PATH").value_or("")));
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (std::error_code ignored; fs::exists(folder + "/ptxas", ignored))
+      tools.emplace_back(folder + "/ptxas");
+  }
+  return tools;
+}
+
+std::vector<CompilerFlag> cuda_compiler_flags(const fs::path& plugin) {
+  const fs::path folder = data_folder(plugin);
+  if (folder.empty() ||
+      environment("XLA_FLAGS").value_or("").find(kDataFolderFlag) != std::string::npos)
+    return {};
+  return {{std::string(kDataFolderFlag), folder.string()}};
 }
 
 }  // namespace tahr::backend::xla

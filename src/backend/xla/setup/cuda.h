@@ -32,6 +32,12 @@ std::string load_cuda_libraries(const std::filesystem::path& plugin);
 /// needs it.
 std::vector<ClientOption> cuda_client_options(int64_t first, int64_t end);
 
+/// What to tell the user if most of the memory of one of those GPUs is taken. Otherwise empty.
+std::string cuda_memory_warning(int64_t first, int64_t end);
+
+/// The driver, the libraries and each ptxas that XLA may use. Call load_cuda_libraries() first.
+std::vector<std::filesystem::path> cuda_compiler_tools(const std::filesystem::path& plugin);
+
 /// Where ptxas and libdevice are.
 std::vector<CompilerFlag> cuda_compiler_flags(const std::filesystem::path& plugin);
 

@@ -74,12 +74,21 @@ std::unique_ptr<Client> start(const fs::path& plugin, const std::string& advice,
 Platform open_cuda(const fs::path& plugin, collective::Group& group) {
   const CudaDriver driver = find_cuda_driver();
   const IndexRange own = Place(driver.identity, group).part_of(driver.gpus);
+  std::string warning;
   const Client& client = client_of(plugin, [&] {
-    return start(plugin, load_cuda_libraries(plugin), cuda_client_options(own.begin, own.end));
+    auto started =
+        start(plugin, load_cuda_libraries(plugin), cuda_client_options(own.begin, own.end));
+    warning = cuda_memory_warning(own.begin, own.end);
+    return started;
   });
   constexpr int kAmpere = 80;
-  return {&client, client.devices(), driver.gpus, cuda_compiler_flags(plugin),
-          driver.capability >= kAmpere};
+  return {&client,
+          client.devices(),
+          driver.gpus,
+          cuda_compiler_flags(plugin),
+          driver.capability >= kAmpere,
+          cuda_compiler_tools(plugin),
+          warning};
 }
 
 }  // namespace
@@ -121,7 +130,7 @@ Platform open_platform(const fs::path& plugin, collective::Group& group) {
           .devices = {all.begin() + own.begin, all.begin() + own.end},
           .machine_devices = std::ssize(all),
           .flags = flags,
-          .has_tf32 = client.platform() == "cuda"};
+          .is_ampere_or_later = client.platform() == "cuda"};
 }
 
 }  // namespace tahr::backend::xla

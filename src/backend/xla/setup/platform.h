@@ -15,7 +15,9 @@ struct Platform {
   std::vector<Device> devices;  ///< This process's part of the machine's.
   int64_t machine_devices = 0;
   std::vector<CompilerFlag> flags;
-  bool has_tf32 = false;
+  bool is_ampere_or_later = false;  ///< Such GPUs of NVIDIA have TF32, and cuDNN's attention.
+  std::vector<std::filesystem::path> compiler_tools;  ///< As for Compiler.
+  std::string warning;                                ///< Given only when the plug-in starts.
 };
 
 /// The file that "cuda", "tpu" or "pjrt:FILE" stands for. Loads no plug-in. Throws InputError, with
