@@ -25,7 +25,7 @@ Scorer::AfterBatch call_python(nb::handle after_batch, bool watches) {
 }
 
 void bind_programs(nb::module_& module) {
-  nb::class_<backend::Backend>(module, "Backend");
+  const nb::class_<backend::Backend> opaque(module, "Backend");
   module.def(
       "open_backend",
       [](const std::string& device, const std::string& precision, int threads, bool trains,
