@@ -36,10 +36,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train")
     parser.add_argument("test")
-    parser.add_argument("--rows", type=int, default=25_000, help="of each table, from its start")
+    parser.add_argument("--rows", type=int, default=4000, help="of each table, from its start")
     parser.add_argument("--length", type=int, default=256, help="the most tokens of a review")
     parser.add_argument("--precision", help="such as mixed_bfloat16")
     parser.add_argument("--output", default="reviews.onnx")
+    parser.add_argument("--keras", action="store_true", help="train with model.fit, to compare")
     options = parser.parse_args()
 
     tokenize = keras_hub.models.BertTextClassifierPreprocessor.from_preset(
@@ -49,14 +50,16 @@ def main() -> None:
     def read(path: str) -> tuple[Any, Any]:
         table = pd.read_csv(path, nrows=options.rows)
         inputs = tokenize(table["text"].tolist())
-        return keras.tree.map_structure(keras.ops.convert_to_numpy, inputs), table[
-            "label"
-        ].to_numpy()
+        labels = table["label"].to_numpy()
+        return keras.tree.map_structure(keras.ops.convert_to_numpy, inputs), labels
 
     x, y = read(options.train)
     model = classifier(steps=len(y) // BATCH + 1)
     start = time.perf_counter()
-    tahr.fit(model, x, y, batch_size=BATCH, precision=options.precision)
+    if options.keras:
+        model.fit(x, y, batch_size=BATCH)
+    else:
+        tahr.fit(model, x, y, batch_size=BATCH, precision=options.precision)
     print(f"trained in {time.perf_counter() - start:.0f} s")
 
     scores = tahr.evaluate(model, *read(options.test), return_dict=True)
