@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from .._links import _Hidden
 from .._nests import leaves, map_leaves
 from .._patching import Patches, patched
 from .built_in import LIBRARIES, package_of
@@ -166,7 +167,9 @@ def _refuse_stateful_ops(patches: Patches) -> None:
     from tensorflow.python.framework import op_callbacks, op_def_registry
 
     kind = sys.modules["tensorflow.python.ops.resource_variable_ops"].ResourceVariable
-    inherited, thread = vars(kind).get("_handle"), threading.get_ident()
+    if "_handle" not in vars(kind):  # The first link would take the patch for its descriptor.
+        kind._handle = _Hidden("_handle")
+    inherited, thread = vars(kind)["_handle"], threading.get_ident()
     read_by_op: list[str] = []
 
     # An op's fast path reads a variable unannounced, by its handle, and could not pass an error on.
@@ -176,8 +179,6 @@ def _refuse_stateful_ops(patches: Patches) -> None:
             read_by_op.append(variable.name)
         if "_handle" in vars(variable):
             return vars(variable)["_handle"]
-        if inherited is None:
-            raise AttributeError("_handle")
         return inherited.__get__(variable, kind)
 
     def inspect_op(op_type: Any, *arguments: Any, **options: Any) -> None:
