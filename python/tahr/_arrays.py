@@ -181,3 +181,27 @@ class Rows:
                 weights.shape if weight.size == weights.size else (-1, *[1] * (weights.ndim - 1))
             )
         return Rows(x, y, weights)
+
+
+class OwnBatch(Rows):
+    """A stream's batch for a model's own step, which takes it in whatever form it has.
+
+    Its arrays may differ in length, as labelled and unlabelled rows do. A row then holds several
+    items of each.
+    """
+
+    def __init__(self, batch: Any) -> None:
+        self.given = to_arrays(batch)
+        lengths = [field.shape[0] if field.ndim else 0 for field in leaves(self.given)]
+        count = math.gcd(*lengths) if all(lengths) else 0
+        self.are_folded = [0 < count < length for length in lengths]
+
+        def folded(field: Array) -> Array:
+            is_longer = 0 < count < field.shape[0]
+            return field.reshape(count, -1, *field.shape[1:]) if is_longer else field
+
+        is_usual = isinstance(self.given, tuple | list) and 1 <= len(self.given) <= 3
+        super().__init__(*map_leaves(folded, self.given if is_usual else (self.given,)))
+
+    def signature(self) -> tuple[Any, ...]:
+        return (*super().signature(), "as given", *self.are_folded)

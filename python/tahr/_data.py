@@ -20,6 +20,7 @@ from ._preprocessing import Settings, as_trained, column_names, columns_learned
 from ._processes import gathered
 from ._stream_feed import StreamFeed, borrowed
 from ._streams import Stream, stream_of
+from ._tracing.built_in import has_own_method
 from ._tracing.replay import ROWS as ROWS_CHECKED
 
 SAMPLE_ROWS = 2
@@ -263,6 +264,8 @@ def make_feeds(
     """
     x, y, weight = given
     split = split if validation is None else 0
+    if isinstance(validation, tuple | list) and not validation:  # As tf-keras takes it.
+        validation = None
     held_out: Feed | None = None
     train: Feed
     if column_names(x):
@@ -326,6 +329,9 @@ def _stream_in(live: LiveModel, given: tuple[Any, Any, Any], reading: Reading) -
     stream = None if is_path(x) else as_stream(x, live, reading.shuffle)
     if (stream or is_path(x)) and (y is not None or weight is not None):
         raise InputError("y and sample_weight go only with arrays; other data brings its own")
+    if stream:
+        phase = {"train": "train", "predict": "predict"}.get(reading.use, "test")
+        reading.is_for_own_step = has_own_method(live.model, f"{phase}_step")
     return stream
 
 

@@ -52,6 +52,7 @@ class Reading:
     class_weight: Mapping[int, float] | None = None
     weigh: Callable[[Rows], Rows] = lambda rows: rows  # By class_weight.
     allows_nan: bool = False
+    is_for_own_step: bool = False
     is_sharded: bool = False  # Each of several processes has rows of its own.
 
     @property

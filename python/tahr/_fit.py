@@ -21,8 +21,9 @@ from ._links import Mirror
 from ._live import LiveModel
 from ._loop import Loop
 from ._overrides import keras_method, through_override
-from ._processes import stopping_the_others
+from ._processes import gathered, stopping_the_others
 from ._run_folder import RunFolder, claimed
+from ._scores import variables_read_by
 from ._stream_feed import StreamFeed
 from ._streams import for_keras
 from ._training import Feeds, engine_for, start, trace
@@ -100,6 +101,7 @@ def fit(
     if not live.is_compiled():
         raise InputError("call compile() on the model before tahr.fit")
     setting = settled(live, given)
+    live.read_by_callbacks = frozenset().union(*gathered(variables_read_by(callbacks)))
     with stopping_the_others(), live.as_compiled(), ExitStack() as stack:
         folder = None if given["run_dir"] is None else stack.enter_context(claimed(model, given))
         preprocessing = recall(live)

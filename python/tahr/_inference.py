@@ -30,6 +30,7 @@ from ._links import Mirror
 from ._live import LiveModel
 from ._nests import leaves, map_leaves
 from ._overrides import through_override
+from ._scores import variables_read_by
 from ._scoring import Evaluation, Prediction, nested, new_scorer
 from ._streams import Stream
 from ._tracing.recorder import Phase
@@ -69,6 +70,7 @@ def evaluate(
     live = wrap(model)
     if not live.is_compiled():
         raise InputError("call compile() on the model before tahr.evaluate")
+    live.read_by_callbacks = variables_read_by(callbacks)
     placement = _placement(device, threads, precision)
     feed = _feed(live, (x, y, sample_weight), batch_size, steps, "evaluate")
     logs = _run(live, "test", feed, placement, (callbacks, verbose, others), _evaluation)

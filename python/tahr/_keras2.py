@@ -13,8 +13,9 @@ from ._nests import leaves, map_leaves
 from ._overrides import defining_class
 from ._patching import Patches, patched
 from ._streams import Stream
-from ._tracing.built_in import has_own_method, is_library_code, is_variable
+from ._tracing.built_in import has_own_method, is_built_in, is_library_code, is_variable
 from ._tracing.keras2_step import trace_step
+from ._tracing.natives import is_nameable_constraint
 from ._tracing.recorder import Phase, Recorder
 from ._weights import Weights
 
@@ -27,16 +28,12 @@ class Keras2Model(LiveModel):
 
     def static_problems(self, *phases: Phase) -> list[str]:
         problems = super().static_problems(*phases)
-        if "train" in phases and self.optimizer is not None:
+        if "train" in phases and self.optimizer is not None and not self.runs_own_step("train"):
             problems += [
                 f"the optimizer's {name} is a function or a variable, which is not supported"
                 for name in self._changing_options()
             ]
-        return problems + [
-            f"the model has a custom {name}, which is not supported in Keras 2"
-            for name in ("compute_loss", "compute_metrics", "get_metrics_result")
-            if phases != ("predict",) and has_own_method(self.model, name)
-        ]
+        return problems
 
     def _changing_options(self) -> list[str]:
         """Those that a config would freeze, or leave out."""
@@ -52,7 +49,26 @@ class Keras2Model(LiveModel):
         ]
 
     def runs_own_step(self, phase: Phase) -> bool:
-        return has_own_method(self.model, f"{phase}_step")
+        model = self.model
+        if has_own_method(model, f"{phase}_step") or phase == "predict":
+            return has_own_method(model, f"{phase}_step")
+        # Keras's usual step then serves as the model's own.
+        names = ("compute_loss", "compute_metrics", "get_metrics_result")
+        losses = [
+            x for x in leaves(vars(model).get("loss")) if isinstance(x, self.keras.losses.Loss)
+        ]
+        if any(has_own_method(model, name) for name in names) or any(
+            has_own_method(loss, "__call__") for loss in losses
+        ):
+            return True
+        if phase != "train" or self.optimizer is None:
+            return False
+        epsilon = self.keras.backend.epsilon()
+        return not is_built_in(self.optimizer) or not all(
+            is_nameable_constraint(weight.constraint, epsilon)
+            for layer in model._flatten_layers()
+            for weight in layer._trainable_weights
+        )
 
     def is_compiled(self) -> bool:
         return bool(self.model._is_compiled)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
+from types import ModuleType
 from typing import Any, Self
 
 _MISSING = object()
@@ -13,11 +14,15 @@ class Patches:
 
     def __init__(self) -> None:
         self._undo: list[Callable[[], Any]] = []
+        self.stand_ins: dict[int, Any] = {}  # By the id of what each has replaced.
 
     def set(self, owner: Any, name: str, value: Any) -> None:
         """An instance's own __setattr__ is not called, so Keras tracks nothing."""
-        self.defer(partial(_put, owner, name, vars(owner).get(name, _MISSING)))
+        replaced = vars(owner).get(name, _MISSING)
+        self.defer(partial(_put, owner, name, replaced))
         _put(owner, name, value)
+        if isinstance(owner, ModuleType) and callable(replaced):
+            self.stand_ins[id(replaced)] = value
 
     def enter(self, context: AbstractContextManager[Any]) -> None:
         context.__enter__()

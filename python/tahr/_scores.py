@@ -1,15 +1,36 @@
 """The logs of an epoch or an evaluation, and what the model's metric objects say meanwhile."""
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 from . import _native
 from ._arrays import Array
 from ._feeds import Batches
+from ._hooks import listed_callbacks
 from ._live import LiveModel
-from ._tracing.built_in import has_own_method
+from ._tracing.built_in import has_own_method, is_library_code
+from ._tracing.python_state import loads
 
 Logs = dict[str, Any]
+
+_METRIC_VARIABLES = (
+    *("true_positives", "false_positives", "true_negatives", "false_negatives", "accumulator"),
+    *("total_cm", "squared_sum", "total_mse", "intermediate_weights"),
+)
+_COMMON_NAMES = ("total", "count", "variables")  # These count only beside a metric's name.
+
+
+def variables_read_by(callbacks: Any) -> frozenset[str]:
+    """The variables of metrics that users' callbacks name. Tahr's own sums would not fill them."""
+    names: set[str] = set()
+    for callback in listed_callbacks(callbacks):
+        for holder in (callback, *type(callback).__mro__):
+            for function in getattr(holder, "__dict__", {}).values():
+                if isinstance(function, FunctionType) and not is_library_code(function):
+                    names.update(*loads(function.__code__), function.__code__.co_freevars)
+    names_metric = any("metric" in name or "tracker" in name for name in names)
+    return frozenset(names & {*_METRIC_VARIABLES, *(_COMMON_NAMES if names_metric else ())})
 
 
 class _StandIn:

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._arrays import Rows
+from ._arrays import OwnBatch, Rows, to_arrays
 from ._engine import Tracer
 from ._errors import InputError
 from ._feeds import Batches, Feed, Reading, Steps, as_dataset, bound
 from ._learnable import Judge, warn
-from ._nests import map_leaves
+from ._nests import leaves, map_leaves
 from ._processes import check_same_data, gathered
 from ._streams import Stream
 
@@ -55,9 +55,9 @@ def borrowed(own: Rows | None) -> Rows:
     if all(has_rows) and own is not None:
         return own
     lender = has_rows.index(True)
-    lent = gathered(own.nest if own and lender == _native.rank() else None)[lender]
+    lent = gathered(own if own and lender == _native.rank() else None)[lender]
     assert lent is not None
-    return own or Rows(*lent)
+    return own or lent
 
 
 class StreamFeed(Feed):
@@ -87,7 +87,11 @@ class StreamFeed(Feed):
         self._judge = judge if self._verdict else None
 
     def _rows(self, batch: Any) -> Rows | None:
-        rows = None if batch is None else Rows.unpack(batch, self.reading.is_sharded)
+        rows: Rows | None
+        if self.reading.is_for_own_step and any(x.size for x in leaves(to_arrays(batch))):
+            rows = OwnBatch(batch)
+        else:
+            rows = None if batch is None else Rows.unpack(batch, self.reading.is_sharded)
         return rows and self.reading.weigh(rows).dense()
 
     def sample(self) -> Rows:

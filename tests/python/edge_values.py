@@ -54,13 +54,15 @@ CALLS = {
 
 # They have no meaning within a row.
 _NOT_OF_ROWS = ("shape", "ndim", "size", "is_tensor", "matmul", "dot", "tensordot", "outer")
-_NOT_OF_ROWS += ("inner", "diagonal", "ravel", "squeeze", "trace", "transpose")
+_NOT_OF_ROWS += ("inner", "diagonal", "ravel", "squeeze", "trace", "transpose", "correlate")
 _NOT_OF_INTEGERS = ("logical_and", "logical_or", "logical_xor")  # Tahr refuses these.
 
 # Keras's back ends disagree on what the first make of NaN, and the others of infinity or 1e9.
 _WITHOUT_NAN = ("argmax", "argmin", "sort", "argsort", "heaviside", "threshold")
 _WITHOUT_NAN += ("soft_shrink", "hard_shrink")
 _OF_ORDINARY_NUMBERS = ("softmax", "sparsemax", "rfft")
+if keras.backend.backend() == "torch":  # It makes NaN of infinity, and rounds integers as floats.
+    _OF_ORDINARY_NUMBERS += ("median", "exact gelu", "round")
 _SUMS = ("sum", "mean", "average", "cumsum")
 
 

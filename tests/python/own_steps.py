@@ -1,5 +1,6 @@
 """Models with steps of their own, and what each must do. They take their noise as data."""
 
+import functools
 import sys
 import tempfile
 import threading
@@ -18,6 +19,7 @@ from python.twins import (
 )
 
 import tahr
+from python import edge_values, raw_functions
 
 BACKEND = keras.backend.backend()
 if BACKEND == "tensorflow":
@@ -468,6 +470,157 @@ def gan_in_the_form_of_torch():
         return model
 
     assert_follows_keras(make, numbers(4, 4, 1), numbers(3))
+
+
+def _clip_and_apply(model):
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+    weights = model.network.trainable_weights
+    weights[0].value.grad *= 2
+    model.optimizer.apply([weight.value.grad for weight in weights], weights)
+
+
+def _descend_in_place(model):
+    for parameter, average in zip(
+        model.network.parameters(), model.average.parameters(), strict=True
+    ):
+        parameter -= 0.1 * parameter.grad
+        parameter.data = parameter.data * 0.99
+        average.data.mul_(0.9).add_(parameter.data, alpha=0.1)
+
+
+class TorchUpdate(Parts):
+    def train_step(self, x):
+        self.zero_grad()
+        y = same = self.network(x)
+        y += 1
+        loss = same.square().mean()
+        loss.backward()
+        with torch.no_grad():
+            self.update(self)
+        return self.report(loss)
+
+
+@case("torch")
+def what_a_step_writes_in_place_is_followed_or_refused():
+    def make(update):
+        return TorchUpdate(network=mlp(2, 1), average=mlp(2, 1), update=update)
+
+    for update in (_clip_and_apply, _descend_in_place):
+        assert_follows_keras(functools.partial(make, update), numbers(2))
+
+    def through_a_view(model):
+        gradient = model.network.weights[0].value.grad
+        gradient[0].zero_()
+        return gradient + 1
+
+    total = torch.zeros(5)
+    faults = {
+        "keras.optimizers": lambda model: torch.optim.SGD(model.parameters()).step(),
+        "keras.Variable": lambda model: total.add_(model.network.weights[1].value),
+        "clone()": through_a_view,
+    }
+    for advice, update in faults.items():
+        (problem,) = tahr.check(make(update), numbers(2))
+        assert advice in problem, problem
+
+
+class Bookkeeping(Parts):
+    """Its batch is rows in three parts, of which the first has twice as many."""
+
+    def train_step(self, data):
+        wide, x, y, labels = data
+        before = tf.convert_to_tensor(self.network.weights[0])
+        with tf.GradientTape() as tape:
+            guess = self.network(x + tf.reduce_mean(wide, 0))
+            loss = tf.reduce_mean((guess - y) ** 2) + tf.reduce_sum(before**2)
+        watched = tape.watched_variables()
+        for weight, gradient in zip(watched, tape.gradient(loss, watched), strict=True):
+            weight.assign_sub(0.1 * gradient)
+        self.centres.scatter_nd_add(labels[:, None], guess)
+        self.centres[2].assign(guess[0])
+        return self.report(loss + tf.reduce_sum(self.centres))
+
+    def test_step(self, data):
+        return self.report(self.network(data[0]))
+
+
+@case()
+def a_step_gets_its_batch_as_it_is_and_writes_parts_of_variables():
+    def make():
+        return Bookkeeping(network=mlp(2, 2), centres=tf.Variable(tf.zeros((3, 2)), False))
+
+    def batches(size, *arrays):
+        return tf.data.Dataset.from_tensor_slices(arrays).batch(size)
+
+    narrow = batches(4, numbers(2)[:8], numbers(2, seed=1)[:8], classes(2)[:8])
+    both = tf.data.Dataset.zip(batches(8, numbers(2, seed=2)), narrow).map(lambda a, b: (*a, *b))
+    options = {"batch_size": None, "validation_data": batches(ROWS, numbers(2))}
+    assert_follows_keras(make, both, replicas=[3], **options)
+
+
+@case()
+def the_first_model_of_a_process_may_make_its_weights_in_its_step():
+    kind = type(tf.Variable(0.0))
+    descriptor = kind.__dict__["_handle"]
+    del kind._handle
+    try:
+        model = SimClr(("loss", "hits"), encoder=layers.Dense(3))
+        assert tahr.fit(model, numbers(4), numbers(4), verbose=0).history["loss"][0] > 0
+    finally:
+        kind._handle = descriptor
+
+
+@case()
+def keras_2_with_layers_on_what_is_no_batch_and_parts_of_the_users():
+    class Nodes(old.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.table, self.scale = old.layers.Embedding(5, 2), old.layers.Rescaling(2.0)
+            self.parts = [old.layers.BatchNormalization(), old.layers.Dense(2, "tanh")]
+            self.parts.append(old.layers.LayerNormalization(epsilon=0.1))
+
+        def call(self, x):
+            nodes = self.table(tf.range(5))
+            for part in self.parts:
+                nodes = part(nodes)
+            return self.scale(x, training=True) @ tf.nn.bias_add(nodes, [1.0, 2.0], "NHWC")
+
+    def network(constraint=None):
+        x = old.Input((5,))
+        inner = old.layers.BatchNormalization(synchronized=True)(Nodes()(x))
+        return old.Model(x, old.layers.Dense(1, "sigmoid", kernel_constraint=constraint)(inner))
+
+    def with_added_terms():
+        model = network()
+        model.add_loss(tf.reduce_mean(model.output**2))
+        model.add_metric(model.output, "mean")
+        model.compile("sgd", "mse", run_eagerly=True)
+        return model
+
+    class Largest(old.losses.Loss):
+        def __call__(self, y_true, y_pred, sample_weight=None):
+            return tf.reduce_max(abs(y_true - y_pred))
+
+    def with_own_parts():
+        model = network(lambda w: tf.clip_by_value(w, -0.3, 0.3))
+        model.compile("sgd", Largest(), [old.metrics.Precision(name="p")], run_eagerly=True)
+        return model
+
+    for make in (with_added_terms, with_own_parts):
+        assert_trains_alike(
+            make, numbers(5), classes(2, 1) * 1.0, ours_only={"replicas": 3}, epochs=1
+        )
+
+
+@case("jax", "torch")
+def the_frameworks_own_functions():
+    raw_functions.assert_functions_agree()
+
+
+@case("torch")
+def each_function_on_edge_values():
+    edge_values.assert_functions_agree("float32")
+    edge_values.assert_functions_agree("int32")
 
 
 class SignDescent(keras.Optimizer):

@@ -78,6 +78,28 @@ class Meddler(callbacks.Callback):
         logs["extra"] = float(self.model.predict(X, verbose=0)[0, 0])
 
 
+def test_a_callback_may_read_a_metrics_variables():
+    seen = []
+
+    def each():
+        return {"callbacks": [Reading()]}
+
+    class Reading(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs):
+            loss, (error, recall) = self.model.metrics[0], self.model.metrics[1].metrics
+            seen.append(np.hstack([loss.count, error.total, recall.true_positives]))
+
+    def make():
+        model = keras.Sequential([keras.Input((3,)), layers.Dense(1, "sigmoid")])
+        model.compile("sgd", "mse", metrics=["mae", keras.metrics.Recall(name="recall")])
+        return model
+
+    data = numbers(3), classes(2)
+    options = {"validation_data": data, "validation_steps": 0, "batch_size": 11, "epochs": 1}
+    assert_trains_alike(make, *data, each=each, **options)
+    np.testing.assert_allclose(*seen, rtol=1e-5)
+
+
 def test_callbacks_see_and_change_what_they_would_in_keras():
     diaries = []
 

@@ -9,7 +9,7 @@ from .._arrays import dtype_name, to_array
 from .._links import read_variable, variable_name
 from .._nests import leaves
 from .built_in import is_variable
-from .recorder import BATCH, Branch, Refusal, active, current
+from .recorder import BATCH, OUT_OF_DATE, Branch, Refusal, active, current
 from .tensor import OPS, Displaced, RowCount, Traced, refuse_mixing
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -20,6 +20,7 @@ _WHOLE_FLOATS = 2**24  # Up to here, float32 holds every integer.
 _LINEAR = frozenset(
     ("add", "subtract", "negative", "sum", "mean", "view", "spread", "concatenate", "get_item")
 )
+_VIEWS = frozenset(("view", "spread", "transpose", "get_item", "stop_gradient"))  # In PyTorch.
 
 
 def op(*other_names: str) -> Callable[[Function], Function]:
@@ -52,6 +53,7 @@ class _Read(Traced):
         dtype = getattr(variable.dtype, "name", variable.dtype)
         super().__init__(self._record, variable.shape, "float32" if "float" in dtype else dtype)
         self.variable, self.is_live = variable, is_live
+        self.memory.is_weight = True
         current().reads_of.setdefault(id(variable), []).append(self)
 
     def _record(self) -> int:
@@ -75,6 +77,16 @@ class _Read(Traced):
             self.resolve()
 
 
+class _DetachedRead(_Read):
+    def _record(self) -> int:
+        return current().apply("stop_gradient", [("x", super()._record())], {})[0]
+
+
+def read_detached(variable: Any) -> Traced:
+    """As PyTorch's `parameter.data`, which follows the variable, and has no gradient."""
+    return _DetachedRead(variable, is_live=True)
+
+
 def read(variable: Any) -> Traced:
     return _Read(variable, is_live=current().framework != "jax")
 
@@ -83,7 +95,10 @@ def snapshot(value: Any) -> Traced:
     """The value as of now, as when TensorFlow makes a tensor of a variable."""
     x = traced(value)
     is_copied = isinstance(x, _Read) and x.is_live and current().framework == "tensorflow"
-    return _Read(x.variable, is_live=False) if is_copied else x
+    if not is_copied:
+        return x
+    # A GradientTape follows a read of a variable wherever it was made, and a copy only within it.
+    return OPS["copy"](x) if current().is_own_step else _Read(x.variable, is_live=False)
 
 
 def before_change(variable: Any) -> None:
@@ -128,6 +143,8 @@ def traced(value: Any) -> Traced:
     """A variable is read, and anything else that is not traced becomes a constant."""
     if isinstance(value, Traced):
         return value
+    if id(value) in current().overwritten:
+        raise Refusal(OUT_OF_DATE)
     value = current().owners.get(id(value), value)
     if is_variable(value):
         return value.value if hasattr(value, "_direct_assign") else read(value)
@@ -224,6 +241,8 @@ def emit_all(
         result.folded = result.batched and any(x.folded for x in values)
         result.pooled = not result.batched and any(x.pooled for x in values)
         result.partial = any(x.partial for x in values)
+        if function in _VIEWS:
+            result.memory = values[0].memory
         results.append(result)
     return results
 

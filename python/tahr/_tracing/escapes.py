@@ -22,7 +22,7 @@ from .._nests import leaves, map_leaves
 from .._patching import Patches, patched
 from .built_in import LIBRARIES, package_of
 from .emit import assign, snapshot, traced
-from .recorder import Recorder, Refusal, active, current
+from .recorder import OUT_OF_DATE, Recorder, Refusal, active, current
 from .rows import whole
 from .tensor import Traced
 
@@ -32,7 +32,7 @@ _NO_DRAWS = ("seed", "getstate", "setstate", "get_state", "set_state", "default_
 _HARMLESS_OPS = ("Assert", "VarHandleOp", "DestroyResourceOp")
 _OPERATORS = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"),
-    *("neg", "abs", "invert", "lt", "le", "gt", "ge", "getitem"),
+    *("neg", "abs", "invert", "lt", "le", "gt", "ge"),
 )
 
 
@@ -231,14 +231,18 @@ def _torch_parameters_mode(torch: Any) -> Any:
         ) -> Any:
             recorder, given = active(), (arguments, options or {})
             name = getattr(function, "__name__", "")
-            is_value = name != "__get__" or function.__self__.__name__ in ("data", "T", "mT")
+            if recorder and any(id(x) in recorder.overwritten for x in leaves(given)):
+                raise Refusal(OUT_OF_DATE)
+            attribute = function.__self__.__name__ if name in ("__get__", "__set__") else None
+            is_value = attribute in (None, "data", "grad", "T", "mT")
             if not recorder or not is_value or not any(map(recorder.is_owned, leaves(given))):
                 return function(*given[0], **given[1])
             arguments, options = map_leaves(
                 lambda x: traced(x) if recorder.is_owned(x) else x, given
             )
-            if name == "__get__":
-                return getattr(arguments[0], function.__self__.__name__)
+            if attribute:
+                access: Any = getattr if name == "__get__" else setattr
+                return access(arguments[0], attribute, *arguments[1:])
             if isinstance(arguments[0], Traced) and getattr(torch.Tensor, name, None) is function:
                 return getattr(arguments[0], name)(*arguments[1:], **options)
             return function(*arguments, **options)

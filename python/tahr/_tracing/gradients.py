@@ -1,9 +1,11 @@
 """Gradients that a model's own code takes, or defines. The frameworks' forms are in raw/."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 
 from .._errors import InputError
 from .._nests import leaves, map_leaves
@@ -61,19 +63,23 @@ def gradients(
     A source that the target does not depend on gets None. With `spans`, what was recorded outside
     of them counts as a constant.
     """
-    recorder, start = current(), position()
+    recorder = current()
+    spans = [(0, position())] if spans is None else spans
+    # Outside the spans, a seed is a constant for this gradient, though not for a later one.
+    seeds = [w if w is None else told_apart(w) for w in keras.tree.flatten(seed)]
+    start = position()
     recorder.journal.note_unrepeatable()
     targets = [traced(x) for x in leaves(target)]
     if seed is not None:
-        weighted = zip(targets, keras.tree.flatten(seed), strict=True)
-        targets = [x if w is None else x * ops.stop_gradient(w) for x, w in weighted]
+        weighted = zip(targets, seeds, strict=True)
+        targets = [x if w is None else x * w for x, w in weighted]
     targets = [piece for x in targets for piece in _pieces(x)]
     recorder.objectives += [x for x in targets if x.ndim == 0]
     sources = list(map(_source, sources))
     weights = [source for source in sources if not isinstance(source, Traced)]
     values = [piece for x in sources if isinstance(x, Traced) for piece in _pieces(x)]
     asked = [x.id for x in targets], list(map(recorder.place, weights)), [x.id for x in values]
-    covered = [(0, position())] if spans is None else [*spans, (start, position())]
+    covered = [*spans, (start, position())]
     try:
         made = recorder.write("gradients", *asked, covered)
     except InputError:
@@ -95,6 +101,15 @@ def gradients(
         return _from_pieces(source, pieces)
 
     return list(map(gradient_of, sources))
+
+
+def jacobian(y: Traced, source: Any, kept: int = 0, spans: Sequence[Span] | None = None) -> Any:
+    """`kept` is 1 if each row of y follows from its own row of the source alone."""
+    lengths = [int(n) for n in y.lengths[kept:]]
+    picks = np.eye(math.prod(lengths), dtype="float32").reshape(-1, *lengths)
+    rows = [gradients(y, [source], pick, spans)[0] for pick in picks]
+    rows = [ops.zeros_like(source) if row is None else row for row in rows]
+    return ops.reshape(ops.stack(rows, kept), [*y.lengths, *ops.shape(source)[kept:]])
 
 
 def value_and_grad(

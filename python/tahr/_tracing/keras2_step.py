@@ -4,9 +4,11 @@ Keras 2 has no keras.ops. Its users' layers and losses call other layers and Ten
 """
 
 import inspect
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from .._arrays import Array
@@ -15,7 +17,7 @@ from .._nests import leaves, map_leaves
 from .._patching import Patches
 from . import all_ops  # noqa: F401
 from .built_in import has_own_method, is_built_in, is_library_code, is_plain, is_variable
-from .emit import ops, traced
+from .emit import joined, ops, traced
 from .escapes import intercept_escapes, while_recording
 from .host_transform import call_on_host, traced_sample
 from .journal import listen_to_calls
@@ -25,7 +27,6 @@ from .natives import (
     describe_layer,
     expose_outputs,
     is_nameable,
-    is_nameable_constraint,
     is_native,
     log_native_metric,
     mask_of,
@@ -37,7 +38,8 @@ from .natives import (
 from .own_step import record_own_step
 from .raw import intercept_frameworks
 from .raw.tensorflow_ops import call_by_symbol
-from .recorder import BATCH, Abandoned, Phase, Recorder, Refusal, recording
+from .recorder import BATCH, Abandoned, Phase, Recorder, Refusal, current, recording
+from .rows import own_rows, whole
 from .tensor import OPS, Traced
 
 
@@ -51,12 +53,44 @@ def _tensorflow_op(symbol: str, arguments: tuple[Any, ...], options: dict[str, A
     return arguments[0][tuple(slices) if len(slices) > 1 else slices[0]]
 
 
+def _normalize(layer: Any, x: Traced, is_training: bool) -> Any:
+    """BatchNormalization of what is no batch. Keras 2's own code for it cannot be recorded."""
+    (axis,) = layer.axis
+    mean, variance = layer.moving_mean, layer.moving_variance
+    if is_training:
+        mean, variance = ops.moments(x, [a for a in range(x.ndim) if a != axis % x.ndim])
+        for moving, value in ((layer.moving_mean, mean), (layer.moving_variance, variance)):
+            moving.assign(moving * layer.momentum + value * (1 - layer.momentum))
+    return ops.batch_normalization(x, mean, variance, axis, layer.beta, layer.gamma, layer.epsilon)
+
+
+def _over_items(function: Callable[[Any], Any], inputs: Any) -> Any:
+    """Applies a function of batches to values of one length, by dealing their items out to rows."""
+    inputs = map_leaves(lambda x: whole(traced(x)), inputs)
+    count, rows = leaves(inputs)[0].dims[0], current().fix_rows()
+
+    def dealt(x: Traced, start: int) -> Traced:
+        return own_rows(ops.take(x, np.minimum(start + np.arange(rows), count - 1), 0))
+
+    parts = [function(map_leaves(partial(dealt, start=i), inputs)) for i in range(0, count, rows)]
+    columns = zip(*map(leaves, parts), strict=True)
+    return map_leaves(lambda _: ops.concatenate(list(map(whole, next(columns))))[:count], parts[0])
+
+
 class _Step:
     def __init__(self, keras: Any, recorder: Recorder, training: bool) -> None:
         self._keras = keras
         self._recorder = recorder
         self._training = training
         self.added_losses: list[Any] = []
+        self.added_metrics: dict[str, list[Any]] = {}
+
+    def add_metric(self, layer: Any, value: Any, name: str | None = None, **hints: Any) -> None:
+        if name is None or self._recorder.is_own_step:
+            raise Refusal(
+                "add_metric needs a name, and Keras's usual step; use a keras.metrics.Mean"
+            )
+        self.added_metrics.setdefault(name, []).append(value)
 
     def call(self, layer: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """Replaces Layer.__call__ while tracing."""
@@ -87,14 +121,13 @@ class _Step:
             sequence, *states = leaves(arguments)
             arguments, options = (sequence,), options | {"initial_state": states}
         masks = map_leaves(mask_of, arguments[0] if arguments else None)
+        if not flags and not any(p.kind == p.VAR_KEYWORD for p in signature.parameters.values()):
+            options = {name: value for name, value in options.items() if name != "training"}
         options = options | flags
         bound = signature.bind(*arguments, **options)
         is_model = isinstance(layer, self._keras.Model)
         if not is_model and self._is_native(layer):
-            outputs = call_native_layer(layer, self._config, bound.arguments, own_activation(layer))
-            if outputs is None:
-                raise Refusal("its inputs must have a row for each sample")
-            return outputs
+            return self._call_natively(layer, bound.arguments)
 
         if is_recurrent and is_built_in(layer):  # Whose own loop cannot be traced.
             raise Refusal("in Keras 2, its cell and its activations must be Keras's own, unpatched")
@@ -112,10 +145,28 @@ class _Step:
                 output._keras_mask = mask
         return outputs
 
+    def _call_natively(self, layer: Any, given: dict[str, Any]) -> Any:
+        def call(arguments: dict[str, Any]) -> Any:
+            return call_native_layer(layer, self._config, arguments, own_activation(layer))
+
+        if (outputs := call(given)) is not None:
+            return outputs
+        # Its input is no batch, as positions and the nodes of a graph are not.
+        name, x = next(iter(given.items()))
+        if isinstance(layer, self._keras.layers.BatchNormalization):
+            return _normalize(layer, traced(x), bool(given.get("training")) and layer.trainable)
+        if isinstance(layer, self._keras.layers.Embedding):
+            return ops.take(layer.embeddings, x, 0)
+        if isinstance(layer, self._keras.layers.Dense):
+            y = ops.tensordot(x, layer.kernel, 1)
+            return layer.activation(y + layer.bias if layer.use_bias else y)
+        return _over_items(lambda items: call(given | {name: items}), x)
+
     def _is_native(self, layer: Any) -> bool:
         inner = (part.activity_regularizer for part in layer._flatten_layers(include_self=False))
         return (
             not isinstance(layer, self._keras.layers.Lambda)
+            and type(layer).__name__ not in ("AddLoss", "AddMetric")
             and is_native(layer, ("regularizer", "constraint", "losses"))
             and all(map(is_plain, filter(None, inner)))
         )
@@ -149,8 +200,12 @@ class _Step:
         with Patches() as patches:
             if own_activation(layer):
                 patches.set(layer, "activation", self._keras.activations.linear)
-            patches.set(layer, "_activity_regularizer", None)
+            for name in list(vars(layer)):
+                if name.endswith(("_constraint", "_activity_regularizer")):
+                    patches.set(layer, name, None)
             config = without_weight_rules(layer.get_config())
+        if getattr(layer, "synchronized", False):  # Which Keras 2's config leaves out.
+            config["synchronized"] = True
         return {"class_name": type(layer).__name__, "config": config}
 
     def _stand_ins(self, layer: Any) -> Any:
@@ -191,6 +246,8 @@ class _Step:
                 rows = ops.cast(prediction.lengths[0], "float32")
                 logs[tracker.name] = self._recorder.log("log_ratio", (loss * rows).id, rows.id)
         if not isinstance(total, Traced):
+            if self._recorder.problems:
+                return
             raise InputError("the model has no loss; give compile() one")
         self._recorder.write("set_loss", total.id)
         for i, prediction in enumerate(predictions):
@@ -198,6 +255,10 @@ class _Step:
                 for metric in filter(None, listed[i]) if targets[i] is not None else ():
                     logs[metric.name] = self._metric(metric, targets[i], prediction, own)
                     self._recorder.plan.metrics[metric.name] = metric
+        for name, values in self.added_metrics.items():
+            total = sum(ops.sum(ops.cast(x, "float32")) for x in values)
+            count = ops.cast(sum(map(ops.size, values)), "float32")
+            logs[name] = self._recorder.log("log_ratio", joined(total).id, count.id)
 
     def measure_config(self, measure: Any) -> dict[str, Any]:
         if not type(measure).__name__.endswith("Wrapper"):
@@ -262,9 +323,6 @@ def trace_step(
     def call(layer: Any, *arguments: Any, **options: Any) -> Any:
         return step.call(layer, arguments, options)
 
-    def refuse_metric(*arguments: Any, **options: Any) -> None:
-        raise Refusal("add_metric is not supported")
-
     with Patches() as patches, recording(recorder):
         layers = keras.layers
         for owner in (layers.Layer, layers.RNN, layers.Bidirectional, keras.Model):
@@ -272,8 +330,8 @@ def trace_step(
                 raise Refusal(f"{owner.__name__}.__call__ has been replaced")
             patches.set(owner, "__call__", while_recording(call, owner.__call__))
         for name, method in (
-            ("add_loss", lambda _, loss: step.added_losses.append(loss)),
-            ("add_metric", refuse_metric),
+            ("add_loss", lambda _, losses, inputs=None: step.added_losses.extend(leaves(losses))),
+            ("add_metric", step.add_metric),
         ):
             patches.set(layers.Layer, name, while_recording(method, getattr(layers.Layer, name)))
         # It would make a graph of its layers, for each shape that it is called with.
@@ -297,11 +355,5 @@ def trace_step(
             expose_outputs(y_pred)
         elif model.compiled_loss is not None:
             step.objectives(model, y, y_pred, weight)
-    recorder.problems += [
-        f"weight '{weight.name}': in Keras 2, a constraint must be Keras's own, with the default "
-        "epsilon"
-        for weight in (model.trainable_weights if training else ())
-        if not is_nameable_constraint(weight.constraint, recorder.epsilon)
-    ]
     if training and not recorder.problems:
         recorder.require_reached(model.trainable_weights, model.optimizer)

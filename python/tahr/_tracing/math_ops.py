@@ -29,7 +29,17 @@ from .emit import (
 from .limits import check_32_bits
 from .precision import widened
 from .recorder import Refusal, current
-from .tensor import OPS, Displaced, DType, RowCount, Traced, displace, refuse_mixing, type_name
+from .tensor import (
+    OPS,
+    Displaced,
+    DType,
+    Memory,
+    RowCount,
+    Traced,
+    displace,
+    refuse_mixing,
+    type_name,
+)
 
 FLOAT = "float32"
 _IN_TWO_STAGES = ("max", "min", "amax", "amin", "any", "all", "prod", "logsumexp")
@@ -80,7 +90,9 @@ def _cast(x: Traced, name: str) -> Traced:
     def record() -> int:
         return emit("cast", x, name, **settings).id if name == FLOAT else x.id
 
-    return Traced(record, x.dims, name, x.folded)
+    result = Traced(record, x.dims, name, x.folded)
+    result.memory = x.memory  # It cannot be recorded after a write to x.
+    return result
 
 
 def _wrapped(x: Traced, dtype: str) -> Traced:
@@ -182,7 +194,9 @@ def digitize(x: Any, bins: Any) -> Traced:
 @op()
 def copy(x: Any) -> Traced:
     x = traced(x)
-    return view(x, x.dims, x.folded)
+    result = view(x, x.dims, x.folded)
+    result.memory = Memory()
+    return result
 
 
 @op()

@@ -6,13 +6,13 @@ Keras's objects always hold what they would after Keras's own steps.
 
 from typing import Any
 
-from .._arrays import Array
+from .._arrays import Array, OwnBatch
 from .._nests import leaves, map_leaves
 from .._patching import Patches
 from .built_in import package_of
 from .emit import assign, joined, ops, read, traced
 from .natives import expose_outputs
-from .recorder import Phase, Recorder, Refusal
+from .recorder import Phase, Recorder, Refusal, current
 from .rows import whole
 from .tensor import Traced
 
@@ -37,8 +37,15 @@ class StepLogs:
         return map_leaves(lambda value: value if value.ndim else float(value), values)
 
 
+def _unfolded(x: Traced, is_folded: bool) -> Traced:
+    return Traced(lambda: x.id, x.dims, x.dtype, folded=True) if is_folded else x
+
+
 def _packed(x: Any, y: Any, weight: Any) -> Any:
     """The batch as Keras's adapters hand it to a step."""
+    if isinstance(rows := current().sample.rows, OwnBatch):
+        fields = zip(leaves((x, y, weight)), rows.are_folded, strict=True)
+        return map_leaves(lambda _: _unfolded(*next(fields)), rows.given)
     if weight is not None:
         return x, y, weight
     return (x, y) if y is not None else (x,) if isinstance(x, tuple | list) else x

@@ -10,7 +10,7 @@ import functools
 import random
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain, repeat
 from operator import is_
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
@@ -70,7 +70,7 @@ def _is_bookkeeping(name: str) -> bool:
 
 
 @functools.lru_cache(4096)
-def _loads(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+def loads(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     """The globals that the code reads, and every name that may be an attribute that it reads."""
     globals_, names = set(), set()
     for instruction in dis.get_instructions(code):
@@ -80,8 +80,8 @@ def _loads(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
             names.add(instruction.argval)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            globals_ |= _loads(constant)[0]
-            names |= _loads(constant)[1]
+            globals_ |= loads(constant)[0]
+            names |= loads(constant)[1]
         elif isinstance(constant, str | tuple):  # For getattr.
             names.update(x for x in (constant, *constant[:32]) if isinstance(x, str))
     return frozenset(globals_), frozenset(names)
@@ -162,6 +162,24 @@ class Snapshot:
         except (ValueError, RuntimeError):  # A cell is empty, or another thread is changing a set.
             return False
 
+    def functions(self) -> Iterator[tuple[Any, Callable[[Any], None]]]:
+        """The functions in those places and in libraries' closures, each with its setter."""
+        for (owner_id, name), value in self.values.items():
+            owner = self.owners[owner_id]
+            if name is None and isinstance(owner, dict | list):
+                items = dict.items(owner) if isinstance(owner, dict) else enumerate(owner)
+                put: Any = dict.__setitem__ if isinstance(owner, dict) else list.__setitem__
+                yield from ((x, functools.partial(put, owner, k)) for k, x in items if callable(x))
+            elif isinstance(owner, dict) and callable(value):
+                yield value, functools.partial(owner.__setitem__, name)
+        for function in self._seen.values():
+            if isinstance(function, FunctionType):
+                for cell, value in zip(
+                    function.__closure__ or (), wrapped_by(function), strict=True
+                ):
+                    if callable(value):
+                        yield value, functools.partial(setattr, cell, "cell_contents")
+
     def changes_since(self, older: "Snapshot") -> list[Place]:
         return [
             place
@@ -222,7 +240,7 @@ class Snapshot:
         if package_of(function.__globals__.get("__name__")) in LIBRARIES:
             self._pending += [(part, "") for part in wrapped_by(function) if callable(part)]
             return
-        globals_, names = _loads(function.__code__)
+        globals_, names = loads(function.__code__)
         self._names |= names | globals_ & {"getattr", "vars"}
         for name in globals_:
             self._watch_item(function.__globals__, name, name)

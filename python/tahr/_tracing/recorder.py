@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
+from weakref import WeakValueDictionary
 
 from .. import _native
 from .._arrays import Array, Rows, to_array, to_json
@@ -29,6 +30,10 @@ BATCH = -2  # The length of the batch axis on a tape.
 NO_VALUE = -1
 DEFAULT_EPSILON = 1e-7  # Keras's, which Tahr's layers, losses and metrics have built in.
 _SHRINKING = ("Ftrl", "Muon")  # These optimizers move a weight whose gradient is zero.
+OUT_OF_DATE = (
+    "it uses a tensor whose memory it has since written to in place, as += does; write x = x + y, "
+    "or clone() first"
+)
 _LONGEST_CAUSE = 400  # In characters.
 
 next_serial = itertools.count().__next__  # Orders tensors, branches and recordings by their age.
@@ -143,6 +148,7 @@ class Recorder:
         self.problems: list[str] = []
         self.first_error: BaseException | None = None
         self.reached: set[int] = set()  # The ids of the variables that were read.
+        self.uses: list[Any] = []  # The same variables, in the order of their uses.
         self.input_ids: set[int] = set()
         self.log_count = 1  # The loss is the first.
         self.rows = 0  # The size of the whole batch that the plan is wanted for, if that is known.
@@ -162,6 +168,8 @@ class Recorder:
         self.epsilon = DEFAULT_EPSILON
         # The random generators that users' code can reach, with labels.
         self.generators: list[tuple[str, Any]] = []
+        # The functions that the model can reach, each with what puts another in its place.
+        self.functions: list[tuple[Any, Callable[[Any], None]]] = []
         self.check_draws: Callable[[], None] = lambda: None
 
         # By id. Keras's variables that wrap a back end's, which users' code may hold bare.
@@ -173,6 +181,10 @@ class Recorder:
         self.reads_of: dict[int, list[Any]] = {}
         self.variables: dict[int, Any] = {}  # By id, as is the next.
         self.assigned: dict[int, Any] = {}
+        # By id: the real tensors that were written to in place, which the write did not change.
+        self.overwritten: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+        self.read_by_callbacks: frozenset[str] = frozenset()
 
         self.is_own_step = False
         self.objectives: list[Traced] = []  # What the step has taken gradients of.
@@ -199,6 +211,8 @@ class Recorder:
             raise Refusal(
                 "it uses a tensor that it kept from an earlier call; use a keras.Variable"
             )
+        if x.serial < x.memory.written_at:
+            raise Refusal(OUT_OF_DATE)
         self.journal.note_use(x)
         if x.is_pending and x.variable is None:
             with self.journal.opened(None):  # The tensors that it is made of are not the code's.
@@ -224,6 +238,10 @@ class Recorder:
             raise Refusal("it needs batches of one size, which only fit, evaluate and predict have")
         self.plan.rows, self.plan.mixes_rows = self.rows, True
         return self.rows
+
+    def is_read_by_callbacks(self, metric: Any) -> bool:
+        """Whether Keras must keep the metric, so that its variables are filled."""
+        return any(hasattr(metric, name) for name in self.read_by_callbacks)
 
     def is_owned(self, tensor: Any) -> bool:
         return id(tensor) in self.owners
@@ -291,6 +309,7 @@ class Recorder:
                 "metric; only the optimizer's iterations and learning_rate can be read"
             )
         self.reached.add(id(variable))
+        self.uses.append(variable)
         self.variables[id(variable)] = variable
         with self.eagerly():
             place = self.weights.place(variable)

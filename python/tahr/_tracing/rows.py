@@ -41,7 +41,7 @@ class Stacked(Traced):
         rows, *others = parts[0].lengths
         dims = (BATCH, rows.times * len(parts), *others)
         super().__init__(lambda: refuse_mixing("joining batches"), dims, parts[0].dtype, True)
-        self.parts = list(parts)
+        self.parts = list(map(copy.copy, parts))  # PyTorch's code may write to the originals.
 
     @property
     def lengths(self) -> tuple[Any, ...]:
@@ -66,6 +66,8 @@ def stacked(parts: Sequence[Traced]) -> Traced:
         refuse_mixing("joining what is no batch")
     if any(x.lengths != parts[0].lengths for x in parts):
         refuse_mixing("joining batches of different shapes")
+    for part in parts:
+        part.resolve()
     masks = list(map(_mask_of, parts))
     return _with_mask(Stacked(parts), None if masks[0] is None else stacked(masks))
 
@@ -95,7 +97,7 @@ def whole(x: Any) -> Any:
         operands = [("x", x), ("places", places())]
         result = emit_all("all_rows", operands, x.dtype, count=current().fix_rows())[0]
         result = view(result, [int(n) for n in x.lengths])
-    result.pooled = True
+    result.pooled, result.memory = True, x.memory
     return _with_mask(result, whole(_mask_of(x)))
 
 

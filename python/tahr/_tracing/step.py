@@ -47,6 +47,8 @@ def trace_step(model: Any, recorder: Recorder, phase: Phase, takes_all_fields: b
             expose_outputs(y_pred)
         elif model.compiled:
             _trace_objectives(model, recorder, metrics, (x, y, y_pred, weight), phase)
+        for check in recorder.last_checks:
+            check()
     if training and not recorder.problems and model.compiled:
         recorder.require_reached(model.trainable_weights, model.optimizer)
 

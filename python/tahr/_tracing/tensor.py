@@ -15,7 +15,7 @@ import numpy as np
 
 from .._nests import leaves
 from .._patching import Patches, patched
-from .built_in import LIBRARIES, package_of
+from .built_in import LIBRARIES, is_variable, package_of
 from .recorder import BATCH, Branch, HostTransform, Refusal, active, current, next_serial
 
 # The traced ops, by the names of the back end's functions.
@@ -55,6 +55,11 @@ class DType(str):
     is_bool = property(lambda self: self == "bool")
     is_complex = False
 
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("min", "max", "size", "as_numpy_dtype", "real_dtype", "is_compatible_with"):
+            raise AttributeError(name)
+        return getattr(sys.modules["tensorflow"].as_dtype(self.name), name)
+
     def __eq__(self, other: object) -> bool:
         return str.__eq__(self, type_name(other))
 
@@ -81,8 +86,11 @@ class _TensorShape(tuple[Any, ...]):
     def as_list(self) -> list[Any]:
         return list(self)
 
+    def num_elements(self) -> Any:
+        return math.prod(self)
+
     def __getattr__(self, name: str) -> Any:
-        if name not in ("dims", "is_fully_defined", "assert_has_rank"):
+        if name.startswith("_"):
             raise AttributeError(name)
         known = [n if isinstance(n, int) else None for n in self]
         return getattr(sys.modules["tensorflow"].TensorShape(known), name)
@@ -113,6 +121,13 @@ _ATTRIBUTES: dict[str, Callable[..., Any]] = {
 }
 
 
+class Memory:
+    """What a tensor shares with its views. Only PyTorch's code can write to it."""
+
+    written_at = -1  # The serial number of the last write.
+    is_weight = False
+
+
 class Traced:
     """A stand-in for a tensor.
 
@@ -139,6 +154,7 @@ class Traced:
         self._source = source
         self._is_source = callable(source)
         self.serial = next_serial()
+        self.memory = Memory()
         self.dims = tuple(dims)
         self.dtype = DType(dtype)
         self.folded = folded
@@ -210,7 +226,13 @@ class Traced:
         return iter(self.elements or OPS["unstack"](self))
 
     def __getitem__(self, key: Any) -> Any:
-        return self.elements[key] if self.elements else OPS["get_item"](self, key)
+        if not self.elements:
+            return OPS["get_item"](self, key)
+        found = self.elements[key]
+        if not isinstance(key, slice):
+            return found
+        has_rows = any(isinstance(n, RowCount) for n in found)
+        return OPS["convert_to_tensor"](found) if has_rows else np.array(found, np.int32)
 
     def _number(self) -> Any:
         if self.as_number is None:
@@ -276,8 +298,14 @@ class RowCount(Traced):
         return "batch" if self.times == 1 else f"{self.times}*batch"
 
     def __mul__(self, other: Any) -> Traced:
-        if isinstance(other, int) and other > 0:
-            return RowCount(self.times * other)
+        is_fixed = not isinstance(other, Traced) and not is_variable(other)
+        is_count = isinstance(other, int) or (
+            is_fixed
+            and np.shape(other) == ()
+            and "int" in type_name(getattr(other, "dtype", float))
+        )
+        if is_count and other > 0:
+            return RowCount(self.times * int(other))
         return OPS["multiply"](self, other)
 
     __rmul__ = __mul__
@@ -333,6 +361,7 @@ class Displaced(Traced):
     def __init__(self, base: Traced, place: int) -> None:
         super().__init__(lambda: refuse_mixing("moving the batch axis"), base.dims, base.dtype)
         self.folded = base.folded
+        self.memory = base.memory
         self.base = base
         self.place = place
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, partialmethod
 from typing import Any
 
 import numpy as np
@@ -178,6 +178,47 @@ def scatter_update(inputs: Any, indices: Any, updates: Any, reduction: str | Non
     written = ops.take(ops.reshape(rows, [size, -1]), ops.maximum(winner, 0), 0)
     merged = ops.where(winner[:, None] >= 0, written, ops.reshape(x, [count, -1]))
     return ops.reshape(merged, lengths)
+
+
+class At:
+    """As in JAX's x.at[places].set(values)."""
+
+    def __init__(self, x: Traced, key: Any = None) -> None:
+        self._x, self._key = x, key
+
+    def __getitem__(self, key: Any) -> "At":
+        return At(self._x, key)
+
+    def _updated(self, how: str | None, values: Any) -> Any:
+        x, key = self._x, self._key if isinstance(self._key, tuple) else (self._key,)
+        # The batch axis stays apart if the key takes all of it, and is the same for every row.
+        is_fixed = not any(is_array_index(item) and is_traced(item) for item in key)
+        kept = int(x.batched and is_fixed and isinstance(key[0], slice) and key[0] == slice(None))
+        lengths = [int(n) for n in x.lengths[kept:]]
+        numbered = np.arange(math.prod(lengths)).reshape(lengths)
+        places = numbered[key[kept:]] if is_fixed else traced(numbered)[key]
+        if kept and how is None:
+            owner = np.full(numbered.size, -1)
+            owner[np.ravel(places)] = np.arange(np.size(places))
+            spread = ops.broadcast_to(values, [x.lengths[0], *np.shape(places)])
+            flat = ops.reshape(ops.cast(spread, x.dtype), [x.lengths[0], -1])
+            written = ops.take(flat, np.maximum(owner, 0).reshape(lengths), 1)
+            return ops.where(owner.reshape(lengths) >= 0, written, x)
+        if kept:
+            return At(ops.reshape(x, [int(n) for n in x.lengths]), key)._updated(how, values)
+        flat = ops.reshape(x, [numbered.size])
+        return ops.reshape(
+            ops.scatter_update(flat, traced(places)[..., None], values, how), lengths
+        )
+
+    def get(self) -> Any:
+        return self._x[self._key]
+
+    set = partialmethod(_updated, None)
+    add = partialmethod(_updated, "add")
+    multiply = partialmethod(_updated, "mul")
+    max = partialmethod(_updated, "max")
+    min = partialmethod(_updated, "min")
 
 
 def add_along(values: Any, indices: Any, length: int) -> Any:

@@ -19,6 +19,8 @@ def extract_sequences(x: Any, sequence_length: int, sequence_stride: int) -> Any
 
 @op()
 def correlate(x1: Any, x2: Any, mode: str = "valid") -> Any:
+    if ops.ndim(x1) > 1 or ops.ndim(x2) > 1:  # Keras's back ends disagree on those.
+        raise Refusal("correlate is supported only for two vectors")
     first, second = int(ops.size(x1)), int(ops.size(x2))
     padded = ops.pad(ops.reshape(x1, [first]), [[second - 1] * 2])
     full = _times(extract_sequences(padded, second, 1), ops.reshape(x2, [second]))

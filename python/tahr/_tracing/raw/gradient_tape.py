@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from ..._patching import Patches
 from ..built_in import is_variable
 from ..emit import ops, traced
 from ..escapes import while_recording
-from ..gradients import Span, gradients, position
+from ..gradients import Span, gradients, jacobian, position
+from ..recorder import current
 
 
 class _Recording:
@@ -22,11 +22,14 @@ class _Recording:
         self._spans: list[Span] = []
         self._since: int | None = None
         self._is_spent = False
+        self._uses_before = 0
 
     def start(self) -> None:
         self._since = position()
+        self._uses_before = len(current().uses)
 
     def stop(self) -> None:
+        self._note_variables()
         self._spans, self._since = self._covered(), None
 
     def _covered(self) -> list[Span]:
@@ -46,6 +49,14 @@ class _Recording:
 
     def watch(self, tensor: Any) -> None:
         self._watched += tf.nest.flatten(tensor)
+
+    def _note_variables(self) -> None:
+        if self._watches_all and self._since is not None:
+            self._watched += [x for x in current().uses[self._uses_before :] if x.trainable]
+
+    def watched_variables(self) -> tuple[Any, ...]:
+        self._note_variables()
+        return tuple({id(x): x for x in self._watched if is_variable(x)}.values())
 
     def _spend(self) -> None:
         if self._is_spent and not self._is_persistent:
@@ -69,13 +80,15 @@ class _Recording:
                 found[place] = ops.zeros_like(source) if wants_zeros else None
         return tf.nest.pack_sequence_as(sources, found)
 
+    def jacobian(self, target: Any, sources: Any, **hints: Any) -> Any:
+        self._spend()
+        return tf.nest.map_structure(
+            lambda x: jacobian(traced(target), x, 0, self._covered()), sources
+        )
+
     def batch_jacobian(self, target: Any, source: Any, **hints: Any) -> Any:
         self._spend()
-        y, x = traced(target), traced(source)
-        picks = np.eye(int(np.prod(y.lengths[1:])), dtype="float32").reshape(-1, *y.lengths[1:])
-        rows = [gradients(y, [x], pick, self._covered())[0] for pick in picks]
-        rows = [ops.zeros_like(x) if row is None else row for row in rows]
-        return ops.reshape(ops.stack(rows, 1), [*y.lengths, *x.lengths[1:]])
+        return jacobian(traced(target), source, 1, self._covered())
 
 
 def intercept_gradient_tapes(patches: Patches) -> None:
@@ -93,7 +106,15 @@ def intercept_gradient_tapes(patches: Patches) -> None:
         return tape
 
     methods = {"__enter__": enter, "__exit__": lambda tape, *_: method("stop")(tape)}
-    for name in ("reset", "stop_recording", "watch", "gradient", "batch_jacobian"):
+    for name in (
+        "reset",
+        "stop_recording",
+        "watch",
+        "watched_variables",
+        "gradient",
+        "jacobian",
+        "batch_jacobian",
+    ):
         methods[name] = method(name)
     for name, recorded in methods.items():
         patches.set(

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.image
 import jax.scipy.special
 import keras
 import numpy as np
@@ -17,13 +18,13 @@ from .. import gradients
 from ..emit import is_traced, ops, traced
 from ..escapes import while_recording
 from ..library import draws
-from ..library.indexing import is_array_index
+from ..library.indexing import At
 from ..recorder import Refusal, active, current
 from ..seeds import NextSeed
-from ..tensor import Traced
 from .tables import (
     Table,
     by_position,
+    checking_options,
     each,
     has_only_lengths,
     standing_in,
@@ -37,6 +38,73 @@ def _reduction(op: Callable[..., Any]) -> Callable[..., Any]:
         return op(a if dtype is None else ops.cast(a, dtype), axis, bool(keepdims))
 
     return reduce
+
+
+def _sum(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = None
+) -> Any:
+    a = a if where is None else ops.where(where, a, 0)
+    return _reduction(ops.sum)(a, axis, dtype, keepdims=keepdims)
+
+
+def _mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = None
+) -> Any:
+    if where is None:
+        return _reduction(ops.mean)(a, axis, dtype, keepdims=keepdims)
+    total = functools.partial(_sum, axis=axis, keepdims=keepdims, where=where)
+    return total(a) / total(ops.ones_like(a, "float32"))
+
+
+def _argsort(a: Any, axis: int = -1, *, descending: bool = False) -> Any:
+    return ops.argsort(ops.negative(a) if descending else a, axis)
+
+
+def _softmax(op: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, axis=-1, where=None: op(
+        x if where is None else ops.where(where, x, -math.inf), axis
+    )
+
+
+def _standardize(x: Any, axis: Any = -1, *, epsilon: float = 1e-5) -> Any:
+    mean, variance = ops.moments(x, axis, True)
+    return (x - mean) * ops.rsqrt(variance + epsilon)
+
+
+def _attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    bias: Any = None,
+    mask: Any = None,
+    *,
+    scale: Any = None,
+    is_causal: bool = False,
+) -> Any:
+    return ops.dot_product_attention(query, key, value, bias, mask, scale, is_causal)
+
+
+def _like_kerass(name: str, original: Callable[..., Any]) -> Callable[..., Any] | None:
+    """Keras's function of that name, since both follow NumPy. Options are matched by name."""
+    function = getattr(keras.ops.numpy, name, None)
+    if function is None:
+        return None
+
+    def call(*arguments: Any, **options: Any) -> Any:
+        signature, own = inspect.signature(original), inspect.signature(function).parameters
+        operands: list[Any] = []
+        named = {}
+        for key, value in signature.bind(*arguments, **options).arguments.items():
+            parameter = signature.parameters[key]
+            if parameter.default is parameter.empty:
+                operands += value if parameter.kind == parameter.VAR_POSITIONAL else [value]
+            else:
+                named[key] = value
+        optional = [p for p in signature.parameters.values() if p.default is not p.empty]
+        named = {p.name: p.default for p in optional if p.name in own} | named
+        return checking_options(f"jax.numpy.{name}", original, function)(*operands, **named)
+
+    return call
 
 
 def _variance(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
@@ -73,11 +141,17 @@ _NUMPY: Table = {
     **by_position("tile", "A", "reps"),
     **by_position("astype:cast", "x", "dtype"),
     **by_position("hstack vstack column_stack", "tup"),
-    **each("sum mean prod max min amax amin any all argmax argmin", _reduction),
+    **each("prod max min amax amin any all argmax argmin", _reduction),
     **each("zeros ones", lambda op: lambda shape, dtype=None: op(shape, dtype)),
     **each("zeros_like ones_like", lambda op: lambda a, dtype=None: op(a, dtype)),
     **each("squeeze flip cumsum cumprod", lambda op: lambda a, axis=None: op(a, axis)),
-    **each("sort argsort", lambda op: lambda a, axis=-1: op(a, axis)),
+    "sum": _sum,
+    "mean": _mean,
+    "sort": lambda a, axis=-1: ops.sort(a, axis),
+    "argsort": _argsort,
+    "fill_diagonal": lambda a, val, inplace: ops.where(
+        np.eye(*map(int, ops.shape(a)), dtype=bool), val, a
+    ),
     **each("tril triu diag", lambda op: lambda m, k=0: op(m, k)),
     **each(
         "concatenate concat:concatenate stack", lambda op: lambda arrays, axis=0: op(arrays, axis)
@@ -134,10 +208,15 @@ _LINALG: Table = {
 _NN: Table = {
     **by_position(
         "relu relu6 sigmoid log_sigmoid hard_sigmoid silu swish:silu hard_silu "
-        "hard_swish:hard_silu softplus soft_sign:softsign selu tanh hard_tanh",
+        "hard_swish:hard_silu softplus soft_sign:softsign selu tanh hard_tanh sparse_plus",
         "x",
     ),
-    **each("softmax log_softmax glu", lambda op: lambda x, axis=-1: op(x, axis)),
+    **each("softmax log_softmax", _softmax),
+    "glu": lambda x, axis=-1: ops.glu(x, axis),
+    "mish": lambda x: x * ops.tanh(ops.softplus(x)),
+    "squareplus": lambda x, b=4: ops.squareplus(x, b),
+    "standardize": _standardize,
+    "dot_product_attention": _attention,
     **each("elu celu", lambda op: lambda x, alpha=1.0: op(x, alpha)),
     "leaky_relu": lambda x, negative_slope=0.01: ops.leaky_relu(x, negative_slope),
     "gelu": lambda x, approximate=True: ops.gelu(x, approximate),
@@ -148,7 +227,14 @@ _NN: Table = {
 }
 
 _LAX: Table = {
-    **by_position("rsqrt erf", "x"),
+    **by_position("rsqrt erf exp log log1p sqrt square tanh abs sign logistic:sigmoid", "x"),
+    **by_position("add sub:subtract mul:multiply max:maximum min:minimum pow:power", "x", "y"),
+    "clamp": lambda min, x, max: ops.clip(x, min, max),
+    "dynamic_slice_in_dim": lambda operand, start_index, slice_size, axis=0: ops.slice(
+        operand,
+        [start_index if a == axis % operand.ndim else 0 for a in range(operand.ndim)],
+        [slice_size if a == axis % operand.ndim else n for a, n in enumerate(operand.lengths)],
+    ),
     **by_position("select:where", "pred", "on_true", "on_false"),
     **by_position("top_k", "operand", "k"),
     **by_position("dynamic_slice:slice", "operand", "start_indices", "slice_sizes"),
@@ -182,7 +268,21 @@ _CONTROL: Table = {
         cond_fun, lambda value: (body_fun(value),), (init_val,)
     )[0],
     "map": lambda f, xs: ops.map(f, xs),
+    "switch": lambda index, branches, *operands: ops.switch(index, branches, *operands),
 }
+
+_SPECIAL: Table = {
+    **by_position("erf erfc erfinv expit:sigmoid", "x"),
+    "logsumexp": _NN["logsumexp"],
+    "xlogy": lambda x, y: x * ops.log(ops.where(ops.equal(x, 0), 1.0, y)),
+}
+
+
+def _resize(image: Any, shape: Any, method: str, antialias: bool = True) -> Any:
+    if ops.ndim(image) != 4 or (shape[0], shape[3]) != (image.lengths[0], image.lengths[3]):
+        raise Refusal("jax.image.resize is supported for the two middle axes of a batch of images")
+    method = {"linear": "bilinear", "cubic": "bicubic"}.get(method, method)
+    return ops.resize(image, shape[1:3], "channels_last", interpolation=method, antialias=antialias)
 
 
 def _key(key: Any) -> NextSeed:
@@ -242,56 +342,45 @@ def _grad(fun: Callable[..., Any], argnums: Any = 0, has_aux: bool = False) -> C
     return gradient
 
 
+def _vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
+    inputs = keras.tree.map_structure(gradients.told_apart, primals)
+    output, *aux = fun(*inputs) if has_aux else [fun(*inputs)]
+
+    def pull_back(cotangent: Any) -> Any:
+        sources = keras.tree.flatten(inputs)
+        found = gradients.gradients(keras.tree.flatten(output), sources, cotangent)
+        filled = [
+            ops.zeros_like(x) if g is None else g for x, g in zip(sources, found, strict=True)
+        ]
+        return keras.tree.pack_sequence_as(inputs, filled)
+
+    return output, pull_back, *aux
+
+
+def _jacobian(fun: Callable[..., Any]) -> Callable[..., Any]:
+    def run(x: Any, *others: Any) -> Any:
+        x = gradients.told_apart(x)
+        return gradients.jacobian(traced(fun(x, *others)), x)
+
+    return run
+
+
+# By the name of the function that a transformation makes: the transformation, and its arguments.
+_MADE = {
+    "value_and_grad_f": ("value_and_grad", ("fun", "argnums", "has_aux")),
+    "vmap_f": ("vmap", ("fun", "in_axes", "out_axes")),
+}
+
 _TRANSFORMS: Table = {
     "grad": _grad,
     "value_and_grad": lambda fun, argnums=0, has_aux=False: gradients.value_and_grad(
         fun, argnums, has_aux
     ),
     "vmap": _vmap,
+    **dict.fromkeys(("jacfwd", "jacrev", "jacobian"), _jacobian),
     "checkpoint": lambda fun, **hints: fun,
     "remat": lambda fun, **hints: fun,
 }
-
-
-class _At:
-    """As in x.at[places].set(values)."""
-
-    def __init__(self, x: Traced, key: Any = None) -> None:
-        self._x, self._key = x, key
-
-    def __getitem__(self, key: Any) -> "_At":
-        return _At(self._x, key)
-
-    def _updated(self, how: str | None, values: Any) -> Any:
-        x, key = self._x, self._key if isinstance(self._key, tuple) else (self._key,)
-        # The batch axis stays apart if the key takes all of it, and is the same for every row.
-        is_fixed = not any(is_array_index(item) and is_traced(item) for item in key)
-        kept = int(x.batched and is_fixed and isinstance(key[0], slice) and key[0] == slice(None))
-        lengths = [int(n) for n in x.lengths[kept:]]
-        numbered = np.arange(math.prod(lengths)).reshape(lengths)
-        places = numbered[key[kept:]] if is_fixed else traced(numbered)[key]
-        if kept and how is None:
-            owner = np.full(numbered.size, -1)
-            owner[np.ravel(places)] = np.arange(np.size(places))
-            spread = ops.broadcast_to(values, [x.lengths[0], *np.shape(places)])
-            flat = ops.reshape(ops.cast(spread, x.dtype), [x.lengths[0], -1])
-            written = ops.take(flat, np.maximum(owner, 0).reshape(lengths), 1)
-            return ops.where(owner.reshape(lengths) >= 0, written, x)
-        if kept:
-            return _At(ops.reshape(x, [int(n) for n in x.lengths]), key)._updated(how, values)
-        flat = ops.reshape(x, [numbered.size])
-        return ops.reshape(
-            ops.scatter_update(flat, traced(places)[..., None], values, how), lengths
-        )
-
-    def get(self) -> Any:
-        return self._x[self._key]
-
-    set = functools.partialmethod(_updated, None)
-    add = functools.partialmethod(_updated, "add")
-    multiply = functools.partialmethod(_updated, "mul")
-    max = functools.partialmethod(_updated, "max")
-    min = functools.partialmethod(_updated, "min")
 
 
 _METHOD_NAMES = (
@@ -304,14 +393,16 @@ _ATTRIBUTES: Table = {
     "transpose": lambda x: lambda *axes: ops.transpose(x, leaves(axes) or None),
     "size": lambda x: ops.size(x),
     "mT": lambda x: ops.swapaxes(x, -1, -2),
-    "at": _At,
+    "at": At,
 }
 
 
-def _unknown(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+def _unknown(name: str, original: Callable[..., Any], like: Any = None) -> Callable[..., Any]:
     def call(*arguments: Any, **options: Any) -> Any:
         if has_only_lengths((arguments, options)):
             return with_fixed_rows(original, arguments, options)
+        if like is not None:
+            return like(*arguments, **options)
         raise Refusal(f"{name} is not supported: write it with the functions of keras.ops")
 
     return call
@@ -333,7 +424,9 @@ def _draw(original: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..
         if is_traced(key):
             return ours(key, *arguments, **options)
         # With a real key, JAX too draws the same in every step.
-        return _unknown("a fixed key on a traced array", original)(key, *arguments, **options)
+        return _unknown("jax.random with a key of no SeedGenerator's", original)(
+            key, *arguments, **options
+        )
 
     return draw
 
@@ -344,8 +437,10 @@ def _replacements() -> list[tuple[Any, str, Any]]:
         (jax.numpy, _NUMPY),
         (jax.numpy.linalg, _LINALG),
         (jax.numpy.fft, {}),
+        (jax.debug, {}),
         (jax.nn, _NN),
-        (jax.scipy.special, {"logsumexp": _NN["logsumexp"], "erf": _LAX["erf"]}),
+        (jax.scipy.special, _SPECIAL),
+        (jax.image, {"resize": _resize}),
         (jax.ops, _SEGMENTS),
         (jax.lax, _LAX | _CONTROL),
         (jax.random, _RANDOM),
@@ -356,14 +451,28 @@ def _replacements() -> list[tuple[Any, str, Any]]:
             is_ufunc = isinstance(original, jax.numpy.ufunc)
             if name.startswith("_") or not callable(original) or isinstance(original, type):
                 continue
-            ours = table.get(name) or _unknown(f"{module.__name__}.{name}", original)
+            path = f"{module.__name__}.{name}"
+            if name in table:
+                ours = checking_options(path, original, table[name])
+            else:
+                ours = _unknown(
+                    path, original, _like_kerass(name, original) if module is jax.numpy else None
+                )
             ours = _draw(original, ours) if module is jax.random and name in table else ours
             replacement = standing_in(original, ours, module is jax.lax and name in _CONTROL)
             for method in ("reduce", "accumulate", "at", "outer") if is_ufunc else ():
                 setattr(replacement, method, getattr(original, method))
             found.append((module, name, replacement))
     transforms = [(jax, n, _when_called(getattr(jax, n), f)) for n, f in _TRANSFORMS.items()]
+    transforms += [
+        (jax, "vjp", standing_in(jax.vjp, _vjp)),
+        (jax, "jvp", standing_in(jax.jvp, ops.jvp)),
+    ]
     return found + transforms
+
+
+def _refuse_jvp(*arguments: Any, **options: Any) -> None:
+    raise Refusal("jax.custom_jvp is not supported; use keras.ops.custom_gradient")
 
 
 def intercept(patches: Patches) -> None:
@@ -372,6 +481,17 @@ def intercept(patches: Patches) -> None:
     for module, name, function in _replacements():
         patches.set(module, name, function)
     current().attributes = _ATTRIBUTES
+    for function, put in current().functions:  # Those that were transformed before the step.
+        if made := _MADE.get(getattr(getattr(function, "__code__", None), "co_name", "")):
+            held = inspect.getclosurevars(function).nonlocals
+            put(while_recording(_TRANSFORMS[made[0]](*map(held.get, made[1])), function))
+            patches.defer(functools.partial(put, function))
+    # As in jnp.float32(x).
+    scalar_type = type(jax.numpy.float32)
+    convert = standing_in(scalar_type.__call__, lambda dtype, x: ops.cast(x, dtype))
+    patches.set(scalar_type, "__call__", convert)
+    with_jvp = jax.custom_jvp.__call__
+    patches.set(jax.custom_jvp, "__call__", standing_in(with_jvp, _refuse_jvp))
     call = jax.custom_vjp.__call__
 
     def call_with_rule(function: Any, *arguments: Any) -> Any:

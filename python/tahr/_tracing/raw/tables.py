@@ -1,16 +1,19 @@
 """Helpers for the frameworks' tables. A function's parameters have the framework's names."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 from ..._nests import leaves, map_leaves
 from ..built_in import is_variable
 from ..emit import is_traced, ops
-from ..recorder import active
+from ..recorder import Refusal, active
 from ..tensor import OPS, Traced
 
 Table = dict[str, Callable[..., Any]]
+
+_HINTS = ("name", "precision", "optimize", "parallel_iterations")  # They change no result.
 
 
 def by_position(names: str, *parameters: str) -> Table:
@@ -23,6 +26,9 @@ def by_position(names: str, *parameters: str) -> Table:
                 raise TypeError(f"only the arguments ({', '.join(parameters)}) are supported")
             return OPS[name](*given, *(named[key] for key in rest))
 
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        signature = inspect.Signature([inspect.Parameter(key, kind) for key in parameters])
+        vars(call)["__signature__"] = signature
         return call
 
     return {theirs: calling(ours) for theirs, ours in pairs(names)}
@@ -47,6 +53,24 @@ def has_only_lengths(nest: Any) -> bool:
         for x in leaves(nest)
         if isinstance(x, Traced) or is_variable(x)
     )
+
+
+def checking_options(name: str, original: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with the original's other options, as long as they have their defaults."""
+    signature = functools.cache(inspect.signature)
+
+    def call(*arguments: Any, **options: Any) -> Any:
+        own = signature(function).parameters
+        if options.keys() <= own.keys() or any(p.kind == p.VAR_KEYWORD for p in own.values()):
+            return function(*arguments, **options)
+        theirs = signature(original).parameters
+        for key in options.keys() - own.keys():
+            value, default = options.pop(key), getattr(theirs.get(key), "default", None)
+            if key not in _HINTS and not (type(value) is type(default) and value == default):
+                raise Refusal(f"the argument {key} of {name} is not supported")
+        return function(*arguments, **options)
+
+    return call
 
 
 def standing_in(

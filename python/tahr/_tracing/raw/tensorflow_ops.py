@@ -1,9 +1,11 @@
 """TensorFlow's functions. Tensors that are not traced, and other threads, get the real ones."""
 
 import functools
+import inspect
 import math
 import sys
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -17,12 +19,16 @@ from ..built_in import KERAS, package_of
 from ..emit import is_traced, is_whole, lengths_in, ops, positive_axis, traced
 from ..escapes import while_recording
 from ..library import draws
+from ..library.indexing import At
 from ..recorder import Refusal, active
+from ..rows import whole
 from ..tensor import Traced
+from . import tensorflow_image
 from .gradient_tape import intercept_gradient_tapes
 from .tables import (
     Table,
     by_position,
+    checking_options,
     each,
     has_only_lengths,
     standing_in,
@@ -277,8 +283,86 @@ def _uniform(
 
 def _scan(fn: Any, elems: Any, initializer: Any = None, reverse: bool = False) -> Any:
     if initializer is None:
-        raise Refusal("tf.scan needs an initializer")
+        elems = ops.flip(elems, 0) if reverse else traced(elems)
+        found = ops.concatenate([elems[:1], _scan(fn, elems[1:], elems[0])])
+        return ops.flip(found, 0) if reverse else found
     return ops.scan(lambda c, x: (fn(c, x),) * 2, initializer, elems, reverse=reverse)[1]
+
+
+def _case(pred_fn_pairs: Any, default: Any = None) -> Any:
+    (holds, function), *others = pred_fn_pairs
+    if not others and default is None:
+        return function()
+    return ops.cond(holds, function, lambda: _case(others, default) if others else default())
+
+
+def _switch_case(branch_index: Any, branch_fns: Any, default: Any = None) -> Any:
+    if callable(next(iter(branch_fns))):
+        branch_fns = enumerate(branch_fns)
+    branches = sorted(dict(branch_fns).items())
+    return _case([(branch_index == place, function) for place, function in branches], default)
+
+
+def _bias_add(value: Any, bias: Any, data_format: str | None = None) -> Any:
+    if _layout(data_format) == "channels_first":
+        bias = ops.reshape(bias, [-1] + [1] * (ops.ndim(value) - 2))
+    return ops.add(value, bias)
+
+
+def _conv_transpose(
+    input: Any, filters: Any, output_shape: Any, strides: Any, padding: str = "SAME"
+) -> Any:
+    """The gradient of the convolution whose input has `output_shape`."""
+    rank, lengths = ops.ndim(input) - 2, [traced(input).lengths[0], *lengths_in(output_shape)[1:]]
+    steps = _spatial(strides, rank, None)
+    sizes = zip(lengths[1:-1], input.lengths[1:-1], steps, ops.shape(filters), strict=False)
+    y = ops.conv_transpose(input, filters, steps, "valid", None, "channels_last")
+    for axis, (wanted, length, step, taps) in enumerate(sizes, 1):
+        start = max(0, (length - 1) * step + taps - wanted) // 2 if padding == "SAME" else 0
+        missing = max(0, start + wanted - y.lengths[axis])
+        y = ops.pad(y, [[0, missing * (a == axis)] for a in range(y.ndim)])
+        y = y[(slice(None),) * axis + (slice(start, start + wanted),)]
+    return y
+
+
+def _bincount(
+    arr: Any,
+    weights: Any = None,
+    minlength: Any = None,
+    maxlength: Any = None,
+    dtype: Any = "int32",
+) -> Any:
+    if minlength is None or minlength != maxlength:
+        raise Refusal("its length would depend on a tensor's values; give minlength and maxlength")
+    counts = ops.bincount(
+        ops.ravel(arr), weights if weights is None else ops.ravel(weights), minlength
+    )
+    return ops.cast(counts, dtype) if weights is None else counts
+
+
+def _confusion_matrix(
+    labels: Any,
+    predictions: Any,
+    num_classes: Any = None,
+    weights: Any = None,
+    dtype: Any = "int32",
+) -> Any:
+    if num_classes is None:
+        raise Refusal("its size would depend on a tensor's values; give num_classes")
+    cells = ops.cast(labels, "int32") * num_classes + ops.cast(predictions, "int32")
+    counts = ops.bincount(ops.ravel(cells), weights, num_classes**2)
+    return ops.cast(ops.reshape(counts, [num_classes, num_classes]), dtype)
+
+
+def _searchsorted(sorted_sequence: Any, values: Any, side: str = "left") -> Any:
+    return ops.searchsorted(traced(sorted_sequence)[..., None, :], values, side)
+
+
+def _roll(input: Any, shift: Any, axis: Any) -> Any:
+    if not is_traced(shift):
+        return ops.roll(input, shift, axis)
+    length = int(ops.shape(input)[axis])
+    return ops.take(input, (np.arange(length) - traced(shift)) % length, axis)
 
 
 def _softmax_crossentropy(labels: Any, logits: Any, axis: int = -1) -> Any:
@@ -288,16 +372,6 @@ def _softmax_crossentropy(labels: Any, logits: Any, axis: int = -1) -> Any:
 def _weighted_crossentropy(labels: Any, logits: Any, pos_weight: Any) -> Any:
     y = traced(labels)
     return -(y * pos_weight * ops.log_sigmoid(logits) + (1 - y) * ops.log_sigmoid(-traced(logits)))
-
-
-def _resize(images: Any, size: Any, method: str = "bilinear", antialias: bool = False) -> Any:
-    return ops.resize(images, size, "channels_last", interpolation=method, antialias=antialias)
-
-
-def _extract_patches(images: Any, sizes: Any, strides: Any, rates: Any, padding: str) -> Any:
-    return ops.extract_patches(
-        images, sizes[1:3], strides[1:3], rates[1:3], padding, "channels_last"
-    )
 
 
 def _convert(value: Any, dtype: Any = None, dtype_hint: Any = None) -> Any:
@@ -354,6 +428,12 @@ _MATH: Table = {
     "multiply_no_nan": lambda x, y: ops.where(ops.equal(y, 0), 0.0, x) * y,
     "reciprocal_no_nan": lambda x: ops.divide_no_nan(1.0, x),
     "xlogy": lambda x, y: x * ops.log(ops.where(ops.equal(x, 0), 1.0, y)),
+    "xlog1py": lambda x, y: x * ops.log1p(ops.where(ops.equal(x, 0), 0.0, y)),
+    "reduce_euclidean_norm": lambda input_tensor, axis=None, keepdims=False: _norm(
+        input_tensor, "euclidean", axis, keepdims
+    ),
+    "bincount": _bincount,
+    "confusion_matrix": _confusion_matrix,
     "xdivy": lambda x, y: x / ops.where(ops.equal(x, 0), 1.0, y),
     "lgamma": lambda x: sys.modules["keras"].ops.lgamma(x),
     "count_nonzero": lambda input, axis=None, keepdims=None, dtype="int64": ops.cast(
@@ -371,7 +451,6 @@ _ARRAYS: Table = {
     **by_position("concat:concatenate", "values", "axis"),
     **by_position("tile", "input", "multiples"),
     **by_position("reverse:flip", "tensor", "axis"),
-    **by_position("roll", "input", "shift", "axis"),
     **by_position("slice", "input_", "begin", "size"),
     **by_position("cast", "x", "dtype"),
     **by_position("stop_gradient", "input"),
@@ -387,6 +466,12 @@ _ARRAYS: Table = {
         )
         for name, how in (("update", None), ("add", "add"), ("max", "max"), ("min", "min"))
     },
+    "tensor_scatter_nd_sub": lambda tensor, indices, updates: ops.scatter_update(
+        tensor, indices, ops.negative(updates), "add"
+    ),
+    "roll": _roll,
+    "searchsorted": _searchsorted,
+    "realdiv": lambda x, y: ops.divide(x, y),
     "shape": _shape,
     "size": lambda input, out_type=None: ops.size(input),
     "identity": lambda input: ops.copy(input),
@@ -418,6 +503,7 @@ _ARRAYS: Table = {
     "clip_by_norm": _clip_by_norm,
     "clip_by_global_norm": _clip_by_global_norm,
     "debugging.check_numerics": lambda tensor, message: tensor,
+    "debugging.assert_all_finite": lambda x, message: x,
 }
 
 _LINALG: Table = {
@@ -435,6 +521,8 @@ _LINALG: Table = {
     "band_part": _band_part,
     "diag": _diagonal_matrices,
     "diag_part": lambda input: ops.diagonal(input, 0, -2, -1),
+    "tensor_diag_part": lambda input: ops.diagonal(input),
+    "slogdet": lambda input: ops.slogdet(input),
     "set_diag": _set_diag,
     "trace": lambda x: ops.trace(x, 0, -2, -1),
     "logdet": lambda matrix: ops.logdet(matrix),
@@ -456,7 +544,17 @@ _NN: Table = {
     ),
     "leaky_relu": lambda features, alpha=0.2: ops.leaky_relu(features, alpha),
     "gelu": lambda features, approximate=False: ops.gelu(features, approximate),
-    "bias_add": lambda value, bias: ops.add(value, bias),
+    "bias_add": _bias_add,
+    "crelu": lambda features, axis=-1: ops.relu(ops.concatenate([features, -features], axis)),
+    **dict.fromkeys(("conv1d_transpose", "conv2d_transpose", "conv3d_transpose"), _conv_transpose),
+    "separable_conv2d": lambda input, depthwise_filter, pointwise_filter, strides, padding: (
+        ops.separable_conv(
+            input, depthwise_filter, pointwise_filter, strides[1:3], padding, "channels_last"
+        )
+    ),
+    "pool": lambda input, window_shape, pooling_type, strides=None, padding="VALID": _pooling(
+        ops.max_pool if pooling_type == "MAX" else ops.average_pool
+    )(input, window_shape, strides, padding),
     "l2_loss": lambda t: ops.sum(ops.square(t)) / 2,
     "moments": lambda x, axes, shift=None, keepdims=False: ops.moments(x, axes, keepdims),
     "batch_normalization": _batch_normalization,
@@ -476,21 +574,6 @@ _NN: Table = {
     "weighted_cross_entropy_with_logits": _weighted_crossentropy,
 }
 
-_IMAGE: Table = {
-    **each(
-        "rgb_to_grayscale rgb_to_hsv hsv_to_rgb",
-        lambda op: lambda images: op(images, "channels_last"),
-    ),
-    "resize": _resize,
-    "extract_patches": _extract_patches,
-    "flip_left_right": lambda image: ops.flip(image, -2),
-    "flip_up_down": lambda image: ops.flip(image, -3),
-    "rot90": lambda image, k=1: ops.rot90(image, k, (-3, -2)),
-    "psnr": lambda a, b, max_val: (
-        10 * ops.log10(max_val**2 / ops.mean(ops.square(ops.subtract(a, b)), (-3, -2, -1)))
-    ),
-}
-
 # These functions are recorded even if no argument is traced. Draws follow from the run's seed.
 _ALWAYS: Table = {
     **each(
@@ -499,6 +582,7 @@ _ALWAYS: Table = {
             lambda shape, mean=0.0, stddev=1.0, dtype=None, seed=None: op(shape, mean, stddev)
         ),
     ),
+    **{f"image.{name}": function for name, function in tensorflow_image.DRAWS.items()},
     "random.uniform": _uniform,
     "random.shuffle": lambda value, seed=None: draws.permuted(value),
     "random.categorical": lambda logits, num_samples, dtype="int64", seed=None: ops.categorical(
@@ -514,7 +598,10 @@ _ALWAYS: Table = {
     ),
     "map_fn": lambda fn, elems, *signature, **hints: ops.map(fn, elems),
     "vectorized_map": lambda fn, elems, **hints: ops.map(fn, elems),
+    "switch_case": _switch_case,
+    "case": _case,
     "scan": _scan,
+    "foldl": lambda fn, elems, initializer=None: _scan(fn, elems, initializer)[-1],
     "recompute_grad": lambda f: f,
 }
 
@@ -554,6 +641,8 @@ class _Unknown(Refusal):
 
 def _refusal(name: str) -> Refusal:
     advice = _ADVICE.get(name, "write it with the functions of keras.ops")
+    if "assert_" in name.lower() or name.endswith("Assert"):
+        advice = "a step cannot raise an error; check the data before it"
     return _Unknown(f"tf.{name} is not supported: {advice}")
 
 
@@ -567,14 +656,21 @@ def _stand_ins() -> dict[int, tuple[Callable[..., Any], bool]]:
 
         return refuse
 
-    tables = {"math.": _MATH, "": _ARRAYS, "linalg.": _LINALG, "nn.": _NN, "image.": _IMAGE}
+    tables = {
+        "math.": _MATH,
+        "": _ARRAYS,
+        "linalg.": _LINALG,
+        "nn.": _NN,
+        "image.": tensorflow_image.FUNCTIONS,
+    }
     paths = {prefix + name: f for prefix, table in tables.items() for name, f in table.items()}
     paths |= _ALWAYS | {name: refusing(name) for name in _ADVICE}
     found = {}
     for path, function in paths.items():
         theirs = _find(path)
+        function = _without_name(checking_options(f"tf.{path}", theirs, function))
         while theirs is not None:  # The dispatcher is given one from inside its decorators.
-            found[id(theirs)] = _without_name(function), path in _ALWAYS
+            found[id(theirs)] = function, path in _ALWAYS
             theirs = getattr(theirs, "__wrapped__", None)
     return found
 
@@ -618,7 +714,45 @@ class _Dispatcher(tf.__internal__.dispatch.GlobalOpDispatcher):
             return self.NOT_SUPPORTED
         if has_only_lengths((args, kwargs)):
             return with_fixed_rows(op, args, kwargs)
-        raise _refusal((getattr(op, "_tf_api_names", None) or [op.__name__])[0])
+        raise _refusal(_public_name(op))
+
+
+def _public_name(op: Any) -> str:
+    inner = inspect.unwrap(op)
+    for path in reversed(_MODULES):
+        for name, function in vars(_find(path)).items():
+            if isinstance(function, FunctionType) and inspect.unwrap(function) is inner:
+                return f"{path}.{name}".lstrip(".")
+    return f"compat.v1.{op.__name__}"
+
+
+def _intercept_objects(patches: Patches) -> None:
+    """The methods of tf.random.Generator, and the writes to a part of a variable."""
+
+    def replace(kind: type, name: str, ours: Callable[..., Any]) -> None:
+        patches.set(kind, name, while_recording(_without_name(ours), getattr(kind, name)))
+
+    for name in ("normal", "truncated_normal", "uniform"):
+        draw = _ALWAYS[f"random.{name}"]
+        replace(tf.random.Generator, name, lambda _, *given, f=draw, **named: f(*given, **named))
+
+    def scatter(how: str, variable: Any, indices: Any, updates: Any) -> Any:
+        return variable.assign(_ARRAYS[f"tensor_scatter_nd_{how}"](variable, indices, updates))
+
+    def scatter_rows(how: str, variable: Any, sparse_delta: Any) -> Any:
+        return scatter(how, variable, traced(sparse_delta.indices)[..., None], sparse_delta.values)
+
+    kind = sys.modules["tensorflow.python.ops.resource_variable_ops"].ResourceVariable
+    for how in ("update", "add", "sub", "max", "min"):
+        for name, method in ((f"scatter_nd_{how}", scatter), (f"scatter_{how}", scatter_rows)):
+            replace(kind, name, functools.partial(method, how))
+
+    def part(variable: Any, key: Any) -> Any:
+        result = traced(variable)[key]
+        result.assign = lambda value: variable.assign(At(traced(variable))[key].set(whole(value)))
+        return result
+
+    replace(kind, "__getitem__", part)
 
 
 def intercept(patches: Patches) -> None:
@@ -636,4 +770,5 @@ def intercept(patches: Patches) -> None:
     ):
         if original := getattr(sys.modules.get(name), "ctc_batch_cost", None):
             patches.set(sys.modules[name], "ctc_batch_cost", standing_in(original, _ctc_batch_cost))
+    _intercept_objects(patches)
     intercept_gradient_tapes(patches)

@@ -5,16 +5,18 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from ..._nests import leaves
 from ..._patching import Patches
-from ..emit import is_traced, lengths_in, ops, positive_axis, traced
+from ..emit import common_dtype, is_traced, lengths_in, ops, positive_axis, traced
 from ..library import draws
 from ..recorder import Refusal, active, current
 from ..tensor import DType, Traced
 from .tables import Table, by_position, each, has_only_lengths, variance_of, with_fixed_rows
 from .torch_autograd import Autograd
+from .torch_in_place import intercept_writes, write
 
 _HINTS = ("device", "non_blocking", "memory_format", "layout")
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
@@ -59,6 +61,13 @@ def _norm(input: Any, p: Any = 2, dim: Any = None, keepdim: bool = False, ord: A
     total = ops.sum(ops.square(input) if order == 2 else abs(traced(input)) ** order, dim, keepdim)
     # The gradient of the length of zeros is 0.
     return ops.where(total > 0, ops.where(total > 0, total, 1.0) ** (1 / order), 0.0)
+
+
+def _linalg_norm(input: Any, ord: Any = None, dim: Any = None, keepdim: bool = False) -> Any:
+    is_of_matrix = len(leaves(dim)) == 2 or (dim is None and ops.ndim(input) == 2)
+    if is_of_matrix and ord not in (None, "fro"):
+        return ops.norm(input, ord, dim, keepdim)
+    return _norm(input, ord, dim, keepdim)
 
 
 def _flatten(input: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
@@ -117,29 +126,105 @@ def _squeeze(input: Any, dim: Any = None) -> Any:
 
 
 def _reduced(losses: Any, reduction: str) -> Any:
+    if reduction == "batchmean":
+        return ops.sum(losses) / losses.lengths[0]
     return losses if reduction == "none" else getattr(ops, reduction)(losses)
 
 
-def _loss(each_loss: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _loss(each_loss: Callable[..., Any], *own: str) -> Callable[..., Any]:
+    """`own` names the options that `each_loss` takes."""
+
     def loss(input: Any, target: Any, *, reduction: str = "mean", **others: Any) -> Any:
+        options = {name: others.pop(name) for name in own if name in others}
         _expect_defaults(others)
-        return _reduced(each_loss(traced(input), traced(target)), reduction)
+        return _reduced(each_loss(traced(input), traced(target), **options), reduction)
 
     return loss
 
 
+def _class_loss(
+    logarithms: Any,
+    target: Any,
+    weight: Any = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    **others: Any,
+) -> Any:
+    _expect_defaults(others)
+    logarithms, target = ops.moveaxis(logarithms, 1, -1), traced(target)
+    weights = ops.ones(logarithms.lengths[-1:]) if weight is None else weight
+    spread = -ops.mean(logarithms * weights, -1)
+    if target.dtype == "float32":
+        losses, counts = -ops.sum(logarithms * weights * ops.moveaxis(target, 1, -1), -1), 1.0
+    else:
+        is_kept = target != ignore_index
+        labels = ops.where(is_kept, target, 0)
+        counts = ops.where(is_kept, ops.take(weights, labels, 0), 0.0)
+        losses = -ops.take_along_axis(logarithms, labels[..., None], -1)[..., 0] * counts
+        spread = ops.where(is_kept, spread, 0.0)
+    if label_smoothing:
+        losses = (1 - label_smoothing) * losses + label_smoothing * spread
+    return _reduced(losses, reduction) / (ops.mean(counts) if reduction == "mean" else 1.0)
+
+
+def _huber(x: Any, y: Any, delta: float = 1.0) -> Any:
+    error = abs(x - y)
+    return ops.where(error < delta, error * error / 2, delta * (error - delta / 2))
+
+
+def _divergence(x: Any, y: Any, log_target: bool = False) -> Any:
+    return ops.exp(y) * (y - x) if log_target else y * (ops.log(ops.where(y > 0, y, 1.0)) - x)
+
+
+def _crossentropy_of_logits(x: Any, y: Any, pos_weight: Any = None) -> Any:
+    positive = y if pos_weight is None else y * pos_weight
+    return positive * ops.softplus(-x) + (1 - y) * ops.softplus(x)
+
+
+def _divide(input: Any, other: Any, *, rounding_mode: str | None = None) -> Any:
+    if rounding_mode == "trunc":
+        return ops.cast(
+            ops.trunc(ops.divide(input, other)), common_dtype(*map(traced, (input, other)))
+        )
+    return (ops.floor_divide if rounding_mode else ops.divide)(input, other)
+
+
+def _scatter(input: Any, dim: int, index: Any, src: Any = None, *, value: Any = None) -> Any:
+    x, index = ops.moveaxis(input, dim, -1), ops.moveaxis(index, dim, -1)
+    given = traced(value if src is None else src)
+    given = ops.moveaxis(given, dim, -1) if given.ndim else ops.broadcast_to(given, index.lengths)
+    count, length = int(index.lengths[-1]), int(x.lengths[-1])
+    hits = index[..., None] == np.arange(length)
+    last = ops.max(ops.where(hits, np.arange(count)[:, None], -1), -2)
+    written = ops.take_along_axis(ops.cast(given, x.dtype), ops.maximum(last, 0), -1)
+    return ops.moveaxis(ops.where(last >= 0, written, x), -1, dim)
+
+
+def _layer_norm(
+    input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Any:
+    mean, variance = ops.moments(input, list(range(-len(normalized_shape), 0)), True)
+    y = (input - mean) * ops.rsqrt(variance + eps) * (1.0 if weight is None else weight)
+    return y if bias is None else y + bias
+
+
+def _embedding(input: Any, weight: Any, **others: Any) -> Any:
+    _expect_defaults(others)
+    return ops.take(weight, input, 0)
+
+
+def _detached_copy(data: Any, dtype: Any = None) -> Any:
+    return ops.copy(ops.stop_gradient(ops.convert_to_tensor(data, dtype)))
+
+
 def _expect_defaults(options: dict[str, Any]) -> None:
     """torch.nn.functional passes on all of its arguments."""
-    defaults = {"ignore_index": -100, "label_smoothing": 0.0, "inplace": False}
+    defaults = {"norm_type": 2.0, "scale_grad_by_freq": False, "sparse": False}
     for name, value in options.items():
         if value is not None and (is_traced(value) or value != defaults.get(name)):
             raise Refusal(f"the argument {name} is not supported")
-
-
-def _picked(logarithms: Any, target: Any) -> Any:
-    if target.dtype == "float32":
-        return -ops.sum(logarithms * target, 1)
-    return -ops.take_along_axis(logarithms, target[:, None], 1)[:, 0]
 
 
 def _binary_crossentropy(p: Any, target: Any) -> Any:
@@ -166,11 +251,11 @@ _UNARY = (
     "abs neg:negative negative sign square sqrt rsqrt reciprocal exp expm1 log log1p log2 log10 "
     "sin cos tan asin:arcsin acos:arccos atan:arctan sinh cosh tanh erf sigmoid log_sigmoid "
     "floor ceil "
-    "round logical_not isnan isinf isfinite clone:copy contiguous:copy detach:stop_gradient "
+    "round logical_not isnan isinf isfinite clone:copy contiguous:copy "
     "t:transpose numel:size trace inverse:inv linalg_inv:inv det linalg_det:det softplus"
 )
 _BINARY = (
-    "add sub:subtract subtract mul:multiply multiply div:divide divide true_divide floor_divide "
+    "subtract mul:multiply multiply divide true_divide floor_divide "
     "remainder:mod pow:power maximum minimum eq:equal ne:not_equal lt:less le:less_equal "
     "gt:greater ge:greater_equal logical_and logical_or logaddexp atan2:arctan2 matmul "
     "mm:matmul bmm:matmul dot outer cdist"
@@ -199,9 +284,14 @@ _FUNCTIONS: Table = {
         lambda op: lambda tensors, dim=0: op(tensors, dim),
     ),
     **each(
-        "reshape view:reshape permute:transpose flip tile repeat:tile broadcast_to",
+        "reshape view:reshape permute:transpose flip broadcast_to",
         lambda op: lambda input, *sizes, shape=(), dims=(): op(input, leaves((sizes, shape, dims))),
     ),
+    **each(
+        "tile repeat:tile",
+        lambda op: lambda input, *sizes, dims=(): ops.copy(op(input, leaves((sizes, dims)))),
+    ),
+    "detach": lambda input: input.detach(),
     **each("zeros_like ones_like", lambda op: lambda input, dtype=None: op(input, dtype)),
     **each("tril triu diag", lambda op: lambda input, diagonal=0: op(input, diagonal)),
     **each("clamp:clip clip", lambda op: lambda input, min=None, max=None: op(input, min, max)),
@@ -209,13 +299,34 @@ _FUNCTIONS: Table = {
         name: functools.partial(_to, dtype=dtype)
         for name, dtype in (
             ("float", "float32"),
+            ("double", "float32"),
             ("long", "int64"),
             ("int", "int32"),
             ("bool", "bool"),
         )
     },
     **dict.fromkeys(("to", "type", "type_as", "cpu"), _to),
-    **dict.fromkeys(("norm", "linalg_norm", "linalg_vector_norm"), _norm),
+    **dict.fromkeys(("norm", "linalg_vector_norm"), _norm),
+    "linalg_norm": _linalg_norm,
+    "add": lambda input, other, *, alpha=1: ops.add(input, other if alpha == 1 else alpha * other),
+    "sub": lambda input, other, *, alpha=1: ops.subtract(
+        input, other if alpha == 1 else alpha * other
+    ),
+    "div": _divide,
+    "clamp_min": lambda input, min: ops.clip(input, min, None),
+    "clamp_max": lambda input, max: ops.clip(input, None, max),
+    "nan_to_num": lambda input, nan=0.0, posinf=None, neginf=None: ops.nan_to_num(
+        input, nan, posinf, neginf
+    ),
+    **each(
+        "new_zeros:zeros new_ones:ones",
+        lambda op: lambda input, *size, dtype=None: op(leaves(size), dtype or input.dtype),
+    ),
+    "new_full": lambda input, size, fill_value: ops.full(size, fill_value, input.dtype),
+    "new_tensor": lambda input, data: _detached_copy(data, input.dtype),
+    "scatter": _scatter,
+    "layer_norm": _layer_norm,
+    "embedding": _embedding,
     "max": _extreme("max"),
     "min": _extreme("min"),
     "var": _variance,
@@ -260,13 +371,34 @@ _FUNCTIONS: Table = {
     "cosine_similarity": _cosine,
     "mse_loss": _loss(lambda x, y: ops.square(x - y)),
     "l1_loss": _loss(lambda x, y: abs(x - y)),
-    "nll_loss": _loss(_picked),
-    "cross_entropy": _loss(lambda x, y: _picked(ops.log_softmax(x, 1), y)),
+    "huber_loss": _loss(_huber, "delta"),
+    "smooth_l1_loss": _loss(
+        lambda x, y, beta=1.0: _huber(x, y, beta) / beta if beta else abs(x - y), "beta"
+    ),
+    "kl_div": _loss(_divergence, "log_target"),
+    "nll_loss": _class_loss,
+    "cross_entropy": lambda input, *given, **named: _class_loss(
+        ops.log_softmax(input, 1), *given, **named
+    ),
     "binary_cross_entropy": _loss(_binary_crossentropy),
-    "binary_cross_entropy_with_logits": _loss(lambda x, y: ops.softplus(x) - x * y),
+    "binary_cross_entropy_with_logits": _loss(_crossentropy_of_logits, "pos_weight"),
+}
+# These exist only in place. Any other function's name may end in an underscore too.
+_WRITERS: Table = {
+    "copy_": lambda input, src: traced(src),
+    "zero_": lambda input: traced(0),
+    "fill_": lambda input, value: traced(value),
+    "fill_diagonal_": lambda input, fill_value: ops.where(
+        np.eye(*map(int, ops.shape(input)), dtype=bool), fill_value, input
+    ),
+}
+_WRITERS |= {
+    f"{name}_": function
+    for name, function in _FUNCTIONS.items()
+    if name not in ("t", "transpose", "swapaxes", "squeeze", "unsqueeze", "detach")
 }
 for _operator, _name in _OPERATORS.items():
-    _FUNCTIONS[f"__{_operator}__"] = _FUNCTIONS[f"__i{_operator}__"] = _FUNCTIONS[_name]
+    _WRITERS[f"__i{_operator}__"] = _FUNCTIONS[f"__{_operator}__"] = _FUNCTIONS[_name]
     _FUNCTIONS[f"__r{_operator}__"] = lambda x, other, f=_FUNCTIONS[_name]: f(other, x)
 _FUNCTIONS["__getitem__"] = lambda x, key: traced(x)[key]
 
@@ -286,7 +418,7 @@ _MAKERS: Table = {
     "full": lambda size, fill_value, dtype=None: ops.full(size, fill_value, dtype),
     "arange": lambda *ends, dtype=None: ops.arange(*ends, dtype=dtype),
     "eye": lambda n, m=None, dtype=None: torch.eye(int(n), int(n if m is None else m), dtype=dtype),
-    "tensor": lambda data, dtype=None: ops.stop_gradient(ops.convert_to_tensor(data, dtype)),
+    "tensor": _detached_copy,
     "as_tensor": lambda data, dtype=None: ops.convert_to_tensor(data, dtype),
     "is_tensor": lambda obj: isinstance(obj, Traced | torch.Tensor),
 }
@@ -306,14 +438,21 @@ def _call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     return result.requires_grad_() if needs_gradient else result
 
 
+def _call_by_name(autograd: Autograd, name: str, *arguments: Any, **options: Any) -> Any:
+    if name in _FUNCTIONS and not options.get("inplace"):
+        return _call(_FUNCTIONS[name], *arguments, **options)
+    result = _call(_FUNCTIONS.get(name) or _WRITERS[name], *arguments, **options)
+    return write(autograd, arguments[0], result)
+
+
 def _torch_function(
-    kind: type, function: Any, types: Any, arguments: Any = (), options: Any = None
+    autograd: Autograd, function: Any, types: Any, arguments: Any = (), options: Any = None
 ) -> Any:
     name, options = function.__name__, options or {}
-    if name in _FUNCTIONS:
-        return _call(_FUNCTIONS[name], *arguments, **options)
-    if name.removesuffix("_") in _OPERATORS and not isinstance(arguments[0], Traced):
-        return _call(_FUNCTIONS[name[:-1]], *arguments, **options)  # As in `constant += traced`.
+    if name in _FUNCTIONS or name in _WRITERS:
+        return _call_by_name(autograd, name, *arguments, **options)
+    if name == "__setitem__":
+        raise Refusal("it writes into a constant; start from zeros_like a tensor, or use stack")
     if has_only_lengths((arguments, options)):
         return with_fixed_rows(function, arguments, options)
     if name.startswith("__"):
@@ -325,11 +464,20 @@ def _maker(original: Callable[..., Any], ours: Callable[..., Any], always: bool)
     def make(*arguments: Any, **options: Any) -> Any:
         if active() and (always or is_traced((arguments, options))):
             return _call(ours, *arguments, **options)
-        if isinstance(options.get("dtype"), DType):
-            options["dtype"] = getattr(torch, options["dtype"])
-        return original(*arguments, **options)
+        return _taking_traced_types(original)(*arguments, **options)
 
     return make
+
+
+def _taking_traced_types(original: Callable[..., Any]) -> Callable[..., Any]:
+    def real(x: Any) -> Any:
+        return getattr(torch, x) if isinstance(x, DType) else x
+
+    @functools.wraps(original)
+    def call(*given: Any, **named: Any) -> Any:
+        return original(*map(real, given), **{name: real(x) for name, x in named.items()})
+
+    return call
 
 
 def intercept(patches: Patches) -> None:
@@ -337,18 +485,25 @@ def intercept(patches: Patches) -> None:
         return
     for name, ours in (_MAKERS | _DRAWS).items():
         patches.set(torch, name, _maker(getattr(torch, name), ours, name in _DRAWS))
-    patches.set(Traced, "__torch_function__", classmethod(_torch_function))
+    for owner, name in (
+        *((torch, n) for n in ("finfo", "iinfo", "linspace")),
+        (torch.Tensor, "to"),
+    ):
+        patches.set(owner, name, _taking_traced_types(getattr(owner, name)))
+    autograd = Autograd(patches)
+    intercept_writes(autograd, patches)
+    dispatch = classmethod(lambda _, *given, **named: _torch_function(autograd, *given, **named))
+    patches.set(Traced, "__torch_function__", dispatch)
     methods: Table = {
-        name: lambda x, f=function: functools.partial(_call, f, x)
-        for name, function in _FUNCTIONS.items()
+        name: lambda x, name=name: functools.partial(_call_by_name, autograd, name, x)
+        for name in (*_FUNCTIONS, *_WRITERS)
     }
     current().attributes = (
         methods
-        | Autograd(patches).attributes
+        | autograd.attributes
         | {
             "where": lambda x: lambda condition, other: ops.where(condition, x, other),
             "device": lambda x: torch.device("cpu"),
-            "data": ops.stop_gradient,
             "mT": lambda x: ops.swapaxes(x, -1, -2),
         }
     )
