@@ -28,7 +28,7 @@ from hosts import MPIRUN, make_hosts
 ROOT = Path(__file__).resolve().parent.parent
 SHARE = 128
 BUCKETS = (1_181_066, 18_816)  # The floats of the Dense layers' gradients, and the convolutions'.
-LEAST_SLICE = 4096  # As in src/collective/sums/tree_sum.cc.
+LEAST_SLICE, PIECE_BYTES = 4096, 61_440  # As in src/collective/sums/tree_sum.cc.
 VOTE_BYTES = 48
 TINY = (
     "model={input: [1, 28, 28], layers: [MaxPooling2D: {pool_size: 28, data_format: channels_first}"
@@ -50,12 +50,17 @@ class Trainer:
         ]
 
     def step_seconds(
-        self, launcher: list[str], *more: str, steps: int = 20, slow_one: bool = False
+        self,
+        launcher: list[str],
+        *more: str,
+        steps: int = 20,
+        rows: int = SHARE,
+        slow_one: bool = False,
     ) -> float:
         """Timed from outside by the epoch lines, without the first epoch."""
         options = (
             f"--data mnist:train --optimizer adadelta --learning-rate 1 --epochs 6 "
-            f"--batch-size-per-replica {SHARE} --set steps_per_epoch={steps} --set data.scale=1"
+            f"--batch-size-per-replica {rows} --set steps_per_epoch={steps} --set data.scale=1"
         )
         command = [*self.command(launcher, options), *more]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as job:
@@ -129,10 +134,9 @@ def straggler(trainer: Trainer, rounds: int) -> None:
     report("pair over sync", [step("sync") / step("pair") for _ in range(rounds)])
 
 
-def traffic(processes: int, on_host: int, buckets: Sequence[int] = BUCKETS) -> tuple[float, int]:
-    """The bytes and messages that the busiest process sends in a step. Counts are powers of two."""
-    messages = 2 * int(math.log2(processes))
-    sent = float(messages * VOTE_BYTES)
+def transfers(processes: int, on_host: int, buckets: Sequence[int] = BUCKETS) -> list[float]:
+    """The bytes of each transfer by the busiest process in a step. Counts are powers of two."""
+    sent = [float(VOTE_BYTES)] * 2 * int(math.log2(processes))
     for floats in buckets:
         most_owners = 2 ** int(math.log2(max(1, floats // LEAST_SLICE)))
         teams, owners = processes // on_host, min(on_host, most_owners)
@@ -140,10 +144,13 @@ def traffic(processes: int, on_host: int, buckets: Sequence[int] = BUCKETS) -> t
             merged = min(4, teams)
             more_owners = min(owners * merged, most_owners)
             slices = (more_owners // owners - 1) + (merged - 1)  # Parts out, and sums back.
-            messages += slices
-            sent += slices * 4 * floats / more_owners
+            sent += [4 * floats / more_owners] * slices
             teams, owners = teams // merged, more_owners
-    return sent, messages
+    return sent
+
+
+def count_messages(sent: list[float]) -> int:
+    return sum(math.ceil(size / PIECE_BYTES) for size in sent)
 
 
 @dataclass
@@ -151,48 +158,47 @@ class CostModel:
     compute: float  # Seconds for a share.
     meeting: float  # Seconds of adding and waiting, which processes on one host need too.
     copying: float  # Seconds of a core for each byte that it sends and receives.
-    latency: float  # Seconds for a message.
+    latency: float  # Seconds for a transfer, of however many messages.
     hidden: float  # Seconds of computing that go on while the gradient travels.
     goodput: float  # The part of a link's rate that carries data.
 
     def step(self, processes: int, on_host: int, gigabits: float, compute: float) -> float:
         on_host = min(on_host, processes)
-        sent, messages = traffic(processes, on_host)
-        wire = on_host * sent * 8 / (gigabits * 1e9 * self.goodput)
+        sent = transfers(processes, on_host)
+        wire = on_host * sum(sent) * 8 / (gigabits * 1e9 * self.goodput)
         overlap = self.hidden * compute / self.compute
-        sending = max(self.copying * sent, wire - overlap) + messages * self.latency
+        sending = max(self.copying * sum(sent), wire - overlap) + len(sent) * self.latency
         return compute + self.meeting + sending
 
 
 def links(trainer: Trainer, rounds: int) -> None:
-    def median(launcher: list[str], *more: str, steps: int = 10) -> float:
+    def over_tcp(*more: str, steps: int) -> float:
+        """What TCP adds to shared memory. One row each leaves little computing to blur that."""
         return statistics.median(
-            trainer.step_seconds(launcher, *more, steps=steps) for _ in range(rounds)
+            trainer.step_seconds(two, *more, steps=steps, rows=1)
+            - trainer.step_seconds(local, *more, steps=steps, rows=1)
+            for _ in range(rounds)
         )
 
-    sent, messages = traffic(2, 1)
+    local = [*MPIRUN, "-np", "2"]
+    pairs = [
+        (independent_step(trainer, steps=10), trainer.step_seconds(local, steps=10))
+        for _ in range(rounds)
+    ]
+    report("efficiency", [alone / together for alone, together in pairs])
+    compute = statistics.median(alone for alone, _ in pairs)
+    meeting = max(0.0, statistics.median(together - alone for alone, together in pairs))
+    sent = transfers(2, 1)
     with make_hosts(4, trainer.folder) as hosts:
-        two, local = hosts.mpirun(2), [*MPIRUN, "-np", "2"]
-        tiny = ("--set", TINY)
-        tiny_cost = median(two, *tiny, steps=200) - independent_step(trainer, *tiny, steps=200)
-        latency = tiny_cost / traffic(2, 1, [20])[1]
-        # By turns, since the machine's speed drifts by more than the differences.
-        times = [
-            (
-                independent_step(trainer, steps=10),
-                *(trainer.step_seconds(way, steps=10) for way in (local, two)),
-            )
-            for _ in range(rounds)
-        ]
-        compute = statistics.median(alone for alone, _, _ in times)
-        meeting = statistics.median(shared - alone for alone, shared, _ in times)
-        over_tcp = statistics.median(tcp - shared for _, shared, tcp in times)
-        copying = (over_tcp - messages * latency) / sent
+        two = hosts.mpirun(2)
+        latency = over_tcp("--set", TINY, steps=200) / len(transfers(2, 1, [20]))
+        copying = (over_tcp(steps=20) - len(sent) * latency) / sum(sent)
         extra = {}
         for megabits in (1000, 400):
             hosts.limit(megabits)
-            extra[megabits] = median(two, steps=4) - compute - meeting - messages * latency
-        wire = {megabits: sent * 8 / (megabits * 1e6) for megabits in extra}
+            base = compute + meeting + len(sent) * latency
+            extra[megabits] = trainer.step_seconds(two, steps=5) - base
+        wire = {megabits: sum(sent) * 8 / (megabits * 1e6) for megabits in extra}
         goodput = (wire[400] - wire[1000]) / (extra[400] - extra[1000])
         hidden = wire[1000] / goodput - extra[1000]
         model = CostModel(compute, meeting, copying, latency, hidden, goodput)
@@ -200,7 +206,7 @@ def links(trainer: Trainer, rounds: int) -> None:
         # Four processes that take turns on fewer cores compute that much more slowly.
         crowding = max(1, 4 / len(os.sched_getaffinity(0)))
         predicted = model.step(4, 1, 0.4, compute * crowding)
-        measured = median(hosts.mpirun(4), steps=2)
+        measured = trainer.step_seconds(hosts.mpirun(4), steps=3)
         print(f"4 processes, 400 Mbit: {predicted:.3f} s predicted, {measured:.3f} s measured")
     for shares, gigabits, on_host in product((1, 8), (1, 10, 100), (1, 8)):
         work = compute * shares

@@ -8,7 +8,7 @@ import pytest
 from strategy.jobs import launcher, outcome
 
 from hosts import MPIRUN, NoHostsError, make_hosts
-from scaling import traffic
+from scaling import count_messages, transfers
 
 
 @pytest.mark.parametrize("strategy", ["sync", "sma"])
@@ -126,8 +126,9 @@ def test_a_step_sends_what_the_scaling_model_counts(launch, program, tmp_path, p
         counted = json.loads((tmp_path / f"{rank}.json").read_text())
         for on_host, (sent, messages) in zip((1, 2, 4), counted, strict=True):
             # Slices end on cache lines, and the loss travels with the gradient.
-            expected = traffic(processes, on_host, [260 * 256])
-            assert (sent, messages) == (pytest.approx(expected[0], rel=0.003), expected[1])
+            expected = transfers(processes, on_host, [260 * 256])
+            assert sent == pytest.approx(sum(expected), rel=0.003)
+            assert messages == count_messages(expected)
 
 
 @pytest.mark.parametrize(

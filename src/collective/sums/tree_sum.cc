@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "collective/sums/branch_sums.h"
 #include "collective/sums/rounds.h"
@@ -10,6 +11,10 @@ namespace {
 
 constexpr int64_t kLeastSliceFloats = 4096;  // A shorter message is no cheaper.
 constexpr int64_t kCachedFloats = 4096;
+
+// Over TCP, Open MPI sends a message of 64 kB or more only after a handshake, which waits behind
+// the data that goes the other way. A link then carries only one direction at a time.
+constexpr size_t kPieceBytes = 61'440;
 
 IndexRange overlap(IndexRange a, IndexRange b) {
   const int64_t begin = std::max(a.begin, b.begin);
@@ -79,9 +84,11 @@ class TreeSum final : public BranchSums, private Operation {
     std::span<float> values;
     uint16_t* halves = nullptr;  // If not null, these travel in place of the values.
     float scale = 1;
+    Transport::Request request = 0;
 
+    size_t element_bytes() const { return halves != nullptr ? 2 : 4; }
     void* data() const { return halves != nullptr ? static_cast<void*>(halves) : values.data(); }
-    size_t bytes() const { return values.size() * (halves != nullptr ? 2 : 4); }
+    size_t bytes() const { return values.size() * element_bytes(); }
   };
 
   struct Addition {
@@ -95,8 +102,20 @@ class TreeSum final : public BranchSums, private Operation {
     std::vector<Message> received;
     std::vector<Addition> additions;
     IndexRange completed;  // The elements of the output that the additions make.
-    Requests arrivals;
+    size_t arrived = 0;
+    size_t delivered = 0;
   };
+
+  static void cut_into_pieces(std::vector<Message>& messages) {
+    for (const Message& whole : std::exchange(messages, {})) {
+      const size_t most = kPieceBytes / whole.element_bytes();
+      for (size_t done = 0; done < whole.values.size(); done += most) {
+        messages.push_back({whole.peer,
+                            whole.values.subspan(done, std::min(most, whole.values.size() - done)),
+                            whole.halves != nullptr ? whole.halves + done : nullptr, whole.scale});
+      }
+    }
+  }
 
   template <typename T>
   T* new_array(int64_t count) {
@@ -171,6 +190,13 @@ class TreeSum final : public BranchSums, private Operation {
       held = plan_additions(step, held, rounds[i].whole, slice_after(i + 1));
     }
     std::move(returns.rbegin(), returns.rend(), std::back_inserter(steps_));
+    for (Step& step : steps_) {
+      // Each process starts with the next one, so that no owner hears from all at once.
+      std::ranges::stable_partition(
+          step.sent, [&](const Message& message) { return message.peer > group_.rank(); });
+      cut_into_pieces(step.sent);
+      cut_into_pieces(step.received);
+    }
   }
 
   // Returns the branches of all the round's teams, as they will be here once they have arrived.
@@ -261,41 +287,39 @@ class TreeSum final : public BranchSums, private Operation {
     tag_ = tag;
     steps_sent_ = steps_done_ = 0;
     for (Step& step : steps_) {
-      for (const Message& message : step.received) {
-        step.arrivals.add(transport.receive(message.peer, tag, message.data(), message.bytes()),
-                          [&message](const Transport::Arrival&) {
-                            if (message.halves == nullptr) return;
-                            from_halves(message.halves, 1 / message.scale, message.values);
-                          });
+      step.arrived = step.delivered = 0;
+      for (Message& message : step.received) {
+        message.request = transport.receive(message.peer, tag, message.data(), message.bytes());
       }
     }
   }
 
+  // Requests are tested in order, so that a poll costs no more for a large bucket.
   bool advance(Transport& transport) override {
     if (!has_host_reached(kStarted)) return false;
     for (; steps_done_ < steps_.size(); ++steps_done_) {
       Step& step = steps_[steps_done_];
       if (steps_sent_ == steps_done_) {
         ++steps_sent_;
-        send(transport, step.sent);
+        for (Message& message : step.sent) {
+          message.request = transport.send(message.peer, tag_, message.data(), message.bytes());
+        }
       }
-      if (!step.arrivals.test(transport)) return false;
+      for (; step.arrived < step.received.size(); ++step.arrived) {
+        const auto& [peer, values, halves, scale, request] = step.received[step.arrived];
+        if (!transport.test(request)) return false;
+        if (halves != nullptr) from_halves(halves, 1 / scale, values);
+      }
       for (const auto& [parts, sums] : step.additions) add_parts(parts, 0, sums);
       round_output(step.completed);
     }
-    if (!requests.test(transport)) return false;
-    counter(group_.rank(), kFinished) = sums_begun_;
-    return has_host_reached(kFinished);
-  }
-
-  // Each process starts with the next one, so that no owner hears from all at once.
-  void send(Transport& transport, std::span<const Message> messages) {
-    for (const bool is_later : {true, false}) {
-      for (const Message& message : messages) {
-        if ((message.peer > group_.rank()) != is_later) continue;
-        requests.add(transport.send(message.peer, tag_, message.data(), message.bytes()));
+    for (Step& step : steps_) {
+      for (; step.delivered < step.sent.size(); ++step.delivered) {
+        if (!transport.test(step.sent[step.delivered].request)) return false;
       }
     }
+    counter(group_.rank(), kFinished) = sums_begun_;
+    return has_host_reached(kFinished);
   }
 
   bool has_host_reached(Counter stage) const {
