@@ -1,7 +1,6 @@
 #include "collective/placement.h"
 
 #include <fmt/format.h>
-#include <regex.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -13,6 +12,7 @@
 #include <map>
 #include <sstream>
 
+#include "collective/open_mpi.h"
 #include "core/cores.h"
 
 namespace tahr::collective {
@@ -24,54 +24,15 @@ std::string read_whole(const std::string& path) {
   return text.str();
 }
 
-pid_t parent_of(pid_t process) {
-  const std::string status = read_whole(fmt::format("/proc/{}/status", process));
-  const size_t found = status.find("\nPPid:");
-  return found == std::string::npos ? 0 : std::strtol(&status[found + 6], nullptr, 10);
-}
-
-// Open MPI's mpirun or daemon above this process, with any scripts between; or 0.
-pid_t find_open_mpi() {
-  constexpr std::array kPrograms = {"orterun", "orted", "prte", "prted"};
-  for (pid_t process = getppid(); process > 0; process = parent_of(process)) {
-    std::error_code ignored;
-    const auto program =
-        std::filesystem::read_symlink(fmt::format("/proc/{}/exe", process), ignored);
-    if (std::ranges::count(kPrograms, program.filename()) > 0) return process;
-  }
-  return 0;
-}
-
-// Open MPI 4 passes its options on in variables. Version 5 has them only on mpirun's command line.
-bool is_binding_requested(pid_t launcher) {
-  constexpr const char* kOptions =
-      "^--?(bind-to|cpu-(set|list)|cpus-per-|rankfile|rf$)|(^|=)(rankfile|pe-list)|:pe(-list)?=|"
-      "binding_policy|_cpu_(set|list)|_rankfile|^taskset$|^--(cpunode|physcpu)bind";
-  std::vector<std::string> words;
-  std::ifstream command(fmt::format("/proc/{}/cmdline", launcher));
-  for (std::string word; std::getline(command, word, '\0');) words.push_back(word);
-  for (char** variable = environ; *variable != nullptr; ++variable) {
-    const std::string_view text = *variable;
-    if (text.starts_with("OMPI_MCA_") || text.starts_with("PRTE_MCA_")) words.emplace_back(text);
-  }
-  regex_t options;
-  regcomp(&options, kOptions, REG_EXTENDED | REG_ICASE | REG_NOSUB);
-  const bool is_found = std::ranges::any_of(words, [&](const std::string& word) {
-    return regexec(&options, word.c_str(), 0, nullptr, 0) == 0;
-  });
-  regfree(&options);
-  return is_found;
-}
-
 // By default, Open MPI pins each process to one core or socket, which suits programs without
 // threads. The cores that the job was given are its launcher's.
 std::vector<int> offered_processors(Group& group) {
-  const pid_t launcher = find_open_mpi();
-  int64_t is_requested = launcher != 0 && is_binding_requested(launcher) ? 1 : 0;
+  const std::optional launcher = OpenMpiLauncher::find();
+  int64_t is_requested = launcher && launcher->is_binding_requested() ? 1 : 0;
   group.maximum({&is_requested, 1});  // Only the processes on mpirun's host see its command.
   std::vector<int> own = allowed_processors();
-  if (launcher == 0 || is_requested != 0) return own;
-  std::vector<int> wider = allowed_processors(launcher);
+  if (!launcher || is_requested != 0) return own;
+  std::vector<int> wider = allowed_processors(launcher->process);
   return std::ranges::includes(wider, own) ? wider : own;
 }
 

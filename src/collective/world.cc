@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "collective/open_mpi.h"
 #include "collective/placement.h"
 #include "core/fail.h"
 
@@ -63,6 +64,11 @@ std::unique_ptr<Transport> open_transport(const Launch& launch) {
         "they are meant to be independent runs, unset {1}",
         launch.processes ? value : "the", launch.variable, value, cause);
   };
+  // Open MPI 4 and 5 have one ABI, but each works only under its own launcher. A library of that
+  // name that is already loaded serves the module in place of the system's.
+  if (const std::optional launcher = OpenMpiLauncher::find()) {
+    dlopen((launcher->program.parent_path() / "../lib/libmpi.so.40").c_str(), RTLD_NOW);
+  }
   // Open MPI's plug-ins look for its symbols among the global ones.
   void* module = dlopen(find_module().c_str(), RTLD_NOW | RTLD_GLOBAL);
   void* open = module != nullptr ? dlsym(module, kOpenTransport) : nullptr;

@@ -22,6 +22,7 @@ def test_two_processes_give_what_one_gives_with_two_replicas(tmp_path):
         # A process that has failed does not close MPI, and the launcher then ends the others.
         env["OMPI_MCA_orte_abort_on_non_zero_status"] = "0"
         env["OMPI_MCA_orte_allowed_exit_without_sync"] = "1"
+        env["PRTE_MCA_prte_allowed_exit_without_sync"] = "1"  # Open MPI 5.
         done = subprocess.run(
             command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300
         )
