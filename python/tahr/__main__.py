@@ -3,9 +3,16 @@
 import os
 import runpy
 import sys
+from typing import Any
 
-from . import enable
+from . import enable, rank
 from ._aliases import Aliases
+
+
+def _report_once(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+    """An error that the processes have found together is printed by the first."""
+    if not (vars(error).get("is_on_every_process") and rank() > 0):
+        sys.__excepthook__(kind, error, trace)
 
 
 def main() -> None:
@@ -20,6 +27,7 @@ def main() -> None:
         print(missing + usage, file=sys.stderr)
         sys.exit(2)
     enable()
+    sys.excepthook = _report_once
     sys.meta_path.insert(0, Aliases())
     if is_module:
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
