@@ -41,6 +41,8 @@ def to_array(value: Any) -> Array:
         array = np.asarray(value.todense())
     elif hasattr(value, "detach"):
         return value.detach().cpu().numpy()
+    elif hasattr(value, "_primary"):  # A mirrored variable, whose __array__ fails on scalars.
+        array = np.asarray(value.numpy())
     elif hasattr(value, "iloc"):
         array = value.to_numpy()
         array = array[:, None] if array.ndim == 1 else array  # As in Keras.

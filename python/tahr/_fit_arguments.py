@@ -16,6 +16,7 @@ from ._feeds import Reading
 from ._hooks import has_callback, own_callbacks, roles_of
 from ._live import LiveModel
 from ._processes import gathered, on_every_process
+from ._strategies import count_mirrors, strategy_of
 from ._wrapped_optimizers import distribution_of
 
 # Only the first process writes, so a script may give these to it alone. Scripts often seed each
@@ -113,8 +114,7 @@ def _follow_wrappers(live: LiveModel, given: dict[str, Any]) -> None:
         # Horovod counts batches as steps, so accumulation divides the count.
         if (steps := count("steps_per_epoch", given["steps_per_epoch"])) and "accumulate" in keys:
             given["steps_per_epoch"] = -(-steps // keys["accumulate"])
-    scope = getattr(live.model, "distribute_strategy", None)
-    if (mirrors := getattr(scope, "num_replicas_in_sync", 1)) > 1:
+    if (mirrors := count_mirrors(strategy_of(live.model))) > 1:
         keys.setdefault("replicas", mirrors * _native.size())
 
 

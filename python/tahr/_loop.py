@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._arrays import Array, to_json
+from ._arrays import Array, to_array, to_json
 from ._callback_state import States
 from ._engine import Engine, optimizer_options
 from ._feeds import Batches, Feed
@@ -271,7 +271,7 @@ class Loop:
         self._scores.begin(self._first, lambda: self._stepper.tally)
         self._call("on_epoch_begin", self._stepper.epoch)
         for optimizer in self._first.plan.optimizers[:1]:  # For the run's history.
-            self.engine.holder.set_scalar("learning_rate", float(optimizer.learning_rate))
+            self.engine.holder.set_scalar("learning_rate", float(to_array(optimizer.learning_rate)))
         if self._states:
             self._states.note_changes()
 

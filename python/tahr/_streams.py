@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ._errors import UnsupportedError
+
 
 class Stream:
     """A source of batches, which starts a new iterator whenever the last has run out."""
@@ -51,6 +53,10 @@ class Stream:
 
 def stream_of(source: Any) -> Stream:
     """A Stream from a tf.data.Dataset, or anything else that can be iterated over."""
+    if type(source).__name__ == "DistributedDatasetsFromFunction":
+        raise UnsupportedError(["distribute_datasets_from_function is not supported"])
+    # Tahr cuts each batch among the replicas itself.
+    source = getattr(source, "_original_dataset", source)
     if hasattr(source, "cardinality"):
         length = int(source.cardinality())
         stream = Stream(lambda: iter(source), length if length >= 0 else None)

@@ -10,6 +10,7 @@ from ._feeds import Feed
 from ._fit_arguments import Setting
 from ._live import LiveModel
 from ._processes import gathered
+from ._strategies import strategy_of, strategy_scope
 from ._tracing.recorder import Phase
 
 Feeds = tuple[Feed, Feed | None]
@@ -34,7 +35,8 @@ def engine_for(
     setting.problems += live.static_problems(*phases)
     sample = feeds[0].sample()
     try:
-        live.build(sample, phases)
+        with strategy_scope(strategy_of(live.model)):
+            live.build(sample, phases)
     except NotImplementedError:
         if not setting.problems:
             raise
@@ -86,4 +88,5 @@ def trace(live: LiveModel, engine: Engine, feeds: Feeds, problems: list[str]) ->
                 raise
     if problems:
         raise UnsupportedError(problems) from cause
-    engine.link_optimizer(live)
+    with strategy_scope(strategy_of(live.model)):
+        engine.link_optimizer(live)

@@ -28,7 +28,7 @@ from python.twins import (
 )
 
 import tahr
-from python import own_steps, recording_on_tensorflow, survey
+from python import mirrored, own_steps, recording_on_tensorflow, survey
 
 PROGRAM = Path(tahr._native.__file__).parents[2] / "bin/tahr"
 WORDS = np.array(["good", "bad", "film", "plot", "dull"])
@@ -352,6 +352,7 @@ CASES = [
     *own_steps.CASES["tensorflow"],
     survey.keras_ops_and_layers_train_as_counted,
     *recording_on_tensorflow.CASES,
+    *mirrored.CASES,
 ]
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import keras
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 
 from .._patching import Patches
+from .._strategies import strategy_scope
 from .backend import run_eagerly
 from .escapes import while_recording
 from .recorder import current
@@ -32,7 +33,8 @@ def _portable(kind: type, name: str) -> Callable[..., Any]:
 
 def _build(optimizer: Any, variables: Any) -> None:
     if not optimizer.built and variables is not None:
-        with current().eagerly(), keras.name_scope(optimizer.name):
+        scope = strategy_scope(getattr(optimizer, "_distribution_strategy", None))
+        with current().eagerly(), scope, keras.name_scope(optimizer.name):
             optimizer.build(list(variables))
         optimizer.built = True
 
