@@ -31,7 +31,7 @@ float* take(float*& scratch, int64_t size) {
 }  // namespace
 
 SplitFilterGradient::SplitFilterGradient(const ConvJob& job) : whole_(job.conv), block_(job.conv) {
-  const int64_t most = kBlockChannels * (whole_.channels * whole_.filters >= 256 * 256 ? 2 : 1);
+  const int64_t most = kBlockChannels * (whole_.channels * whole_.filters >= 256 * 512 ? 2 : 1);
   block_.channels = block_of(whole_.channels, kBlockChannels);
   block_.filters = block_of(whole_.filters, most);
   kernel_ = choose_dense_conv({.conv = block_, .filter_gradient = true, .images = job.images});

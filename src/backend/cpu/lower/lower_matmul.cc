@@ -100,6 +100,19 @@ struct Split {
     }
   }
 
+  // Padding can leave a large batch too few tokens for a large machine. Its height is then cut
+  // further, into the parts that 32 cores would finish first.
+  int64_t parts_of(int64_t height) const {
+    constexpr int64_t kLeastHeight = 208;
+    int64_t best = ceil_div(height, most_height);
+    if (height <= 2 * most_height) return best;
+    const auto waves = [&](int64_t parts) { return ceil_div(parts * ceil_div(n, n_block), 32); };
+    for (int64_t parts = best + 1; parts <= std::min(m_parts, height / kLeastHeight); ++parts) {
+      if (waves(parts) * best < waves(best) * parts) best = parts;
+    }
+    return best;
+  }
+
   int64_t tasks() const { return m_parts * ceil_div(n, n_block) * k_parts; }
 
   // Neighbouring tasks share rows of the weights, as they do in the weights' update.
@@ -120,7 +133,7 @@ struct Split {
                                                           first_column_of(task));
     };
     const int64_t m_part = call.task % m_parts;
-    const int64_t parts = most_height > 0 ? ceil_div(height, most_height) : m_parts;
+    const int64_t parts = most_height > 0 ? parts_of(height) : m_parts;
     if (m_part >= parts) return;
     const int64_t k_part = k_part_of(call.task);
     const int64_t i = height * m_part / parts;

@@ -15,6 +15,7 @@ namespace {
 constexpr double kMostLanesOfStage = 64;
 constexpr double kLeastLaneCycles = 20e3;  // Less is not worth handing to another core.
 constexpr double kShareForSumming = 0.02;
+constexpr double kLongStepFloats = 1e10;   // Cycles times a vector's floats: 0.2 s with AVX-512.
 constexpr int64_t kTileFloats = 48 << 10;  // What one kernel call touches should stay in any L2.
 
 bool is_tile(const KernelCall& kernel_call) { return kernel_call.kind == KernelCall::Kind::Tile; }
@@ -36,6 +37,7 @@ class Scheduler {
     delay_expanders();
     delay_exchanges();
     make_phases();
+    add_lanes_to_long_step();
   }
 
  private:
@@ -141,7 +143,7 @@ class Scheduler {
   }
 
   void cut_into_tiles(Phase& stage) const {
-    const int64_t max_rows = plan_.max_rows * plan_.calls[stage.calls[0]].tokens.most;
+    const int64_t max_rows = most_rows(plan_, stage);
     const auto rows = static_cast<double>(max_rows);
     double cycles = 0;
     for (const CallId id : stage.calls) cycles += plan_.calls[id].cycles * rows;
@@ -172,6 +174,27 @@ class Scheduler {
     stage.lanes = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max(1.0, lanes))));
     stage.tile_rows = std::min(ceil_div(max_rows, stage.lanes),
                                std::max({min_rows, best_rows, kTileFloats / widest}));
+  }
+
+  // A long step is worth a large machine. Its stages get more lanes while that takes more off the
+  // critical path than it adds to the work. A short step's lanes stay as two cores like them.
+  void add_lanes_to_long_step() {
+    double cycles = 0;
+    for (const Phase& phase : plan_.phases) cycles += phase_cycles(plan_, phase);
+    if (cycles * static_cast<double>(current_isa().lanes) < kLongStepFloats) return;
+    const auto cost = [&](const Phase& stage) {
+      return phase_cycles(plan_, stage) + lane_cycles(plan_, stage, stage.lanes - 1);
+    };
+    for (Phase& stage : plan_.phases) {
+      while (stage.lanes > 0 && stage.lanes < kMostLanesOfStage &&
+             2 * stage.lanes <= most_rows(plan_, stage)) {
+        Phase wider = stage;
+        wider.lanes *= 2;
+        wider.tile_rows = std::min(stage.tile_rows, ceil_div(most_rows(plan_, stage), wider.lanes));
+        if (cost(wider) + kLeastLaneCycles > cost(stage)) break;
+        stage = std::move(wider);
+      }
+    }
   }
 
   Plan& plan_;

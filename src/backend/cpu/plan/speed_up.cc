@@ -5,11 +5,14 @@
 #include <queue>
 #include <utility>
 
+#include "backend/cpu/kernels/isa.h"
+
 namespace tahr::backend::cpu {
 namespace {
 
 constexpr double kCyclesPerSecond = 3e9;
 constexpr double kTaskCycles = 200;  // To claim a task and find its buffers.
+constexpr double kCyclesPerStreamedFloat = 0.25;
 // A barrier's counters pass through each core's cache in turn.
 constexpr double kBarrierCyclesPerCore = 500;
 
@@ -35,18 +38,36 @@ double finish_time(const Deal& deal, const std::vector<double>& seconds) {
   return end;
 }
 
+// The floats that a Tile call passes over once for each tile: its weights, and its lane's sums.
+int64_t floats_for_each_tile(const Plan& plan, const KernelCall& kernel_call) {
+  int64_t floats = 0;
+  for (const BufferId id : kernel_call.inputs) {
+    if (id != kNone && plan.buffers[id].kind == Buffer::Kind::Whole)
+      floats += plan.buffers[id].size;
+  }
+  for (const BufferId id : kernel_call.outputs)
+    floats += id != kNone ? plan.buffers[id].touched : 0;
+  return floats;
+}
+
+double summing_cycles(const Plan& plan, const std::vector<BufferId>& buffers) {
+  int64_t floats = 0;
+  for (const BufferId id : buffers) floats += id != kNone ? plan.buffers[id].touched : 0;
+  return kCyclesPerSummedFloat * static_cast<double>(floats);
+}
+
 class Estimates {
  public:
   explicit Estimates(const Plan& plan)
-      : plan_(plan), settled_(find_settled_calls(plan)), summed_(plan.calls.size()) {
+      : plan_(plan), settled_(find_settled_calls(plan)), adding_up_(plan.calls.size()) {
     const Flow flow(plan);
     for (const Phase& phase : plan.phases) {
       for (const CallId id : phase.calls) {
         for (const BufferId output : plan.calls[id].outputs) {
-          if (output == kNone || plan.buffers[output].kind != Buffer::Kind::Lanes) continue;
-          const double half = kCyclesPerSummedFloat / 2 * plan.buffers[output].touched;
-          summed_[id] += half;
-          for (const CallId reader : flow.readers[output]) summed_[reader] += half * phase.lanes;
+          if (output == kNone) continue;
+          for (const CallId reader : flow.readers[output]) {
+            adding_up_[reader] += summing_cycles(plan, {output}) / 2 * phase.lanes;
+          }
         }
       }
     }
@@ -57,28 +78,52 @@ class Estimates {
   }
 
   double cycles(const Phase& phase, int64_t round, const Task& task) const {
-    if (task.kernel_call == kNone) return lane_cycles(phase, task.index);
+    if (task.kernel_call == kNone) return lane_cycles(plan_, phase, task.index);
     const KernelCall& kernel_call = plan_.calls[task.kernel_call];
     if (settled_[task.kernel_call] || round >= kernel_call.rounds) return 0;
-    return (kernel_call.cycles + summed_[task.kernel_call]) / kernel_call.tasks /
+    return (kernel_call.cycles + adding_up_[task.kernel_call]) / kernel_call.tasks /
            kernel_call.rounds;
   }
 
  private:
-  double lane_cycles(const Phase& stage, int64_t lane) const {
-    const int64_t all = plan_.max_rows * plan_.calls[stage.calls[0]].tokens.most;
-    const int64_t rows = all * (lane + 1) / stage.lanes - all * lane / stage.lanes;
-    double cycles = 0;
-    for (const CallId id : stage.calls) cycles += plan_.calls[id].cycles * rows + summed_[id];
-    return cycles;
-  }
-
   const Plan& plan_;
   std::vector<Sources> settled_;
-  std::vector<double> summed_;  // By kernel call: to clear one lane's sums, or to add up all lanes.
+  std::vector<double> adding_up_;  // By kernel call: the cycles to add up the lanes that it reads.
 };
 
 }  // namespace
+
+int64_t most_rows(const Plan& plan, const Phase& stage) {
+  return plan.max_rows * plan.calls[stage.calls[0]].tokens.most;
+}
+
+double lane_cycles(const Plan& plan, const Phase& stage, int64_t lane) {
+  const int64_t all = most_rows(plan, stage);
+  const int64_t rows = all * (lane + 1) / stage.lanes - all * lane / stage.lanes;
+  const int64_t tiles = ceil_div(rows, stage.tile_rows);
+  double cycles = 0;
+  for (const CallId id : stage.calls) {
+    const KernelCall& kernel_call = plan.calls[id];
+    cycles += kernel_call.cycles * std::max(rows, tiles * kernel_call.min_rows) +
+              summing_cycles(plan, kernel_call.outputs) / 2;
+    if (kernel_call.best_rows == 1) continue;
+    // The bound is for tables, of which a tile reads only some rows.
+    cycles += tiles * std::min(kCyclesPerStreamedFloat * floats_for_each_tile(plan, kernel_call),
+                               kernel_call.cycles * kernel_call.best_rows / 8);
+  }
+  return cycles;
+}
+
+double phase_cycles(const Plan& plan, const Phase& phase) {
+  double cycles = 0;
+  for (const CallId id : phase.calls) {
+    const KernelCall& kernel_call = plan.calls[id];
+    cycles += phase.lanes == 0 ? kernel_call.cycles
+                               : summing_cycles(plan, kernel_call.outputs) / 2 * phase.lanes;
+  }
+  for (int64_t lane = 0; lane < phase.lanes; ++lane) cycles += lane_cycles(plan, phase, lane);
+  return cycles;
+}
 
 std::vector<double> predict_phases(const Plan& plan, const Timings& timings, int cores) {
   const Estimates estimates(plan);

@@ -24,6 +24,15 @@ struct Timings {
   std::map<TaskKey, double> tasks;
 };
 
+/// The rows, or tokens, that a stage has in a full batch.
+int64_t most_rows(const Plan& plan, const Phase& stage);
+
+/// The estimated cycles of one of a stage's lanes, with clearing its sums.
+double lane_cycles(const Plan& plan, const Phase& stage, int64_t lane);
+
+/// The estimated cycles of a phase's tasks on one core, with adding up its lanes afterwards.
+double phase_cycles(const Plan& plan, const Phase& phase);
+
 /// The seconds of each phase. Without timings, tasks take their estimated cycles.
 std::vector<double> predict_phases(const Plan& plan, const Timings& timings, int cores);
 
