@@ -2,10 +2,10 @@
 
 #include "core/fail.h"
 #include "formats/keras/model_file.h"
-#include "nn/model/fine_tuning.h"
 #include "nn/model/model_impl.h"
-#include "nn/model/trained_base.h"
 #include "nn/preprocessing.h"
+#include "nn/transfer/fine_tuning.h"
+#include "nn/transfer/trained_base.h"
 
 namespace tahr {
 

@@ -10,8 +10,8 @@
 #include "formats/upgrade/upgrade.h"
 #include "nn/model/model_impl.h"
 #include "nn/model/rewire.h"
-#include "nn/model/trained_base.h"
 #include "nn/preprocessing.h"
+#include "nn/transfer/trained_base.h"
 #include "storage/text/json.h"
 #include "storage/text/packed_text.h"
 

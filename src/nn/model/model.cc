@@ -7,7 +7,7 @@
 #include "core/memory.h"
 #include "core/random.h"
 #include "nn/model/model_impl.h"
-#include "nn/model/trained_base.h"
+#include "nn/transfer/trained_base.h"
 #include "nn/weights/initializers.h"
 
 namespace tahr {

@@ -1,4 +1,4 @@
-#include "nn/model/fine_tuning.h"
+#include "nn/transfer/fine_tuning.h"
 
 #include <fnmatch.h>
 

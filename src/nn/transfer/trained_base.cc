@@ -1,4 +1,4 @@
-#include "nn/model/trained_base.h"
+#include "nn/transfer/trained_base.h"
 
 #include <algorithm>
 #include <array>
