@@ -8,6 +8,7 @@
 #include "backend/cpu/plan/plan.h"
 #include "backend/cpu/plan/speed_up.h"
 #include "core/fail.h"
+#include "core/switches.h"
 
 namespace tahr::backend::cpu {
 namespace {
@@ -37,7 +38,7 @@ class Scheduler {
     delay_expanders();
     delay_exchanges();
     make_phases();
-    add_lanes_to_long_step();
+    if (enabled("many-lanes")) add_lanes_to_long_step();
   }
 
  private:
