@@ -55,6 +55,8 @@ void bind_weights(nb::module_& module) {
                                                    .path = name,
                                                    .decays = decays});
            })
+      .def("take_look_ups_apart",
+           [](const Holder& holder) { holder.optimizer().take_look_ups_apart(); })
       .def("set_optimizer",
            [](Holder& holder, const std::string& optimizer, const std::string& keras_version) {
              nn::set_optimizer(holder.model,

@@ -2,7 +2,7 @@ find_package(Threads REQUIRED)
 find_path(TAHR_FP16_HEADERS fp16.h REQUIRED)
 
 tahr_room(collective USES core LIBRARIES Threads::Threads ${CMAKE_DL_LIBS})
-set_property(SOURCE sums/arithmetic.cc sums/table_sum.cc APPEND PROPERTY COMPILE_OPTIONS -O3)
+set_property(SOURCE sums/arithmetic.cc sums/sparse_rows.cc APPEND PROPERTY COMPILE_OPTIONS -O3)
 # FP16's widening vectorizes only with this, which changes no result.
 set_property(SOURCE sums/arithmetic.cc APPEND PROPERTY COMPILE_OPTIONS -fno-trapping-math)
 target_include_directories(tahr_collective SYSTEM PRIVATE ${TAHR_FP16_HEADERS})

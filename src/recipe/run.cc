@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "backend/device.h"
+#include "backend/sharded_state.h"
 #include "collective/world.h"
 #include "core/config_check.h"
 #include "core/fail.h"
@@ -171,6 +172,7 @@ class Run {
     fitting.callbacks.push_back(recorder_);
     if (repeat.value_or(1) == 1) warn_of_raw_pixels(data_.parts.train, model_);
     try {
+      const backend::OnlyLeaderGathers saved_by_leader;
       return fit(model_, data_.parts.train, fitting);
     } catch (...) {
       const std::string kept = recorder_->has_trained() && !repeat ? rescue(kRescuedModelFile) : "";

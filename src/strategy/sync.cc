@@ -5,6 +5,7 @@
 #include "core/fail.h"
 #include "graph/all_reduce.h"
 #include "graph/extract.h"
+#include "graph/gradients/row_sparse.h"
 #include "graph/ops.h"
 #include "nn/model/model_impl.h"
 #include "nn/step/replication.h"
@@ -39,7 +40,10 @@ class Sync final : public Strategy, private nn::Replication {
     nn::ModelImpl& model = setting.model.impl();
     const nn::StepGraph& step = step_.emplace(setting.model, nn::Mode::Train, setting.layout,
                                               static_cast<const Replication*>(this));
-    backend::Replicas replicas{own_, sum_.get()};
+    backend::Replicas replicas{.count = own_, .reducer = sum_.get(), .group = &setting.group};
+    for (const auto& slot : model.optimizer->slots(model.network->trainable_weights())) {
+      replicas.state.insert(slot.get());
+    }
     for (const auto& [weight, total, uses] : totals_) {
       for (const graph::VariablePtr& variable : {total, uses}) {
         for (int64_t copy = 0; variable && copy < own_; ++copy) {
@@ -119,7 +123,7 @@ class Sync final : public Strategy, private nn::Replication {
   }
 
   static graph::VariablePtr zeros(const Shape& shape) {
-    return std::make_shared<graph::Variable>("accumulated", Tensor(DType::Float32, shape));
+    return graph::Variable::zeros("accumulated", shape);
   }
 
   Value join(Value value, PayloadKind payload_kind = PayloadKind::Exact) const {
@@ -128,8 +132,9 @@ class Sync final : public Strategy, private nn::Replication {
 
   Gradients join(Gradients gradients) const {
     for (nn::Optimizer::Gradient& gradient : gradients) {
+      const bool is_of_table = gradient.uses || graph::is_row_sparse(gradient.value);
       gradient.value =
-          join(gradient.value, gradient.uses ? PayloadKind::TableGradient : PayloadKind::Gradient);
+          join(gradient.value, is_of_table ? PayloadKind::TableGradient : PayloadKind::Gradient);
       if (gradient.uses) gradient.uses = join(gradient.uses, PayloadKind::TableGradient);
     }
     return gradients;
@@ -170,7 +175,7 @@ class Sync final : public Strategy, private nn::Replication {
     const Gradients means = join(parts);
     std::vector<Monitors::Gradient> watched;
     watched.reserve(parts.size());
-    for (size_t i = 0; i < parts.size(); ++i) watched.push_back({parts[i].value, means[i].value});
+    for (size_t i = 0; i < parts.size(); ++i) watched.push_back({parts[i].sums(), means[i].sums()});
     if (!logs().empty()) monitors_.watch(watched, batch_rows_.share(graph));
     optimizer.apply(graph, means);
   }

@@ -86,6 +86,25 @@ def uneven_scripts():
     return model.get_weights()[0].tolist()
 
 
+def large_table():
+    """The processes divide its slots, which the last one alone reads between steps."""
+    table = layers.Embedding(4096, 1024, embeddings_initializer="zeros")
+    model = keras.Sequential([keras.Input((5,), dtype="int32"), table])
+    model.compile("adagrad", "mae")
+
+    def digest():
+        arrays = (variable.numpy() for variable in (*model.weights, *model.optimizer.variables))
+        return hashlib.sha256(b"".join(map(np.ndarray.tobytes, arrays))).hexdigest()
+
+    seen = []
+    reading = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: seen.append(digest()))
+    listed = [reading] * (tahr.rank() == tahr.size() - 1)
+    y = np.ones((len(X), 5, 1024), "float32")
+    tahr.fit(model, classes(4096, 5), y, 8, 2, 0, listed, replicas=2, threads=1)
+    assert seen[1:] == [digest()] * len(listed)
+    return digest()
+
+
 def with_shards():
     uneven, empty = ([[0, 1, 2, 3, 4], [5, 6, 7]], [[], [0, 1, 2]])
     return {
@@ -106,6 +125,7 @@ def main():
         "adaptive": train(X, Y, strategy="adaptive", verbose=0),
     }
     results["uneven scripts"] = uneven_scripts()
+    results["large table"] = large_table()
     best = keras.callbacks.EarlyStopping("loss", 99, patience=1, restore_best_weights=True)
     results["best"] = train(X, Y, callbacks=[best] * (tahr.rank() == 0), verbose=0)
     # One process starts this run, and two end it.

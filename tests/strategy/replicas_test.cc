@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/switches.h"
 #include "support/errors.h"
 #include "train/fixtures.h"
 
@@ -77,6 +78,32 @@ TEST(Sync, ClipsTheMeanAndNotEachReplica) {
     model.compile({.optimizer = Config::Map{{"SGD", settings}}, .loss = "mse"});
     EXPECT_EQ(trained(model, data, {.batch_size = 2, .distribute = {.replicas = 2}})[0], -1)
         << option;
+  }
+}
+
+TEST(Sync, ATablesSparseGradientsAddUpToTheDenseOne) {
+  const Dataset data = token_rows(38);  // The last batch leaves replicas without rows.
+  const auto settings = [](const char* name, const char* option, double value) -> Config {
+    return Config::Map{{name, Config::Map{{"learning_rate", 0.05}, {option, value}}}};
+  };
+  const std::vector<std::pair<Config, Config>> cases = {
+      {settings("Adagrad", "clipnorm", 0.1), {}},
+      {settings("SGD", "global_clipnorm", 0.1), {}},
+      {settings("SGD", "momentum", 0.9), {}},
+      {settings("Adagrad", "weight_decay", 0.1), {}},
+      {settings("Adagrad", "clipvalue", 0.1), "l2"}};
+  for (const auto& [optimizer, regularizer] : cases) {
+    std::optional<ScopedDisable> dense("sparse-rows");
+    const std::vector<float> expected =
+        trained(with_large_table(optimizer, regularizer), data, {.epochs = 2, .batch_size = 12});
+    dense.reset();
+    for (const auto& [replicas, batches] : {std::pair{1, 1}, {2, 1}, {7, 1}, {3, 2}}) {
+      const FitOptions options{.epochs = 2,
+                               .batch_size = 12 / batches,
+                               .distribute = {.replicas = replicas, .accumulate = batches}};
+      EXPECT_THAT(trained(with_large_table(optimizer, regularizer), data, options),
+                  Pointwise(FloatNear(2e-6), expected));
+    }
   }
 }
 

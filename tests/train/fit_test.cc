@@ -139,6 +139,27 @@ TEST(Fit, ALossThatIsNotFiniteFailsTheRun) {
   }
 }
 
+TEST(Fit, AFailedRunGivesATableBackTheRowsThatItChanged) {
+  // Without a callback's assignment, no copy of the whole table is made.
+  for (const int64_t assigned_at : {0, 7}) {
+    Model model = with_large_table(SGD({.learning_rate = 0.05}));
+    std::vector<std::vector<float>> after = {weights_of(model)};
+    const auto hooks = std::make_shared<Hooks>();
+    hooks->batch_end = [&](Training&) {
+      after.push_back(weights_of(model));
+      if (std::ssize(after) == assigned_at) model.set_weights(model.get_weights());
+      if (after.size() == 7) model.set_scalar("learning_rate", 1e30);
+    };
+    try {
+      quiet_fit(model, token_rows(200), {.batch_size = 4, .callbacks = {hooks}});
+      FAIL();
+    } catch (const Error& error) {
+      EXPECT_THAT(error.what(), testing::HasSubstr("keeps its weights from after step 5 "));
+    }
+    EXPECT_EQ(weights_of(model), after.at(5));
+  }
+}
+
 TEST(Fit, RefusesBadInputBeforeAnyStep) {
   Model model = classifier();
   const Dataset data = labelled_rows(4);

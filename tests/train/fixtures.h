@@ -35,6 +35,26 @@ inline Model classifier(const Config& optimizer = SGD({.learning_rate = 0.125}),
   return model;
 }
 
+/// Rows of three tokens below 900, of which the small ones recur, and a number to predict.
+inline Dataset token_rows(int64_t count) {
+  RandomStream random(1);
+  std::vector<int32_t> x(count * 3);
+  for (int32_t& token : x)
+    token = static_cast<int32_t>(random.below(random.below(2) == 0 ? 9 : 900));
+  std::vector<float> y(count);
+  for (float& value : y) value = static_cast<float>(random.normal());
+  return {Tensor::of({count, 3}, x), Tensor::of({count}, y)};
+}
+
+inline Model with_large_table(const Config& optimizer, const Config& regularizer = {}) {
+  Model model = sequential(
+      Input({3}),
+      Embedding({.input_dim = 900, .output_dim = 5, .embeddings_regularizer = regularizer}),
+      Flatten(), Dense({.units = 1}));
+  model.compile({.optimizer = optimizer, .loss = "mse"});
+  return model;
+}
+
 inline std::vector<float> weights_of(const Model& model) {
   std::vector<float> all;
   for (const Tensor& weight : model.get_weights()) {

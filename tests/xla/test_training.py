@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import pytest
 from cli.files import weights
-from strategy.jobs import NORMALIZING
+from strategy.jobs import NORMALIZING, RECURRENT
 
 DRIFT_TOLERANCE = 0.005  # Of the distance that the weights moved.
 
@@ -62,6 +62,15 @@ def test_devices_match_cpu_replicas(processes, devices, options, tahr, train, cp
     job = train(processes, f"{placing} {options}").wait()
     assert f"({devices} x cpu)" in job.errors
     assert "4 replicas" in job.errors
+    assert_same_run(tmp_path)
+
+
+def test_processes_add_up_a_tables_rows(tahr, train, cpu_plugin, tmp_path):
+    (tmp_path / "normalizing.yaml").write_text(RECURRENT.replace("RMSprop", "Adagrad"))
+    shutil.rmtree(tmp_path / "start")
+    on_cpu(tahr, "--epochs 0", "start")
+    on_cpu(tahr, "--replicas 3 --epochs 1 --learning-rate 0.5")
+    train(2, f"--device pjrt:{cpu_plugin} --replicas 3 --epochs 1 --learning-rate 0.5").wait()
     assert_same_run(tmp_path)
 
 

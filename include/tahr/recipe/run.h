@@ -44,7 +44,7 @@ struct RunOptions {
 std::string json_line(const Config& event);
 
 struct RunResult {
-  Model model;
+  Model model;  ///< Only the first process has the optimizer's state for large tables.
   History history;
   std::optional<Logs> test;  ///< If the data has a test part.
   std::string run_dir;

@@ -20,6 +20,7 @@ namespace tahr::backend::cpu {
 Executor::Executor(Plan plan, const Replicas& replicas, int threads, bool timed,
                    std::shared_ptr<Arena> arena)
     : plan_(std::move(plan)),
+      tables_(plan_, replicas),
       arena_(std::move(arena)),
       addresses_(replicas.count, std::vector<Address>(plan_.buffers.size())),
       rows_(replicas.count),
@@ -101,6 +102,7 @@ void Executor::allocate_memory(const Replicas& replicas) {
       updated_.push_back(variable);
     }
   }
+  std::erase_if(updated_, [&](const auto& variable) { return tables_.edits(*variable); });
 }
 
 void Executor::place_buffers(const Replicas& replicas, int64_t replica) {
@@ -133,7 +135,7 @@ void Executor::spread_variables() const {
   const std::vector<NumaNode> team = place_team(allowed_nodes(), static_cast<int>(workers_.size()));
   for (const Buffer& buffer : plan_.buffers) {
     if (team.empty() || !buffer.variable) continue;
-    const Tensor& value = buffer.variable->value();
+    const Tensor& value = buffer.variable->memory();
     spread_pages(value.data(), value.byte_size(), team);
   }
 }
@@ -218,14 +220,20 @@ void Executor::run(std::span<const Tensor> inputs, std::span<const int64_t> rows
   }
   // A variable may have moved. Reading it must not count as a change.
   for (const auto& [address, variable] : variables_) {
-    address->base = static_cast<float*>(const_cast<void*>(variable->value().data()));
+    const Tensor& value = tables_.is_sharded(*variable) ? variable->memory() : variable->value();
+    address->base = static_cast<float*>(const_cast<void*>(value.data()));
   }
   clear_empty_shares();
   check_settled_calls();
   for (const graph::VariablePtr& variable : updated_) variable->edit();
+  const TableUpdates::Locate locate = [this](int64_t replica, BufferId id) {
+    const bool is_skipped = rows_[replica] == 0 && plan_.buffers[id].needs_rows;
+    return is_skipped ? nullptr : addresses_[replica][id].base;
+  };
   for (size_t phase = 0; phase < phases_.size(); ++phase) {
     const PhaseState& state = phases_[phase];
     if (state.is_idle) continue;
+    tables_.before_phase(phase, locate);
     for (round_ = 0; round_ < state.deal.rounds; ++round_) {
       run_on_team(state.deal.share_ends, [this, phase](int thread, int64_t task) {
         Worker& worker = workers_[thread];
@@ -233,6 +241,7 @@ void Executor::run(std::span<const Tensor> inputs, std::span<const int64_t> rows
         worker.seconds.empty() ? run_task(worker, phase, own) : time_task(worker, phase, own);
       });
     }
+    tables_.after_phase(phase, locate);
     if (!state.leaving.empty() || !state.arriving.empty()) exchange(state);
   }
   for (size_t i = 0; i < outputs_.size(); ++i) {

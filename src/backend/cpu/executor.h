@@ -9,6 +9,7 @@
 #include "backend/cpu/plan/plan.h"
 #include "backend/cpu/plan/speed_up.h"
 #include "backend/cpu/plan/tasks.h"
+#include "backend/cpu/tables/table_updates.h"
 #include "core/trace.h"
 
 namespace tahr::backend::cpu {
@@ -81,6 +82,7 @@ class Executor {
             int64_t first_row);
 
   Plan plan_;
+  TableUpdates tables_;
   std::shared_ptr<Arena> arena_;
   uint64_t tenancy_ = 0;
   std::vector<std::shared_ptr<void>> outputs_;

@@ -36,6 +36,8 @@ class Exchanges {
 
     const Lowered::Exchange& exchange;
     std::unique_ptr<collective::Reduction> reduction;
+    Tensor part;  // On the host. A table's is packed into the reduction's input.
+    Tensor sum;
     std::vector<Download> downloads;
     Stage stage = Stage::Idle;
   };

@@ -60,8 +60,6 @@ BranchSums::BranchSums(Group& group, const Bucket& bucket, int64_t all_replicas,
   output_ = all_replicas == 1 ? inputs_[0] : array(first_mapped - memory_.begin(), 0);
 }
 
-int64_t BranchSums::unit() const { return bucket_.row_width > 0 ? bucket_.row_width : kLineFloats; }
-
 int64_t BranchSums::task_size() const { return whole_units(kTaskFloats, unit()) * unit(); }
 
 int64_t BranchSums::tasks() const { return whole_units(bucket_.size, task_size()); }

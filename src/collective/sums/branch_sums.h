@@ -49,8 +49,8 @@ class BranchSums : public Reduction {
     return std::atomic_ref(static_cast<int64_t*>(memory_[process].get())[which]);
   }
 
-  /// The bucket is cut only at multiples of this: a cache line, or a table's row.
-  int64_t unit() const;
+  /// The bucket is cut only at multiples of this: a cache line.
+  static constexpr int64_t unit() { return 16; }
 
   Group& group_;
   Bucket bucket_;

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "collective/sums/ordered_sum.h"
+#include "collective/sums/branch_sums.h"
+#include "collective/sums/table_sum.h"
 #include "core/memory.h"
 
 namespace tahr::collective {
@@ -48,10 +49,10 @@ class Sum final : public Reducer {
 
   std::unique_ptr<Reduction> plan(const Bucket& bucket) override {
     const int64_t replicas = options_.replicas;
+    if (bucket.row_width > 0) return make_table_sum(group_, bucket, replicas);
     const size_t hosts = group_.hosts().size();
     const bool shares = options_.shares_memory && hosts < group_.size();
     if (group_.size() > 1 && !bucket.compressible) {
-      if (bucket.row_width > 0) return make_table_sum(group_, bucket, replicas);
       if (options_.native) return std::make_unique<NativeSum>(group_, bucket, replicas);
       if (auto shared = shares && hosts == 1 ? make_shared_sum(group_, bucket, replicas) : nullptr)
         return shared;

@@ -1,185 +1,227 @@
+#include "collective/sums/table_sum.h"
+
 #include <algorithm>
 #include <bit>
-#include <cstring>
+#include <deque>
 #include <numeric>
 
-#include "collective/sums/ordered_sum.h"
+#include "collective/sums/arithmetic.h"
+#include "collective/sums/sparse_rows.h"
+#include "core/memory.h"
 
 namespace tahr::collective {
 namespace {
 
-using Rows = std::vector<int32_t>;
+constexpr int64_t kLeastSliceFloats = 4096;  // A shorter message is no cheaper.
 
-// One slice of a table on the wire: the numbers of its rows that are not zero, and then those
-// rows; or all of it, if that is no longer. The length tells which.
-class Packet {
+// Memory that grows to the most that was asked of it.
+class Room {
  public:
-  Packet(float* room, int64_t rows, int64_t width) : room_(room), rows_(rows), width_(width) {}
-
-  float* data() const { return room_; }
-  size_t bytes() const { return bytes_; }
-  size_t most_bytes() const { return rows_ * width_ * sizeof(float); }
-
-  void pack(const float* slice, const Rows& used) {
-    bytes_ = std::min(used.size() * (width_ + 1) * sizeof(float), most_bytes());
-    if (bytes_ == most_bytes()) {
-      std::copy_n(slice, rows_ * width_, room_);
-      return;
-    }
-    if (!used.empty()) std::memcpy(room_, used.data(), used.size() * sizeof(int32_t));
-    float* next = room_ + used.size();
-    for (const int32_t row : used) next = std::copy_n(slice + row * width_, width_, next);
-  }
-
-  /// `used` lists the rows of `slice` that are not zero, before and after.
-  void unpack(size_t bytes, float* slice, Rows& used) const {
-    if (bytes == most_bytes()) {
-      std::copy_n(room_, rows_ * width_, slice);
-      used.resize(rows_);
-      std::iota(used.begin(), used.end(), 0);
-      return;
-    }
-    for (const int32_t row : used) std::fill_n(slice + row * width_, width_, 0.F);
-    used.resize(bytes / ((width_ + 1) * sizeof(float)));
-    if (!used.empty()) std::memcpy(used.data(), room_, used.size() * sizeof(int32_t));
-    const float* next = room_ + used.size();
-    for (const int32_t row : used) {
-      std::copy_n(next, width_, slice + row * width_);
-      next += width_;
-    }
+  float* for_rows(int64_t count, int64_t width) {
+    const auto size = static_cast<size_t>(SparseRows::packed_size(count, width));
+    if (floats_.size() < size) floats_.assign(size + size / 4, 0.F);
+    return floats_.data();
   }
 
  private:
-  float* room_;
-  int64_t rows_;
-  int64_t width_;
-  size_t bytes_ = 0;
+  std::vector<float> floats_;
 };
 
-bool is_zero(const float* values, int64_t count) {
-  uint32_t any = 0;
-  for (int64_t i = 0; i < count; ++i) any |= std::bit_cast<uint32_t>(values[i]);
-  return any << 1 == 0;
-}
+struct Summand {
+  IndexRange replicas;
+  SparseRows sums;
+};
 
-// The arrays are as large as the table, but only the pages of rows in use are ever touched.
-class TableSum final : public OrderedSum {
+// Adds summands that make up one branch, in the order of the replicas' tree.
+class TreeAdder {
  public:
-  TableSum(Group& group, const Bucket& bucket, int64_t replicas)
-      : OrderedSum(group, bucket, replicas, Arrays::Branches),
-        width_(bucket.row_width),
-        slice_(slice_of(group.rank())),
-        parts_of_(branches_.size()) {
-    for (int process = 0; process < group.size(); ++process) {
-      sums_.push_back({.packet = new_packet(slice_of(process))});
-    }
-    for (size_t branch = 0; branch < branches_.size(); ++branch) {
-      BranchState& state = parts_of_[branch];
-      if (is_own(branch)) {
-        state.is_used.resize(bucket.size / width_);
-        state.slice = branches_[branch].values + slice_.begin;
-        for (int to = 0; to < group.size(); ++to) state.packets.push_back(new_packet(slice_of(to)));
-      } else {
-        state.slice = new_array<float>(slice_.size());
-        state.packets.push_back(new_packet(slice_));
-      }
-      summands_.push_back({branches_[branch].replicas, state.slice});
-    }
+  /// The result is valid until the next call.
+  SparseRows sum(std::span<const Summand> parts, size_t room = 0) {
+    if (parts.size() == 1) return parts[0].sums;
+    const int64_t first = parts.front().replicas.begin;
+    const auto half =
+        static_cast<int64_t>(std::bit_ceil<uint64_t>(parts.back().replicas.end - first) / 2);
+    const auto fork = std::ranges::partition_point(
+        parts, [&](const Summand& part) { return part.replicas.end <= first + half; });
+    const SparseRows left = sum({parts.begin(), fork}, room + 1);
+    const SparseRows right = sum({fork, parts.end()}, room + 2);
+    if (rooms_.size() <= room) rooms_.resize(room + 1);
+    float* packed = rooms_[room].for_rows(left.count() + right.count(), left.width);
+    add(left, right, packed);
+    return SparseRows::unpack(packed, left.width);
   }
 
  private:
-  struct BranchState {
-    std::vector<char> is_used;    // By row, for a branch of this process.
-    std::vector<Packet> packets;  // For each owner, or the one that is received.
-    float* slice = nullptr;
-    Rows used;
-  };
+  std::deque<Room> rooms_;
+};
 
-  struct SumState {
-    Packet packet;
-    Rows used;
-  };
-
-  Packet new_packet(IndexRange slice) {
-    return {new_array<float>(slice.size()), slice.size() / width_, width_};
+// The table is cut into slices, each with a process that owns it. Every branch's rows go to their
+// owners, which add them and send the sums to all. Arrays that could hold a whole slice are
+// allocated, but only the pages of the rows in use are ever touched.
+class TableSum final : public Reduction, private Operation {
+ public:
+  TableSum(Group& group, const Bucket& bucket, int64_t replicas)
+      : group_(group),
+        width_(bucket.row_width),
+        rows_(bucket.size / width_),
+        owners_(
+            std::clamp<int64_t>(std::min(bucket.size / kLeastSliceFloats, rows_), 1, group.size())),
+        own_(share_of(replicas, group.rank(), group.size())),
+        output_(new_array(rows_)) {
+    for (int64_t replica = 0; replica < own_.size(); ++replica) inputs_.push_back(new_array(rows_));
+    for (int process = 0; process < group.size(); ++process) {
+      for (const IndexRange part :
+           branches_of(replicas, share_of(replicas, process, group.size()))) {
+        summands_.push_back({part});
+        if (process == group.rank()) {
+          own_branches_.push_back({.summand = summands_.size() - 1});
+        } else if (is_owner()) {
+          arriving_.push_back({summands_.size() - 1, process, new_array(own_slice().size())});
+        }
+      }
+    }
+    for (int owner = 0; owner < owners_ && group.size() > 1; ++owner) {
+      slice_sums_.push_back(new_array(slice_of(owner).size()));
+    }
+    slices_.resize(slice_sums_.size());
+    outgoing_->resize(own_branches_.size() * owners_);
+    memory_.push_back(outgoing_);
   }
 
-  void prepare_range(IndexRange range) override {
-    OrderedSum::prepare_range(range);
-    for (size_t branch = 0; branch < branches_.size(); ++branch) {
-      for (int64_t i = range.begin; is_own(branch) && i < range.end; i += width_) {
-        parts_of_[branch].is_used[i / width_] =
-            is_zero(branches_[branch].values + i, width_) ? 0 : 1;
+  ~TableSum() override { group_.forget(*this, std::move(memory_)); }
+
+  float* input(int64_t replica) override { return inputs_[replica]; }
+  float* output() override { return output_; }
+  int64_t tasks() const override { return std::ssize(own_branches_); }
+
+  void prepare(int64_t task) override {
+    OwnBranch& branch = own_branches_[task];
+    const IndexRange replicas = summands_[branch.summand].replicas;
+    branch.leaves.clear();
+    for (int64_t r = replicas.begin; r < replicas.end; ++r) {
+      branch.leaves.push_back({{r, r + 1}, SparseRows::unpack(inputs_[r - own_.begin], width_)});
+    }
+    branch.sums = branch.adder.sum(branch.leaves);
+    summands_[branch.summand].sums = branch.sums.within(own_slice());
+    if (group_.size() == 1) pack_non_zero({&branch.sums, 1}, output_);
+  }
+
+  void start() override {
+    if (group_.size() > 1) group_.start(*this);
+  }
+
+  void finish() override {
+    if (group_.size() == 1) return;
+    group_.wait(*this);
+    pack_non_zero(slices_, output_);
+  }
+
+ private:
+  struct OwnBranch {
+    size_t summand = 0;
+    std::vector<Summand> leaves;
+    TreeAdder adder;
+    SparseRows sums;
+  };
+
+  struct ArrivingBranch {
+    size_t summand;
+    int process;
+    float* message;
+  };
+
+  bool is_owner() const { return group_.rank() < owners_; }
+  IndexRange slice_of(int owner) const { return share_of(rows_, owner, owners_); }
+  IndexRange own_slice() const { return is_owner() ? slice_of(group_.rank()) : IndexRange(); }
+
+  size_t bytes_of(int64_t count) const {
+    return SparseRows::packed_size(count, width_) * sizeof(float);
+  }
+
+  float* new_array(int64_t count) {
+    return static_cast<float*>(memory_.emplace_back(allocate(bytes_of(count))).get());
+  }
+
+  size_t dense_bytes(IndexRange slice) const { return slice.size() * width_ * sizeof(float); }
+
+  // A slice travels as packed rows, or whole if that is no longer. The length tells which.
+  size_t write_message(const SparseRows& sums, IndexRange slice, float* message) const {
+    const size_t bytes = std::min(bytes_of(sums.count()), dense_bytes(slice));
+    bytes < dense_bytes(slice) ? sums.pack(message) : sums.expand(slice, message);
+    return bytes;
+  }
+
+  SparseRows read_message(const float* message, size_t bytes, IndexRange slice) {
+    if (bytes < dense_bytes(slice)) return SparseRows::unpack(message, width_);
+    if (all_rows_.empty()) {
+      all_rows_.resize(rows_);
+      std::iota(all_rows_.begin(), all_rows_.end(), 0);
+    }
+    return {std::span(all_rows_).subspan(slice.begin, slice.size()), message, width_};
+  }
+
+  void receive(Transport& transport, int from, int tag, IndexRange slice, float* message,
+               Requests& awaited, SparseRows& sums) {
+    awaited.add(transport.receive(from, tag, message, dense_bytes(slice)),
+                [this, slice, message, &sums](const Transport::Arrival& arrival) {
+                  sums = read_message(message, arrival.bytes, slice);
+                });
+  }
+
+  void begin(Transport& transport, int tag) override {
+    tag_ = tag;
+    is_added_ = !is_owner();
+    for (const auto& [summand, process, message] : arriving_) {
+      receive(transport, process, tag, own_slice(), message, parts_, summands_[summand].sums);
+    }
+    // Each process starts with its neighbour, so that no owner hears from all at once.
+    auto room = outgoing_->begin();
+    for (int turn = 1; turn < group_.size(); ++turn) {
+      const int owner = (group_.rank() + turn) % group_.size();
+      if (owner >= owners_) continue;
+      const IndexRange slice = slice_of(owner);
+      receive(transport, owner, tag + 1, slice, slice_sums_[owner], requests, slices_[owner]);
+      for (const OwnBranch& branch : own_branches_) {
+        const SparseRows part = branch.sums.within(slice);
+        float* message = (room++)->for_rows(part.count(), width_);
+        requests.add(transport.send(owner, tag, message, write_message(part, slice, message)));
       }
     }
   }
 
-  const Rows& list_used(size_t branch, IndexRange slice) {
-    BranchState& state = parts_of_[branch];
-    state.used.clear();
-    const char* is_used = state.is_used.data() + slice.begin / width_;
-    for (int32_t row = 0, rows = slice.size() / width_; row < rows; ++row) {
-      if (is_used[row] != 0) state.used.push_back(row);
+  bool advance(Transport& transport) override {
+    if (!is_added_ && parts_.test(transport)) {
+      is_added_ = true;
+      const SparseRows& sums = slices_[group_.rank()] = adder_.sum(summands_);
+      float* message = slice_sums_[group_.rank()];
+      const size_t bytes = write_message(sums, own_slice(), message);
+      for (int turn = 1; turn < group_.size(); ++turn) {
+        const int to = (group_.rank() + turn) % group_.size();
+        requests.add(transport.send(to, tag_ + 1, message, bytes));
+      }
     }
-    return state.used;
+    return requests.test(transport) && is_added_;
   }
 
-  void send_part(Transport& transport, int tag, size_t branch, int owner) override {
-    const IndexRange slice = slice_of(owner);
-    Packet& packet = parts_of_[branch].packets[owner];
-    packet.pack(branches_[branch].values + slice.begin, list_used(branch, slice));
-    requests.add(transport.send(owner, tag, packet.data(), packet.bytes()));
-  }
-
-  void receive_part(Transport& transport, int tag, size_t branch) override {
-    BranchState& state = parts_of_[branch];
-    const Packet& packet = state.packets[0];
-    parts_.add(
-        transport.receive(branches_[branch].process, tag, packet.data(), packet.most_bytes()),
-        [&](const Transport::Arrival& arrival) {
-          packet.unpack(arrival.bytes, state.slice, state.used);
-        });
-  }
-
-  void add_slice() override {
-    float* sums = output() + slice_.begin;
-    auto& [packet, used] = sums_[group_.rank()];
-    for (const int32_t row : used) std::fill_n(sums + row * width_, width_, 0.F);
-    used.clear();
-    for (size_t branch = 0; branch < branches_.size(); ++branch) {
-      const Rows& more = is_own(branch) ? list_used(branch, slice_) : parts_of_[branch].used;
-      merged_.clear();
-      std::ranges::set_union(used, more, std::back_inserter(merged_));
-      used.swap(merged_);
-    }
-    for (size_t first = 0, last = 0; first < used.size(); first = last) {
-      for (++last; last < used.size() && used[last] == used[last - 1] + 1;) ++last;
-      const int64_t offset = used[first] * width_;
-      add_parts(summands_, offset, {sums + offset, (last - first) * width_});
-    }
-    packet.pack(sums, used);
-  }
-
-  void send_sums(Transport& transport, int tag, int to) override {
-    const Packet& packet = sums_[group_.rank()].packet;
-    requests.add(transport.send(to, tag, packet.data(), packet.bytes()));
-  }
-
-  void receive_sums(Transport& transport, int tag, int owner) override {
-    SumState& state = sums_[owner];
-    requests.add(
-        transport.receive(owner, tag, state.packet.data(), state.packet.most_bytes()),
-        [&state, slice = output() + slice_of(owner).begin](const Transport::Arrival& arrival) {
-          state.packet.unpack(arrival.bytes, slice, state.used);
-        });
-  }
-
+  Group& group_;
   int64_t width_;
-  IndexRange slice_;
-  std::vector<BranchState> parts_of_;
-  std::vector<SumState> sums_;  // By owner.
-  std::vector<Part> summands_;
-  Rows merged_;
+  int64_t rows_;
+  int64_t owners_;
+  IndexRange own_;                             // This process's replicas.
+  std::vector<std::shared_ptr<void>> memory_;  // All that messages may still use after a failure.
+  float* output_;
+  std::vector<float*> inputs_;
+  std::vector<Summand> summands_;  // Every branch's rows in this process's slice.
+  std::vector<OwnBranch> own_branches_;
+  std::vector<ArrivingBranch> arriving_;
+  std::shared_ptr<std::vector<Room>> outgoing_ = std::make_shared<std::vector<Room>>();
+  std::vector<float*> slice_sums_;  // By owner.
+  std::vector<SparseRows> slices_;
+  std::vector<int32_t> all_rows_;
+  TreeAdder adder_;
+  Requests parts_;
+  int tag_ = 0;
+  bool is_added_ = false;
 };
 
 }  // namespace

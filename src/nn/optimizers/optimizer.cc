@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "core/fail.h"
 #include "core/memory.h"
+#include "graph/filled.h"
+#include "graph/gradients/row_sparse.h"
 #include "graph/ops.h"
 #include "nn/options/option_values.h"
 #include "nn/weights/constraints.h"
@@ -200,9 +203,8 @@ std::vector<VariablePtr> Optimizer::slots(const std::vector<Weight*>& weights) {
   for_each_slot(weights, [&](const SlotPlace& place, const Slot& slot) {
     std::vector<VariablePtr>& own = slots_[place.weight];
     if (own.size() == place.slot) {
-      own.push_back(
-          graph::Variable::zeros(weights[place.weight]->name + "/" + slot.name, place.shape));
-      if (slot.initial != 0) std::ranges::fill(own.back()->edit(), slot.initial);
+      const std::string name = weights[place.weight]->name + "/" + slot.name;
+      own.push_back(graph::Filled::variable(name, place.shape, slot.initial));
     }
     listed.push_back(own[place.slot]);
   });
@@ -224,31 +226,63 @@ void Optimizer::accumulate(std::vector<Gradient>& gradients) const {
   }
 }
 
-void Optimizer::clip(std::vector<Gradient>& gradients) const {
-  const auto shrink = [](Value squares, double limit) {
-    return limit / maximum(sqrt(squares), limit);
-  };
-  Value all_squares;
-  for (Gradient& gradient : gradients) {
-    Value& g = gradient.value;
-    if (is_on(clipvalue_)) g = graph::clip(g, -*clipvalue_, *clipvalue_);
-    if (is_on(clipnorm_)) g = g * shrink(sum(square(g)), *clipnorm_);
-    if (is_on(global_clipnorm_)) {
-      all_squares = all_squares ? all_squares + sum(square(g)) : sum(square(g));
-    }
-  }
-  if (!all_squares) return;
-  for (Gradient& gradient : gradients) {
-    gradient.value = gradient.value * shrink(all_squares, *global_clipnorm_);
-  }
+Value Optimizer::Gradient::sums() const {
+  return value.shape() == weight->shape ? value : slice(value, 1, 0, weight->shape[1]);
 }
 
-Value Optimizer::descend(const Gradient& gradient, size_t place) const {
+Value Optimizer::with_squares(Value gradient) const {
+  const bool clips = is_on(clipvalue_) || is_on(clipnorm_) || is_on(global_clipnorm_);
+  // Keras adds up what it accumulates.
+  if (!takes_look_ups_apart_ || accumulated_steps_ > 1 || !(clips || reads_squares()) ||
+      !graph::is_row_sparse(gradient)) {
+    return gradient;
+  }
+  const graph::Type table = {DType::Float32, {gradient.shape()[0], 2 * gradient.shape()[1]}};
+  Value total;
+  for (auto [indices, rows] : graph::look_up_gradients(gradient)) {
+    // Each replica has only a part of the gradient of a look-up that the whole batch shares.
+    if (!indices.batched()) return gradient;
+    if (is_on(clipvalue_)) rows = graph::clip(rows, -*clipvalue_, *clipvalue_);
+    const Value both = graph::concat({rows, square(rows)}, -1);
+    const Value sums = both.graph().add(graph::Op::ScatterAdd, {both, indices}, {}, table).output();
+    total = total ? total + sums : sums;
+  }
+  return total;
+}
+
+std::vector<Value> Optimizer::clip(std::vector<Gradient>& gradients) const {
+  std::vector<Value> apart(gradients.size());
+  const auto squares = [&](size_t w) { return apart[w] ? apart[w] : square(gradients[w].value); };
+  const auto shrink = [&](size_t w, Value all_squares, double limit) {
+    const Value factor = limit / maximum(sqrt(all_squares), limit);
+    gradients[w].value = gradients[w].value * factor;
+    if (apart[w]) apart[w] = apart[w] * square(factor);
+  };
+  Value all_squares;
+  for (size_t w = 0; w < gradients.size(); ++w) {
+    Value& g = gradients[w].value;
+    if (const Value both = std::exchange(g, gradients[w].sums()); both != g) {
+      apart[w] = slice(both, 1, g.shape()[1], both.shape()[1]);
+    } else if (is_on(clipvalue_)) {
+      g = graph::clip(g, -*clipvalue_, *clipvalue_);
+    }
+    if (is_on(clipnorm_)) shrink(w, sum(squares(w)), *clipnorm_);
+    if (is_on(global_clipnorm_)) {
+      all_squares = all_squares ? all_squares + sum(squares(w)) : sum(squares(w));
+    }
+  }
+  for (size_t w = 0; all_squares && w < gradients.size(); ++w) {
+    shrink(w, all_squares, *global_clipnorm_);
+  }
+  return apart;
+}
+
+Value Optimizer::descend(const Gradient& gradient, Value squares, size_t place) const {
   graph::Graph& graph = gradient.value.graph();
   const Weight& weight = *gradient.weight;
   const std::span slots = std::span(slots_[place]).subspan(first_own_slot());
   const Value start = gradient.start ? gradient.start : graph.variable(weight.variable);
-  State before{.weight = start};
+  State before{.weight = start, .squares = squares ? squares : square(gradient.value)};
   for (const VariablePtr& slot : slots) before.slots.push_back(graph.variable(slot));
   if (shared_slot_) before.shared = graph.variable(shared_slot_);
   const Scalar* decay = weight_decay(weight);
@@ -287,12 +321,12 @@ Value Optimizer::average(Value next, const Weight& weight, size_t place) const {
 
 void Optimizer::apply(graph::Graph& graph, std::vector<Gradient> gradients) {
   if (accumulated_steps_ > 1) accumulate(gradients);
-  clip(gradients);
+  const std::vector<Value> squares = clip(gradients);
   for (size_t w = 0; w < gradients.size(); ++w) {
     const Weight& weight = *gradients[w].weight;
     const std::string& layer = graph.variable(weight.variable).node().origin.layer;
     const graph::Graph::Scope scope(graph, {layer, graph::Origin::Role::Update});
-    Value next = descend(gradients[w], w);
+    Value next = descend(gradients[w], squares[w], w);
     if (ema_) next = average(next, weight, w);
     graph.update(weight.variable, constrain(weight.constraint, next));
   }

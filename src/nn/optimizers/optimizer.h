@@ -42,13 +42,16 @@ class Optimizer {
  public:
   struct Gradient {
     const Weight* weight;
-    graph::Value value;
+    graph::Value value;  ///< Twice as wide as the weight, if it is from with_squares().
 
     /// For a table that the loss reads only through look-ups, [rows, 1]: how often each is read.
     graph::Value uses;
 
     /// What the step moves, if that is not the weight as it was: a mean with other replicas'.
     graph::Value start;
+
+    /// `value` without any squares.
+    graph::Value sums() const;
   };
 
   Optimizer(const Optimizer&) = delete;
@@ -75,6 +78,13 @@ class Optimizer {
 
   /// Whether the rows of a table that a batch does not use stay as they are.
   virtual bool skips_unused_rows() const { return false; }
+
+  /// Keras 3 on TensorFlow clips and squares the gradient of each look-up in a table apart, and
+  /// then adds up those of a row. Its other back ends add them up first.
+  void take_look_ups_apart() { takes_look_ups_apart_ = true; }
+
+  /// If look-ups are taken apart, puts the sums of their squares beside a row-sparse gradient.
+  graph::Value with_squares(graph::Value gradient) const;
 
   /// The count of all steps, including those that only accumulate a gradient.
   int64_t iterations() const { return iterations_; }
@@ -123,6 +133,7 @@ class Optimizer {
     graph::Value weight;
     std::vector<graph::Value> slots;  ///< In the order in which they were added.
     graph::Value shared;              ///< Every weight's step must leave it the same.
+    graph::Value squares;             ///< The gradient's.
   };
 
   /// Declares the common options.
@@ -152,6 +163,8 @@ class Optimizer {
 
   virtual void step(graph::Value gradient, State& state) const = 0;
 
+  virtual bool reads_squares() const { return true; }
+
   /// The factor by which a weight decays, or null.
   virtual const Scalar* weight_decay(const Weight& /*weight*/) const { return weight_decay_; }
 
@@ -166,10 +179,12 @@ class Optimizer {
   size_t first_own_slot() const { return accumulator_slot() + (accumulated_steps_ > 1 ? 1 : 0); }
 
   void accumulate(std::vector<Gradient>& gradients) const;
-  void clip(std::vector<Gradient>& gradients) const;
+
+  /// Leaves only the sums in `gradients`, and returns the squares that came with them, if any.
+  std::vector<graph::Value> clip(std::vector<Gradient>& gradients) const;
 
   /// Applies the rule and updates its slots. Returns the weight's next value.
-  graph::Value descend(const Gradient& gradient, size_t place) const;
+  graph::Value descend(const Gradient& gradient, graph::Value squares, size_t place) const;
 
   /// Updates the weight's moving average. Returns `next`, or the average if that overwrites it.
   graph::Value average(graph::Value next, const Weight& weight, size_t place) const;
@@ -189,6 +204,7 @@ class Optimizer {
   WeightTest is_excluded_from_decay_;
   std::optional<Ema> ema_;
   int64_t accumulated_steps_ = 1;
+  bool takes_look_ups_apart_ = false;
   int64_t iterations_ = 0;
   graph::VariablePtr step_updates_;     // 0 in a step that only accumulates, else 1.
   graph::VariablePtr step_overwrites_;  // 1 in a step whose averages replace the weights, else 0.

@@ -47,6 +47,8 @@ class SgdOptimizer : public Optimizer {
   }
 
  private:
+  bool reads_squares() const override { return false; }
+
   void step(Value gradient, State& state) const override {
     graph::Graph& graph = gradient.graph();
     const Value descent = gradient * rate(graph);
@@ -86,7 +88,7 @@ class RmspropOptimizer : public Optimizer {
 
   void step(Value gradient, State& state) const override {
     graph::Graph& graph = gradient.graph();
-    Value spread = state.slots[0] = blend(rho_, state.slots[0], square(gradient));
+    Value spread = state.slots[0] = blend(rho_, state.slots[0], state.squares);
     if (centered_) {
       state.slots.back() = blend(rho_, state.slots.back(), gradient);
       spread = spread - square(state.slots.back());
@@ -122,8 +124,8 @@ class MomentOptimizer : public Optimizer {
     return state.slots[0] = blend(beta_1_, state.slots[0], gradient);
   }
 
-  Value next_square(Value gradient, State& state) const {
-    return state.slots[1] = blend(beta_2_, state.slots[1], square(gradient));
+  Value next_square(State& state) const {
+    return state.slots[1] = blend(beta_2_, state.slots[1], state.squares);
   }
 
   /// The weight that the steps so far have in an average that started at zero.
@@ -141,7 +143,7 @@ class MomentOptimizer : public Optimizer {
     graph::Graph& graph = gradient.graph();
     const Value corrected_rate = step_rate * sqrt(warmed(beta_2_, graph)) / warmed(beta_1_, graph);
     const Value mean = next_mean(gradient, state);
-    Value spread = next_square(gradient, state);
+    Value spread = next_square(state);
     if (state.slots.size() > 2) spread = state.slots[2] = maximum(state.slots[2], spread);
     state.weight = state.weight - mean * corrected_rate / (sqrt(spread) + epsilon_.value(graph));
   }
@@ -183,6 +185,8 @@ class AdamaxOptimizer : public MomentOptimizer {
   }
 
  private:
+  bool reads_squares() const override { return false; }
+
   void step(Value gradient, State& state) const override {
     graph::Graph& graph = gradient.graph();
     const Value descent = next_mean(gradient, state) * (rate(graph) / warmed(beta_1_, graph));
@@ -212,7 +216,7 @@ class NadamOptimizer : public MomentOptimizer {
     const Value descent =
         next_mean(gradient, state) * (rate(graph) * next / (1.0 - product * next)) +
         gradient * (rate(graph) * (1.0 - now) / (1.0 - product));
-    state.weight = state.weight - descent / corrected_root(next_square(gradient, state));
+    state.weight = state.weight - descent / corrected_root(next_square(state));
   }
 
   double pace_;  // How fast the momentum rises.
@@ -228,7 +232,7 @@ class LambOptimizer : public MomentOptimizer {
   void step(Value gradient, State& state) const override {
     graph::Graph& graph = gradient.graph();
     const Value mean = next_mean(gradient, state) * (1.0 / warmed(beta_1_, graph));
-    const Value descent = mean / corrected_root(next_square(gradient, state));
+    const Value descent = mean / corrected_root(next_square(state));
     const Value size = sqrt(sum(square(state.weight)));
     const Value reach = sqrt(sum(square(descent)));
     const Value trust = select(minimum(size, reach), size / reach, 1.0);
@@ -246,6 +250,8 @@ class LionOptimizer : public Optimizer {
   }
 
  private:
+  bool reads_squares() const override { return false; }
+
   void step(Value gradient, State& state) const override {
     Value& mean = state.slots[0];
     state.weight = state.weight - sign(blend(beta_1_, mean, gradient)) * rate(gradient.graph());
@@ -272,7 +278,7 @@ class AdagradOptimizer : public Optimizer {
 
  private:
   void step(Value gradient, State& state) const override {
-    const Value squares = state.slots[0] = state.slots[0] + square(gradient);
+    const Value squares = state.slots[0] = state.slots[0] + state.squares;
     state.weight =
         state.weight - gradient * rate(gradient.graph()) / fuzzy_root(squares, epsilon_, keras2_);
   }
@@ -301,7 +307,7 @@ class FtrlOptimizer : public Optimizer {
     Value& squares = state.slots[0];
     Value& linear = state.slots[1];
     const Value before = damping(squares);
-    squares = squares + square(gradient);
+    squares = squares + state.squares;
     linear = linear + gradient + state.weight * (2 * shrinkage_ - (damping(squares) - before));
     state.weight = (graph::clip(linear, -l1_, l1_) - linear) /
                    (damping(squares) + (beta_ / rate(gradient.graph()) + 2 * l2_));
@@ -325,7 +331,7 @@ class AdadeltaOptimizer : public Optimizer {
     const Value epsilon = epsilon_.value(graph);
     Value& gradients = state.slots[0];
     Value& deltas = state.slots[1];
-    gradients = blend(rho_, gradients, square(gradient));
+    gradients = blend(rho_, gradients, state.squares);
     const Value delta = gradient * sqrt((deltas + epsilon) / (gradients + epsilon));
     deltas = blend(rho_, deltas, square(delta));
     state.weight = state.weight - delta * rate(graph);
@@ -378,7 +384,7 @@ class AdafactorOptimizer : public Optimizer {
       slot = slot * (1.0 - share) + reshape(sample, slot.shape()) * share;
       return reshape(slot, sample.shape());
     };
-    const Value squares = square(gradient) + epsilon_1_.value(graph);
+    const Value squares = state.squares + epsilon_1_.value(graph);
     if (gradient.rank() < 2) return sqrt(follow(state.slots[0], squares));
     constexpr auto kKeep = graph::Keep::Dims;
     const Value rows = follow(state.slots[0], mean(squares, {-1}, kKeep));

@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "graph/gradients/gradient.h"
+#include "graph/gradients/row_sparse.h"
 #include "graph/ops.h"
 #include "graph/rewrites/rewrite.h"
 #include "nn/model/model_impl.h"
@@ -154,8 +155,9 @@ std::vector<Optimizer::Gradient> weight_gradients(Value loss, const ForwardConte
     const Weight* weight = trainable[i];
     gradients.push_back(
         {weight, values[i] ? values[i] : broadcast(graph.scalar(0), weight->shape)});
+    if (values[i] && !graph::is_row_sparse(values[i])) continue;
     for (const auto& [table, indices] : context.look_ups()) {
-      if (table->variable != weight->variable || !weight->regularizer.is_null()) continue;
+      if (table->variable != weight->variable) continue;
       gradients.back().uses = plus(gradients.back().uses, count_uses(indices, weight->shape[0]));
     }
   }
@@ -326,6 +328,9 @@ void StepGraph::conclude(ForwardContext& context, const std::vector<MetricSums>&
   }
   if (!optimizer_) return;
   auto gradients = weight_gradients(replicas.objective(loss), context, trainable, custom_gradients);
+  for (Optimizer::Gradient& gradient : gradients) {
+    gradient.value = optimizer_->with_squares(gradient.value);
+  }
   const graph::Graph::Scope updating(graph_, {"(optimizer)", graph::Origin::Role::Update});
   replicas.update(graph_, *optimizer_, std::move(gradients));
 }

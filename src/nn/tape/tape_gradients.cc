@@ -7,6 +7,7 @@
 #include <map>
 
 #include "core/fail.h"
+#include "graph/gradients/row_sparse.h"
 #include "graph/loops.h"
 #include "graph/ops.h"
 #include "graph/rewrites/rewrite.h"
@@ -25,7 +26,7 @@ Value as_part(Value gradient, const Replication& replicas) {
 
 Value joined(Value part, const Replication& replicas) {
   if (part.batched()) return part;
-  const bool is_of_table = part.op() == Op::ScatterAdd;
+  const bool is_of_table = graph::is_row_sparse(part);
   return replicas.gradient(part, is_of_table ? PayloadKind::TableGradient : PayloadKind::Gradient);
 }
 

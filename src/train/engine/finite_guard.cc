@@ -33,8 +33,14 @@ float largest_magnitude(std::span<const float> values) {
   return std::bit_cast<float>(largest);
 }
 
-bool is_finite(const graph::Variable& variable) {
-  return std::isfinite(largest_magnitude(variable.value().values<float>()));
+bool is_finite(std::span<const float> values) { return std::isfinite(largest_magnitude(values)); }
+
+// A weight may have been infinite from the start, as a mask is.
+bool stays_finite(std::span<const float> before, std::span<const float> now) {
+  const auto is_no_worse = [](float was, float is) {
+    return std::isfinite(is) || !std::isfinite(was);
+  };
+  return is_finite(now) || std::ranges::equal(before, now, is_no_worse);
 }
 
 }  // namespace
@@ -48,13 +54,8 @@ FiniteGuard::FiniteGuard(Model model, int64_t steps, bool is_costly)
         std::ranges::count(trainable, weight) == 0) {
       continue;
     }
-    const std::span<const float> values = weight->variable->value().values<float>();
-    const float largest = largest_magnitude(values);
-    if (!std::isfinite(largest)) continue;  // Such as a mask of infinities.
-    first_largest_ = std::max(first_largest_, largest);
-    kept_.push_back(
-        {weight->variable, {values.begin(), values.end()}, weight->variable->version()});
-    floats += std::ssize(values);
+    backups_.emplace_back(weight->variable);
+    floats += element_count(weight->shape);
   }
   interval_ =
       is_costly ? kIntervalOnDevice : std::min(1 + floats / kFloatsCopiedInStep, kLongestInterval);
@@ -70,35 +71,48 @@ void FiniteGuard::check_loss(double loss, std::string_view name, int64_t step, i
 }
 
 bool FiniteGuard::are_weights_finite() const {
-  return std::ranges::all_of(kept_, [](const Kept& kept) {
-    return kept.version == kept.variable->version() || is_finite(*kept.variable);
-  });
+  bool are_finite = true;
+  for (const graph::Backup& backup : backups_) {
+    backup.for_each_change([&](auto before, auto now) { are_finite &= stays_finite(before, now); });
+  }
+  return are_finite;
 }
 
 void FiniteGuard::check_weights(int64_t steps) {
   if (!are_weights_finite()) {
     give_up(fmt::format("the weights became NaN or infinite by step {} of the run", steps));
   }
-  for (Kept& kept : kept_) {
-    if (std::exchange(kept.version, kept.variable->version()) == kept.variable->version()) continue;
-    std::ranges::copy(kept.variable->value().values<float>(), kept.values.begin());
-  }
+  note_first_weights();
+  for (graph::Backup& backup : backups_) backup.renew();
   kept_steps_ = steps;
+}
+
+void FiniteGuard::note_first_weights() {
+  if (first_largest_) return;
+  for (const graph::Backup& backup : backups_) {
+    backup.for_each_change([&](auto before, auto /*now*/) {
+      const float largest = largest_magnitude(before);
+      if (std::isfinite(largest)) first_largest_ = std::max(first_largest_.value_or(1), largest);
+    });
+  }
 }
 
 bool FiniteGuard::has_diverged() const {
   if (!first_loss_) return false;
   const auto is_huge = [&](float value) {
-    return std::isfinite(value) && std::abs(value) > kWeightGrowth * first_largest_;
+    return std::isfinite(value) && std::abs(value) > kWeightGrowth * first_largest_.value_or(1);
   };
-  return last_loss_ > kLossGrowth * *first_loss_ ||
-         std::ranges::any_of(kept_, [&](const Kept& kept) {
-           return std::ranges::any_of(kept.values, is_huge) ||
-                  std::ranges::any_of(kept.variable->value().values<float>(), is_huge);
-         });
+  bool has_grown = last_loss_ > kLossGrowth * *first_loss_;
+  for (const graph::Backup& backup : backups_) {
+    backup.for_each_change([&](auto before, auto now) {
+      has_grown |= std::ranges::any_of(before, is_huge) || std::ranges::any_of(now, is_huge);
+    });
+  }
+  return has_grown;
 }
 
 void FiniteGuard::give_up(const std::string& what) {
+  note_first_weights();
   const char* advice =
       has_diverged()
           ? "training had been diverging, so try a lower learning rate, or scaled inputs"
@@ -106,14 +120,14 @@ void FiniteGuard::give_up(const std::string& what) {
             "can get 0 or a negative number, and for inputs or targets that are very large";
   std::string left;
   if (!are_weights_finite()) {
-    for (const Kept& kept : kept_) std::ranges::copy(kept.values, kept.variable->edit().begin());
+    for (graph::Backup& backup : backups_) backup.restore();
     left = fmt::format(". The model keeps its weights from after step {} of the run", kept_steps_);
   }
   // A later run must not take NaN from the optimizer either.
   nn::ModelImpl& model = model_.impl();
   for (const graph::VariablePtr& slot :
        model.optimizer->slots(model.network->trainable_weights())) {
-    if (!is_finite(*slot)) std::ranges::fill(slot->edit(), 0.F);
+    if (!is_finite(slot->value().values<float>())) std::ranges::fill(slot->edit(), 0.F);
   }
   fail("{}; {}{}", what, advice, left);
 }

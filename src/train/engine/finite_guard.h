@@ -2,20 +2,23 @@
 
 #include <tahr/nn/model.h>
 
+#include <deque>
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "graph/variable.h"
+#include "graph/backup.h"
 
 namespace tahr::train {
 
 /// Ends a run whose numbers are no longer finite, and leaves it finite weights. Steps update in
-/// place, so it keeps a copy: of a small model after every step, and of a large one less often.
+/// place, so it keeps a copy of what they change: for a small model after every step, and for a
+/// large one less often.
 class FiniteGuard {
  public:
   /// `steps` is how many the run has taken. Reading a variable `is_costly` if a device holds it.
   FiniteGuard(Model model, int64_t steps, bool is_costly);
+  FiniteGuard(const FiniteGuard&) = delete;
+  FiniteGuard& operator=(const FiniteGuard&) = delete;
 
   /// Both checks throw Error. `loss` is the mean over an epoch so far; `step` and `epoch` count
   /// from 1.
@@ -28,21 +31,16 @@ class FiniteGuard {
   }
 
  private:
-  struct Kept {
-    graph::VariablePtr variable;
-    std::vector<float> values;
-    uint64_t version = 0;
-  };
-
   bool are_weights_finite() const;
+  void note_first_weights();
   bool has_diverged() const;
   [[noreturn]] void give_up(const std::string& what);
 
   Model model_;
-  std::vector<Kept> kept_;
+  std::deque<graph::Backup> backups_;
   int64_t kept_steps_;
   int64_t interval_ = 1;
-  float first_largest_ = 1;
+  std::optional<float> first_largest_;
   std::optional<double> first_loss_;
   double last_loss_ = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/filled.h"
 #include "nn/model/model_impl.h"
 #include "storage/text/json.h"
 
@@ -31,8 +32,15 @@ void ModelState::set_numbers(const Config& numbers) {
 }
 
 void ModelState::broadcast_variables(collective::Group& group, int root) {
-  for (const graph::VariablePtr& variable : variables_) {
-    group.broadcast(variable->edit().data(), variable->value().byte_size(), root);
+  // A new optimizer's slots are the same everywhere, and sending them would give them memory.
+  std::vector<int64_t> are_used;
+  are_used.reserve(variables_.size());
+  for (const auto& variable : variables_) are_used.push_back(graph::Filled::of(*variable) ? 0 : 1);
+  group.maximum(are_used);
+  for (size_t i = 0; i < variables_.size(); ++i) {
+    if (are_used[i] == 0) continue;
+    const std::span<float> values = variables_[i]->edit();
+    group.broadcast(values.data(), values.size_bytes(), root);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/sharded_state.h"
 #include "core/fail.h"
 #include "core/trace.h"
 #include "nn/model/model_impl.h"
@@ -133,9 +134,13 @@ History Stepper::finish(bool averages_weights) {
   state_.history.interrupted = is_interrupted_;
   if (is_interrupted_) clear_stop_request();
   average_weights();
-  if (is_interrupted_ && !options_.checkpoints.folder.empty()) return std::move(state_.history);
+  if (is_interrupted_ && !options_.checkpoints.folder.empty()) {
+    backend::gather_sharded_state(group_);
+    return std::move(state_.history);
+  }
 
   if (guard_) guard_->check_weights(state_.steps);
+  guard_.reset();
   // After the last checkpoint, so that a longer run resumes from the weights as they trained.
   if (averages_weights) {
     model_.impl().optimizer->finalize(model_.impl().network->trainable_weights());
@@ -143,6 +148,7 @@ History Stepper::finish(bool averages_weights) {
   model_state_->mark();
   notify(&Callback::on_train_end);
   agree();
+  backend::gather_sharded_state(group_);
   return std::move(state_.history);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -102,5 +103,14 @@ struct ChainRun {
 };
 
 void run_chain(const Chain& chain, const ChainRun& run);
+
+/// Zeroes one set of each Sum's partial sums.
+inline void clear_sums(const Chain& chain, float* const* buffers, int64_t part) {
+  for (const Chain::Slot& slot : chain.slots) {
+    if (slot.kind != Chain::Kind::Sum) continue;
+    const int64_t size = Chain::sum_size(slot.period);
+    std::fill_n(buffers[slot.buffer] + part * size, size, 0.F);
+  }
+}
 
 }  // namespace tahr::backend::cpu

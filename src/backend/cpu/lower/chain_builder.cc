@@ -117,6 +117,10 @@ class ChainBuilder {
   Term full(Value value) {
     value = source_of(value);
     if (group_.members.contains(value)) return {value};
+    const auto& parts = group_.producer.sparse.parts;
+    for (int i = 0; i < std::ssize(parts); ++i) {
+      if (parts[i].first == value) return {.slot = shared_slot({Kind::Input, i})};
+    }
     if (value == group_.produced) return {.slot = shared_slot({Kind::Produced})};
     return {.slot = input_slot(Kind::Input, lowering_.read(value))};
   }

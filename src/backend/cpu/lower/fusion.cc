@@ -228,15 +228,30 @@ bool Fusion::take(const Node& node) {
 }
 
 bool Fusion::can_produce_in_chain(Value value) {
-  std::set<int> readers = readers_of(value);
-  return enabled("fuse-update") && !lowering_.is_read(value) && !readers.empty() &&
-         merge(readers, INT_MAX) && !groups_[*readers.begin()].produced;
+  return can_produce_in_chains(value, kNone) && readers_of(value).size() == 1;
 }
 
-void Fusion::produce_in_chain(Value value, Producer producer) {
-  Group& group = groups_[*readers_of(value).begin()];
-  group.produced = value;
-  group.producer = std::move(producer);
+bool Fusion::can_produce_in_chains(Value value, BufferId packed) {
+  std::set<int> readers = readers_of(value);
+  if (!enabled("fuse-update") || lowering_.is_read(value) || readers.empty()) return false;
+  merge(readers, INT_MAX);
+  return std::ranges::all_of(readers, [&](int id) {
+    const Producer& known = groups_[id].producer;
+    return !groups_[id].produced || (!known.sparse.parts.empty() && known.inputs[0] == packed);
+  });
+}
+
+void Fusion::produce_in_chain(Value value, const Producer& producer) {
+  for (const int id : readers_of(value)) {
+    Group& group = groups_[id];
+    if (group.produced) {
+      group.producer.inputs.push_back(producer.inputs[0]);
+      group.producer.sparse.parts.push_back(producer.sparse.parts[0]);
+    } else {
+      group.produced = value;
+      group.producer = producer;
+    }
+  }
 }
 
 void Fusion::finish() {

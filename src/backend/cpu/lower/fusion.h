@@ -28,6 +28,16 @@ struct Producer {
   /// `inputs` holds what the chain will read next.
   std::function<void(const Call& call, const Block& block, float* values, Prefetcher& inputs)> run;
 
+  /// A table's gradient is not produced by `run`. A TablePass takes it from packed SparseRows.
+  struct Sparse {
+    int64_t rows = 0;   ///< About how many are packed.
+    int64_t width = 0;  ///< Of a packed row.
+    /// For each input, which all are the packed rows: the value that it stands for, and that
+    /// value's first column there.
+    std::vector<std::pair<Value, int64_t>> parts;
+  };
+  Sparse sparse;
+
   int64_t block_size() const { return block_rows * block_columns; }
 };
 
@@ -68,7 +78,9 @@ class Fusion {
   bool take(const Node& node);
 
   bool can_produce_in_chain(Value value);
-  void produce_in_chain(Value value, Producer producer);
+  /// For columns of packed rows, which several chains may read, and a chain several times.
+  bool can_produce_in_chains(Value value, BufferId packed);
+  void produce_in_chain(Value value, const Producer& producer);
 
   /// Adds the groups' kernel calls.
   void finish();

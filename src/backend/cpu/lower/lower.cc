@@ -1,6 +1,7 @@
 #include "backend/cpu/lower/lower.h"
 
 #include "backend/cpu/lower/rules.h"
+#include "backend/cpu/tables/table_gradients.h"
 #include "backend/cpu/tokens/rules.h"
 #include "core/fail.h"
 #include "core/switches.h"
@@ -97,12 +98,9 @@ void lower_alone(Lowering& lowering, const Node& node) {
 }
 
 void lower_node(Lowering& lowering, Fusion& fusion, const Node& node) {
-  const bool sums_rows = node.op == Op::ScatterAdd && lowering.rows_are_tokens();
-  if ((node.op == Op::MatMulWeightGrad || sums_rows) &&
-      fusion.can_produce_in_chain(node.output())) {
-    if (std::optional<Producer> producer = sums_rows ? table_gradient_producer(lowering, node)
-                                                     : weight_gradient_producer(lowering, node)) {
-      return fusion.produce_in_chain(node.output(), *std::move(producer));
+  if (node.op == Op::MatMulWeightGrad && fusion.can_produce_in_chain(node.output())) {
+    if (const std::optional<Producer> producer = weight_gradient_producer(lowering, node)) {
+      return fusion.produce_in_chain(node.output(), *producer);
     }
   }
   if (const std::optional<Affine> affine = match_affine(lowering, node)) {
@@ -117,6 +115,7 @@ void lower_node(Lowering& lowering, Fusion& fusion, const Node& node) {
 Plan lower(const graph::Graph& graph, int64_t max_rows, const Arithmetic& arithmetic) {
   Lowering lowering(graph, max_rows, arithmetic);
   Fusion fusion(lowering, graph);
+  TableGradients tables(lowering, fusion);
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     bool is_needed = false;
     for (int output = 0; output < node->types.size(); ++output) {
@@ -125,7 +124,7 @@ Plan lower(const graph::Graph& graph, int64_t max_rows, const Arithmetic& arithm
     }
     if (!is_needed || lowering.is_done(*node)) continue;
     lowering.set_position(node->id);
-    lower_node(lowering, fusion, *node);
+    if (!tables.take(*node)) lower_node(lowering, fusion, *node);
   }
   fusion.finish();
   return std::move(lowering).finish();

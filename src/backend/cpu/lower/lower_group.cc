@@ -6,6 +6,7 @@
 #include "backend/cpu/kernels/isa.h"
 #include "backend/cpu/kernels/reduce.h"
 #include "backend/cpu/lower/chain_builder.h"
+#include "backend/cpu/tables/table_pass.h"
 
 namespace tahr::backend::cpu {
 namespace {
@@ -81,11 +82,7 @@ struct Cut {
 };
 
 void run_task(const Chain& chain, const Producer& producer, const Cut& cut, const Call& call) {
-  for (const Chain::Slot& slot : chain.slots) {
-    if (slot.kind != Chain::Kind::Sum) continue;
-    const int64_t size = Chain::sum_size(slot.period);
-    std::fill_n(call.buffers[slot.buffer] + call.task * size, size, 0.F);
-  }
+  clear_sums(chain, call.buffers, call.task);
   const int64_t begin = call.task * cut.share;
   const int64_t end = std::min(begin + cut.share, cut.size);
   if (!producer.run) {
@@ -145,6 +142,8 @@ void lower_group(Lowering& lowering, const Group& group) {
     kernel_call.run = [size, chain = std::move(built.chain)](const Call& call) {
       run_chain(chain, {.buffers = call.buffers, .end = call.rows * size, .scratch = call.scratch});
     };
+  } else if (!producer.sparse.parts.empty()) {
+    TablePass::install(lowering, group, built.chain, kernel_call);
   } else {
     kernel_call.run = [=, chain = std::move(built.chain)](const Call& call) {
       run_task(chain, producer, cut, call);

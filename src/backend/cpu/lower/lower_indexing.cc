@@ -11,6 +11,8 @@
 namespace tahr::backend::cpu {
 namespace {
 
+constexpr int64_t kRowsAhead = 8;  // A large table's rows are not in cache.
+
 RowSums layout_of(Value table) { return {table.shape()[0], table.shape()[1]}; }
 
 // A kernel call that runs `function(call, count)` for the `count` elements of `like`.
@@ -30,44 +32,18 @@ void add_for_each(Lowering& lowering, const Node& node, Value like, BufferId to,
   lowering.add(std::move(kernel_call));
 }
 
-// A ScatterAdd's RowSums, one for each lane.
-struct SparseLanes {
-  SparseLanes(Lowering& lowering, const Node& scatter)
-      : sums(layout_of(scatter.output())),
-        stride(sums.size(
-            std::min(sums.table_rows, lowering.max_rows() * scatter.inputs[1].type().size()))),
-        buffer(lowering.new_lanes(stride, sums.cleared(), stride / 3)) {}
-
-  std::string name() const {
-    return fmt::format("add up sparse rows [{} x {}]", sums.table_rows, sums.width);
-  }
-
-  // Adds some of the table's rows to `totals`. The lanes are the call's first input.
-  void add_up(const Call& call, int64_t begin, int64_t end, float* totals) const {
-    for (int64_t lane = 0; lane < call.lanes; ++lane) {
-      for (int64_t row = begin; row < end; ++row) {
-        const float* part = sums.find(call.in(0) + lane * stride, row);
-        const float* later = sums.find(call.in(0) + lane * stride, std::min(row + 16, end - 1));
-        for (int64_t i = 0; later != nullptr && i < sums.width; i += 16)
-          __builtin_prefetch(later + i);
-        if (part != nullptr) accumulate(part, sums.width, totals + (row - begin) * sums.width);
-      }
+// Adds the lanes' sums of some of the table's rows to `totals`.
+void add_up_lanes(const RowSums& sums, const float* lanes, int64_t count, int64_t stride,
+                  int64_t begin, int64_t end, float* totals) {
+  for (const float* lane = lanes; lane < lanes + count * stride; lane += stride) {
+    for (int64_t row = begin; row < end; ++row) {
+      const float* part = sums.find(lane, row);
+      const float* later = sums.find(lane, std::min(row + 16, end - 1));
+      for (int64_t i = 0; later != nullptr && i < sums.width; i += 16)
+        __builtin_prefetch(later + i);
+      if (part != nullptr) accumulate(part, sums.width, totals + row * sums.width);
     }
   }
-
-  RowSums sums;
-  int64_t stride;
-  BufferId buffer;
-};
-
-void add_scattering(Lowering& lowering, const Node& node, BufferId lanes) {
-  const RowSums sums = layout_of(node.output());
-  add_for_each(lowering, node, node.inputs[1], lanes, [=](const Call& call, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) {
-      accumulate(call.in(0) + i * sums.width, sums.width,
-                 sums.at(call.out(0), as_ints(call.in(1))[i]));
-    }
-  });
 }
 
 }  // namespace
@@ -101,10 +77,14 @@ void lower_gather(Lowering& lowering, const Node& node) {
   const RowSums table = layout_of(node.inputs[0]);
   add_for_each(lowering, node, node.inputs[1], lowering.write(node.output()),
                [=](const Call& call, int64_t count) {
+                 const auto row = [&](int64_t i) {
+                   return call.in(0) + table.clamp(as_ints(call.in(1))[i]) * table.width;
+                 };
                  for (int64_t i = 0; i < count; ++i) {
-                   const int64_t row = table.clamp(as_ints(call.in(1))[i]);
-                   std::copy_n(call.in(0) + row * table.width, table.width,
-                               call.out(0) + i * table.width);
+                   const float* later = row(std::min(i + kRowsAhead, count - 1));
+                   __builtin_prefetch(later);
+                   __builtin_prefetch(later + table.width - 1);
+                   std::copy_n(row(i), table.width, call.out(0) + i * table.width);
                  }
                });
 }
@@ -134,12 +114,14 @@ void lower_take_along(Lowering& lowering, const Node& node) {
 }
 
 BufferId row_sums_for(Lowering& lowering, const Node& scatter, BufferId first_row) {
-  const SparseLanes lanes(lowering, scatter);
-  const RowSums sums = lanes.sums;
+  const RowSums sums = layout_of(scatter.output());
+  const int64_t stride =
+      sums.size(std::min(sums.table_rows, lowering.max_rows() * scatter.inputs[1].type().size()));
+  const BufferId lanes = lowering.new_lanes(stride, sums.cleared(), stride / 3);
   const int64_t task_rows = std::max<int64_t>(16384 / sums.width, ceil_div(sums.table_rows, 256));
   lowering.add({
-      .name = lanes.name(),
-      .inputs = {lanes.buffer, first_row},
+      .name = fmt::format("add up sparse rows [{} x {}]", sums.table_rows, sums.width),
+      .inputs = {lanes, first_row},
       .outputs = {lowering.write(scatter.output())},
       .run =
           [=](const Call& call) {
@@ -147,26 +129,12 @@ BufferId row_sums_for(Lowering& lowering, const Node& scatter, BufferId first_ro
             const int64_t end = std::min(begin + task_rows, sums.table_rows);
             std::fill(call.out(0) + begin * sums.width, call.out(0) + end * sums.width, 0.F);
             if (begin == 0 && first_row != kNone) accumulate(call.in(1), sums.width, call.out(0));
-            lanes.add_up(call, begin, end, call.out(0) + begin * sums.width);
+            add_up_lanes(sums, call.in(0), call.lanes, stride, begin, end, call.out(0));
           },
       .tasks = ceil_div(sums.table_rows, task_rows),
       .cycles = 8 * pass_cycles(sums.table_rows * sums.width),
   });
-  return lanes.buffer;
-}
-
-Producer table_gradient_producer(Lowering& lowering, const Node& node) {
-  const SparseLanes lanes(lowering, node);
-  add_scattering(lowering, node, lanes.buffer);
-  return {.name = lanes.name(),
-          .inputs = {lanes.buffer},
-          .block_rows = ceil_div(4096, lanes.sums.width),
-          .block_columns = lanes.sums.width,
-          .cycles = pass_cycles(node.types[0].size()),
-          .run = [=](const Call& call, const Producer::Block& block, float* values, Prefetcher&) {
-            std::fill_n(values, block.rows * block.columns, 0.F);
-            lanes.add_up(call, block.row, block.row + block.rows, values);
-          }};
+  return lanes;
 }
 
 void lower_scatter(Lowering& lowering, const Node& node) {
@@ -185,7 +153,13 @@ void lower_scatter(Lowering& lowering, const Node& node) {
                           }
                         });
   }
-  add_scattering(lowering, node, row_sums_for(lowering, node));
+  add_for_each(lowering, node, node.inputs[1], row_sums_for(lowering, node),
+               [=](const Call& call, int64_t count) {
+                 for (int64_t i = 0; i < count; ++i) {
+                   accumulate(call.in(0) + i * sums.width, sums.width,
+                              sums.at(call.out(0), as_ints(call.in(1))[i]));
+                 }
+               });
 }
 
 }  // namespace tahr::backend::cpu

@@ -7,6 +7,7 @@
 #include "backend/cpu/kernels/reduce.h"
 #include "backend/cpu/tokens/token_list.h"
 #include "core/switches.h"
+#include "graph/all_reduce.h"
 
 namespace tahr::backend::cpu {
 namespace {
@@ -39,6 +40,11 @@ Value list_of_output(const Node& node, int output, const std::map<Value, Value>&
 Value source_of(Value value) {
   while (moves_nothing(value.node())) value = value.input(0);
   return value;
+}
+
+bool is_summed_by_rows(const Node& node) {
+  return node.op == Op::AllReduce &&
+         static_cast<graph::PayloadKind>(node.get<int64_t>()) == graph::PayloadKind::TableGradient;
 }
 
 KernelCall::Kind call_kind(Value value) {
@@ -164,7 +170,7 @@ BufferId Lowering::buffer_of(Value source) {
     plan_.buffers[id].home = Buffer::Home::Input;
     plan_.buffers[id].offset = node.get<int64_t>();
     id = copy_of(id);
-  } else if (node.op == Op::AllReduce) {
+  } else if (node.op == Op::AllReduce && !is_summed_by_rows(node)) {
     plan_.buffers[id].home = Buffer::Home::Exchange;
   } else if (node.op == Op::ListTokens) {
     plan_.buffers[id].is_result = true;  // The executor reads the list's count until the run ends.
@@ -179,13 +185,10 @@ BufferId Lowering::read(Value value) {
 }
 
 BufferId Lowering::read_for_exchange(Value value) {
-  BufferId id = read(value);
-  if (plan_.buffers[id].home != Buffer::Home::Shared || plan_.buffers[id].is_result) {
-    id = copy_of(id);
-  }
-  plan_.buffers[id].home = Buffer::Home::Exchange;
-  plan_.buffers[id].is_replicated = true;
-  return id;
+  const BufferId id = read(value);
+  const bool may_move =
+      plan_.buffers[id].home == Buffer::Home::Shared && !plan_.buffers[id].is_result;
+  return may_move ? id : copy_of(id);
 }
 
 BufferId Lowering::write(Value value) {
@@ -227,6 +230,17 @@ void Lowering::add(KernelCall kernel_call) {
     }
   }
   plan_.calls.push_back(std::move(kernel_call));
+}
+
+void Lowering::add_exchange(std::string name, BufferId part, BufferId total,
+                            const collective::Bucket& payload) {
+  plan_.buffers[part].home = plan_.buffers[total].home = Buffer::Home::Exchange;
+  plan_.buffers[part].is_replicated = true;
+  add({.name = std::move(name),
+       .inputs = {part},
+       .outputs = {total},
+       .tasks = 0,
+       .exchange = payload});
 }
 
 void Lowering::drop_unread_calls() {

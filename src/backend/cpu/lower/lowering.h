@@ -17,6 +17,9 @@ using graph::Value;
 /// The value that holds `value`'s elements: reshapes and the like move nothing.
 Value source_of(Value value);
 
+/// Whether `node` is an AllReduce whose parts and result travel as packed rows.
+bool is_summed_by_rows(const Node& node);
+
 /// A plan in the making. Nodes are lowered last to first, and only if some kernel call reads them,
 /// so a kernel that takes in the nodes before it need only leave their values unread.
 class Lowering {
@@ -39,7 +42,7 @@ class Lowering {
   BufferId read(Value value);
   bool is_read(Value value) const { return read_.contains(source_of(value)); }
 
-  /// As read(), but in a bucket. The value is computed straight into it where it can be.
+  /// As read(), but a buffer that may move into a bucket: a copy, if the value's own may not.
   BufferId read_for_exchange(Value value);
 
   /// The buffer to write `value` to; kNone if it is empty or nothing in the graph uses it.
@@ -59,6 +62,10 @@ class Lowering {
   BufferId lanes_summed_into(BufferId total, int64_t size);
 
   void add(KernelCall kernel_call);
+
+  /// Sums each replica's `part` into `total`, and puts both buffers in a bucket.
+  void add_exchange(std::string name, BufferId part, BufferId total,
+                    const collective::Bucket& payload);
 
   /// Where in the graph the next kernel calls belong.
   void set_position(int position);

@@ -49,8 +49,6 @@ void lower_take_along(Lowering& lowering, const Node& node);  ///< Also for its 
 /// Lanes of RowSums, and the kernel call that adds them up into the ScatterAdd's result, with
 /// `first_row`, if there is one, added to row 0.
 BufferId row_sums_for(Lowering& lowering, const Node& scatter, BufferId first_row = kNone);
-/// The way to compute a ScatterAdd block by block, inside the chain that reads it.
-Producer table_gradient_producer(Lowering& lowering, const Node& node);
 
 void lower_matmul(Lowering& lowering, const Affine& affine);
 void lower_weight_gradient(Lowering& lowering, const Node& node);

@@ -33,14 +33,19 @@ std::vector<Wave> plan_waves(std::vector<PendingSum> sums, const Target& target,
       filled = 0;
     }
     const graph::Node& sum = *sums[i].node;
+    const graph::Type& type = sum.types[0];
+    Wave& wave = waves.back();
+    filled += type.size();
+    if (kind_of(sum) == PayloadKind::TableGradient) {
+      wave.push_back({{&sum}, {.size = type.size(), .row_width = type.size() / type.shape[0]}});
+      continue;
+    }
     // Gradients are not needed before the end, so they must not hold up what the next sums need.
     const bool goes_apart = kind_of(sum) != PayloadKind::Exact && (target.compresses || !are_last);
-    Wave& wave = waves.back();
     const auto [place, is_new] = open.try_emplace(goes_apart, wave.size());
     if (is_new) wave.push_back({.payload = {.compressible = goes_apart && target.compresses}});
     wave[place->second].sums.push_back(&sum);
-    wave[place->second].payload.size += sum.types[0].size();
-    filled += sum.types[0].size();
+    wave[place->second].payload.size += type.size();
   }
   return waves;
 }
