@@ -33,7 +33,7 @@ def limited(live: LiveModel, name: str, value: Any) -> Any:
 
 
 def count(name: str, value: Any) -> int | None:
-    if value is None or (name.endswith("steps") and value in (-1, 0)):
+    if value is None or ("steps" in name and value in (-1, 0)):  # For Keras, these mean all.
         return None
     if "steps" in name and isinstance(value, float) and 0 < value < math.inf:
         return math.ceil(value)  # Scripts for Keras 2 give `len(x) / batch_size`.

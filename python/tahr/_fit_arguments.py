@@ -128,7 +128,7 @@ def _agree(live: LiveModel, given: dict[str, Any]) -> None:
     validation = given["validation_data"]
     given["the kind of data"] = _kind(live, given["x"])
     given["the kind of validation data"] = kind = _kind(
-        live, validation[0] if isinstance(validation, tuple | list) else validation
+        live, next(iter(validation), None) if isinstance(validation, tuple | list) else validation
     )
     names = (*_OF_FIRST_PROCESS, *_OF_ANY_PROCESS, *_OF_ALL_PROCESSES, *_OF_EACH_SHARD)
     everyone = gathered(

@@ -55,6 +55,16 @@ def test_a_loop_of_small_calls_gives_kerass_results_from_one_recording():
     assert_same_values(ours.weights + copied, theirs.weights + theirs.optimizer.variables)
 
 
+def test_no_steps_mean_all_and_empty_validation_data_means_none(enabled):
+    model = make()
+    history = model.fit(X, Y, 8, verbose=0, steps_per_epoch=0, validation_data=()).history
+    assert sorted(history) == ["loss", "mae"]
+    assert int(model.optimizer.iterations) == 3
+    history = model.fit(X, Y, 8, verbose=0, validation_data=(X, Y), validation_steps=0).history
+    assert history["val_loss"] == pytest.approx(model.evaluate(X, Y, verbose=0)[:1])
+    assert model.train_function is None
+
+
 def test_what_tahr_lacks_is_left_to_keras_with_one_warning(enabled):
     model = keras.Sequential([keras.Input((4,)), layers.Dense(2, dtype="float16")])
     model.compile("sgd", "mse")
