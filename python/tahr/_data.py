@@ -13,7 +13,7 @@ from . import _native
 from ._arrays import Array, Rows, to_json
 from ._engine import Tracer
 from ._errors import InputError
-from ._feeds import DatasetFeed, Feed, Reading, as_dataset
+from ._feeds import DatasetFeed, Feed, Reading, as_dataset, naming_long_rows
 from ._learnable import Judge, class_count
 from ._live import LiveModel
 from ._preprocessing import Settings, as_trained, column_names, columns_learned
@@ -92,7 +92,8 @@ class ArrayFeed(DatasetFeed):
 
     def trace(self, tracer: Tracer) -> None:
         super().trace(tracer)
-        self._plan, self._sampled = tracer.plan(self.sample())
+        with naming_long_rows(self.rows, self.reading.name):
+            self._plan, self._sampled = tracer.plan(self.sample())
 
     def prepared(self) -> Feed:
         if not self.rows.is_sparse and not self._plan.has_host_transform:

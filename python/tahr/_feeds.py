@@ -6,15 +6,18 @@ import warnings
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from . import _native
 from ._arrays import Array, Rows, to_native
 from ._engine import Tracer
-from ._errors import InputError
+from ._errors import InputError, UnsupportedError
 from ._learnable import Judge
+from ._nests import leaves
 from ._processes import check_same_data, gathered
+from ._tracing.limits import TooLong
 from ._tracing.recorder import Plan
 
 DEFAULT_BATCH_SIZE = 32
@@ -126,6 +129,28 @@ class Feed(ABC):
             else f"{name} is used up, so its scores are 0; a generator can be read only once",
             stacklevel=2,
         )
+
+
+@contextmanager
+def naming_long_rows(rows: Rows, name: str) -> Iterator[None]:
+    """Puts it down to the data if tracing finds that its sequences outrun a table of positions."""
+    try:
+        yield
+    except UnsupportedError as error:
+        cause = error.__cause__
+        while cause is not None and not isinstance(cause, TooLong):
+            cause = cause.__cause__ or cause.__context__
+        inputs = [x for x in leaves(rows.nest[0]) if cause and x.shape[1:2] == (cause.wanted,)]
+        if cause is None or not inputs:
+            raise
+        # Padding need not be 0 in the tokens, but it is in their mask.
+        reaching = (sorted(set(x[:, cause.length :].nonzero()[0])) for x in inputs)
+        long = min(filter(None, reaching), key=len, default=None)
+        which = f"row {long[0]} of {name} is too long" if long else f"{name} is padded too far"
+        raise InputError(
+            f"{which}: the rows have {cause.wanted} positions, and {cause.subject} has only "
+            f"{cause.length}; cut them to that length"
+        ) from None
 
 
 def as_dataset(name: str, plan: Plan, arrays: list[Array]) -> _native.Dataset:

@@ -9,7 +9,7 @@ from ._arrays import Array
 from ._feeds import Batches
 from ._hooks import listed_callbacks
 from ._live import LiveModel
-from ._tracing.built_in import has_own_method, is_library_code
+from ._tracing.built_in import has_own_method, is_library_code, wrapped_by
 from ._tracing.python_state import loads
 
 Logs = dict[str, Any]
@@ -24,11 +24,19 @@ _COMMON_NAMES = ("total", "count", "variables")  # These count only beside a met
 def variables_read_by(callbacks: Any) -> frozenset[str]:
     """The variables of metrics that users' callbacks name. Tahr's own sums would not fill them."""
     names: set[str] = set()
-    for callback in listed_callbacks(callbacks):
-        for holder in (callback, *type(callback).__mro__):
-            for function in getattr(holder, "__dict__", {}).values():
-                if isinstance(function, FunctionType) and not is_library_code(function):
-                    names.update(*loads(function.__code__), function.__code__.co_freevars)
+    seen: set[int] = set()
+    holders = [x for own in listed_callbacks(callbacks) for x in (own, *type(own).__mro__)]
+    pending = [x for holder in holders for x in getattr(holder, "__dict__", {}).values()]
+    while pending:
+        code = pending.pop()
+        if id(code) in seen or not (callable(code) or isinstance(code, property)):
+            continue
+        seen.add(id(code))
+        pending += wrapped_by(code)
+        if isinstance(code, FunctionType) and not is_library_code(code):
+            globals_, attributes = loads(code.__code__)
+            names.update(globals_, attributes, code.__code__.co_freevars)
+            pending += map(code.__globals__.get, globals_)  # The functions that it calls.
     names_metric = any("metric" in name or "tracker" in name for name in names)
     return frozenset(names & {*_METRIC_VARIABLES, *(_COMMON_NAMES if names_metric else ())})
 

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._arrays import OwnBatch, Rows, to_arrays
+from ._arrays import Array, OwnBatch, Rows, to_arrays
 from ._engine import Tracer
 from ._errors import InputError
-from ._feeds import Batches, Feed, Reading, Steps, as_dataset, bound
+from ._feeds import Batches, Feed, Reading, Steps, as_dataset, bound, naming_long_rows
 from ._learnable import Judge, warn
 from ._nests import leaves, map_leaves
 from ._processes import check_same_data, gathered
 from ._streams import Stream
+from ._tracing.recorder import Plan
 
 MOST_SECONDS_OF_WINDING = 300
 
@@ -106,7 +107,11 @@ class StreamFeed(Feed):
         self._tracer, count = tracer, self.sample().count
         is_joint = self.reading.is_sharded and self.reading.use == "train"
         tracer.rows = sum(gathered(count)) if is_joint else count
-        tracer.plan(self.sample())
+        self._plan(self.sample(), "the first batch")
+
+    def _plan(self, rows: Rows, name: str) -> tuple[Plan, list[Array]]:
+        with naming_long_rows(rows, f"{name} of {self.reading.name}"):
+            return self._tracer.plan(rows)
 
     def identity(self) -> Any:
         return {"kind": "a stream", "batches": self._length}
@@ -120,7 +125,7 @@ class StreamFeed(Feed):
 
     def _bound(self, rows: Rows, name: str, batch_size: int = 0, joint_rows: int = 0) -> Batches:
         self._tracer.rows = joint_rows or rows.count
-        plan, arrays = self._tracer.plan(rows)
+        plan, arrays = self._plan(rows, name)
         dataset = as_dataset(f"{name} of {self.reading.name}", plan, arrays)
         size, kind = batch_size or rows.count, f"{plan.rows} {dataset.fields()}"
         most = self._at.most_rows[kind] = max(size, self._at.most_rows.get(kind, 0))
@@ -136,7 +141,7 @@ class StreamFeed(Feed):
             check_same_data(f"{name} of {reading.name}", gathered(summary))
         if not reading.is_sharded:
             return (self._bound(rows, name, size), []) if rows else None
-        shapes = rows and [array.shape[1:] for array in self._tracer.plan(rows)[1]]
+        shapes = rows and [array.shape[1:] for array in self._plan(rows, name)[1]]
         counts, sizes, all_shapes = zip(*gathered((count, size or count, shapes)), strict=True)
         if not any(counts):
             return None

@@ -84,10 +84,13 @@ def test_a_callback_may_read_a_metrics_variables():
     def each():
         return {"callbacks": [Reading()]}
 
+    def hits(recall):
+        return recall.true_positives
+
     class Reading(keras.callbacks.Callback):
         def on_epoch_end(self, epoch, logs):
             loss, (error, recall) = self.model.metrics[0], self.model.metrics[1].metrics
-            seen.append(np.hstack([loss.count, error.total, recall.true_positives]))
+            seen.append(np.hstack([loss.count, error.total, hits(recall)]))
 
     def make():
         model = keras.Sequential([keras.Input((3,)), layers.Dense(1, "sigmoid")])

@@ -1,8 +1,11 @@
 """KerasHub's backbones, tiny and random. It needs Keras 3.15, so `./dev test` skips these."""
 
 import keras
+import numpy as np
 import pytest
 from python.twins import assert_trains_alike, classes, numbers, tokens
+
+import tahr
 
 models = pytest.importorskip("keras_hub").models
 
@@ -85,3 +88,19 @@ def test_a_language_model_follows_keras(name):
     scored = (TEXT != 0).astype("float32")
     y = classes(WORDS, 9)
     assert_trains_alike(lambda: compiled(make), x, y, sample_weight=scored, batch_size=11)
+
+
+def test_a_task_learns_from_strings_and_then_generates_and_is_saved(tmp_path):
+    letters = ["!", "<|endoftext|>", "Ġ", "th", *"aehrt"]
+    tokenizer = models.GPT2Tokenizer({x: i for i, x in enumerate(letters)}, ["t h"])
+    model = models.GPT2CausalLM(
+        models.GPT2Backbone(**HEADS | {"vocabulary_size": 9, "num_layers": 1}),
+        models.GPT2CausalLMPreprocessor(tokenizer, sequence_length=8),
+    )
+    model.compile(keras.optimizers.Adam(0.02), sampler="greedy")
+    assert model.generate("t", 8) != "tahr"
+    tahr.fit(model, ["tahr"] * 2, epochs=80, verbose=0)
+    assert model.generate("t", 8) == "tahr"
+    model.save_to_preset(str(tmp_path))
+    again = models.CausalLM.from_preset(str(tmp_path))
+    assert all(map(np.array_equal, again.get_weights(), model.get_weights()))

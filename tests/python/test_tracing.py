@@ -38,6 +38,18 @@ def test_a_masked_transformer_with_a_loss_and_a_metric_for_each_step():
     assert_trains_alike(make, tokens(7), classes(4, 7), **options)
 
 
+def test_a_metric_that_keras_keeps_leaves_masked_steps_out_too():
+    x, y, weights = tokens(7), classes(2, 7, 1), numbers() ** 2
+    stack = layers.Embedding(20, 3, mask_zero=True), layers.Dense(1, "sigmoid")
+    model = keras.Sequential([keras.Input((7,), dtype="int32"), *stack])
+    plain, weighted = ([keras.metrics.TruePositives([0.0, 1.0], name=name)] for name in "ab")
+    model.compile(loss="mse", metrics=plain, weighted_metrics=weighted)
+    logs = tahr.evaluate(model, x, y, ROWS, 0, weights, return_dict=True)
+    hits = y[..., 0] * (x != 0)
+    np.testing.assert_allclose(logs["a"], [hits.sum(), 0])
+    np.testing.assert_allclose(logs["b"], [weights @ hits.sum(1), 0], rtol=1e-5)
+
+
 def test_patches_and_windows():
     def make():
         images = keras.Input((4, 4, 4))

@@ -63,19 +63,34 @@ def test_a_head_on_a_frozen_trunk_follows_keras():
 
 
 class Positions(keras.Model):
-    def __init__(self):
+    def __init__(self, look_up):
         super().__init__()
-        self.table = self.add_weight((6,))
+        self.look_up, self.table = look_up, layers.Embedding(6, 1)
+        self.table.build()
 
     def call(self, x):
-        return x + ops.slice(ops.convert_to_tensor(self.table), (0,), (ops.shape(x)[1],))
+        return ops.sum(x[..., None] * self.look_up(self.table, ops.shape(x)[1]), 1)
 
 
-def test_a_sequence_longer_than_the_table_of_positions_is_told_both_lengths():
-    model = Positions()
-    model(numbers(5))
-    with pytest.raises(Exception, match="needs 9 positions along axis 0, and there are only 6"):
-        tahr.predict(model, numbers(9), verbose=0)
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        lambda table, n: ops.slice(ops.convert_to_tensor(table.embeddings), (0, 0), (n, 1)),
+        lambda table, n: table(ops.arange(n)[None]),
+        lambda table, n: ops.take(table.embeddings, np.arange(n), 0),
+    ],
+)
+def test_a_sequence_past_the_table_of_positions_is_named(look_up):
+    model, x, y = Positions(look_up), numbers(9) * (np.arange(9) < 6), numbers(1)
+    model(x[:, :6])
+    model.compile("sgd", "mse")
+    with pytest.raises(tahr.InputError, match=r"the data is padded too far.* 9 pos.* only 6"):
+        tahr.predict(model, x, verbose=0)
+    x[4, 6] = 1
+    with pytest.raises(tahr.InputError, match="row 4 of the data is too long"):
+        tahr.fit(model, x, y, batch_size=2, verbose=0)
+    with pytest.raises(tahr.InputError, match="row 4 of batch 2 of the data is too long"):
+        tahr.fit(model, iter([(x[:, :6], y), (x, y)]), verbose=0)
 
 
 @pytest.mark.parametrize(

@@ -161,6 +161,8 @@ def traced(value: Any) -> Traced:
     kind = LargeConstant if too_large else Constant
     constant = kind(lambda: current().write("constant", held), array.shape, dtype)
     constant.is_weak = isinstance(value, int)
+    if is_whole(dtype):
+        constant.largest = int(array.max(initial=0))
     return constant
 
 
@@ -243,6 +245,8 @@ def emit_all(
         result.partial = any(x.partial for x in values)
         if function in _VIEWS:
             result.memory = values[0].memory
+        if function in ("view", "spread"):
+            result.largest = values[0].largest
         results.append(result)
     return results
 

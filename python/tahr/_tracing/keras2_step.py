@@ -33,6 +33,7 @@ from .natives import (
     native_loss,
     own_activation,
     update_in_keras,
+    with_mask_as_weight,
     without_weight_rules,
 )
 from .own_step import record_own_step
@@ -301,11 +302,9 @@ class _Step:
             place = None
         if place is not None:
             return place
-        if (mask := mask_of(y_pred)) is not None:
-            weight = ops.cast(mask, "float32") if weight is None else weight * mask
         if y_true.ndim == 1 and y_pred.ndim > 1:
             y_true = y_true[:, None]
-        update_in_keras(metric, ((y_true, y_pred), {"sample_weight": weight}), _real_tensor)
+        update_in_keras(metric, with_mask_as_weight(y_true, y_pred, weight), _real_tensor)
         return metric
 
 

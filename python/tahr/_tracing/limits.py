@@ -9,7 +9,7 @@ import numpy as np
 from .. import _native
 from .._errors import InputError, UnsupportedError
 from .emit import emit_elementwise, joined, traced, where_taken
-from .recorder import current
+from .recorder import Refusal, current
 from .tensor import OPS, Traced
 
 _VALUES_AT_ONCE = 1 << 18
@@ -66,8 +66,24 @@ def check_ahead(x: Traced, low: int, high: int, what: str) -> bool:
     return True
 
 
+class TooLong(Refusal):
+    """More positions are wanted than an array has, as when a sequence outruns its table."""
+
+    def __init__(self, wanted: int, length: int) -> None:
+        super().__init__(f"it needs {wanted} positions, and there are only {length}")
+        self.wanted, self.length, self.subject = wanted, length, current().subject
+
+
+def check_positions(indices: Any, length: Any) -> None:
+    """Refuses constant indices that lie beyond `length`, which no check of the rows would see."""
+    largest = traced(indices).largest
+    if isinstance(length, int) and largest >= length and not current().branch:
+        raise TooLong(largest + 1, length)
+
+
 def checked_indices(indices: Any, length: int) -> Traced | None:
     """A mask of the indices within `length`. None if all are, or if they will be checked ahead."""
+    check_positions(indices, length)
     indices = joined(traced(indices))
     if indices.bound <= length or check_ahead(indices, -length, length - 1, "index"):
         return None

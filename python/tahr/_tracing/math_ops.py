@@ -92,6 +92,7 @@ def _cast(x: Traced, name: str) -> Traced:
 
     result = Traced(record, x.dims, name, x.folded)
     result.memory = x.memory  # It cannot be recorded after a write to x.
+    result.largest = x.largest
     return result
 
 

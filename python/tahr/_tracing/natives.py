@@ -11,7 +11,7 @@ from . import dialects
 from .built_in import activation_name, is_plain, package_of
 from .emit import before_change, common_dtype, joined, note_mixing, read, traced, where_taken
 from .journal import Call
-from .limits import check_ahead
+from .limits import check_ahead, check_positions
 from .recorder import DEFAULT_EPSILON, NO_VALUE, current
 from .rows import Stacked, as_batch, on_batches, whole
 from .tensor import OPS, Displaced, Traced
@@ -97,6 +97,8 @@ def call_native_layer(
     if is_recurrent and current().uses_plain_cells:
         return None
     current().has_native_cells |= is_recurrent
+    if type(layer).__name__ == "Embedding":
+        check_positions(next(iter(given.values())), layer.input_dim)
     pools_rows = type(layer).__name__.endswith("BatchNormalization") and bool(given.get("training"))
     return on_batches(lambda part: _call(layer, config, part, activation), given, pools_rows)
 
@@ -257,6 +259,18 @@ def expose_outputs(outputs: Any) -> None:
     for output in leaves(outputs):
         recorder.expose(output.id, batched=True)
     recorder.plan.output_types = map_leaves(lambda output: output.dtype, outputs)
+
+
+def with_mask_as_weight(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Call:
+    """The call of a metric that would otherwise count the padding."""
+    if (mask := mask_of(y_pred)) is not None:
+        weight = traced(1.0 if sample_weight is None else sample_weight)
+        rank = max(mask.ndim, weight.ndim)
+        mask, weight = (
+            x[(..., *[None] * (rank - x.ndim))] if x.ndim else x for x in (mask, weight)
+        )
+        sample_weight = OPS["where"](mask, weight, 0.0)
+    return (y_true, y_pred), {"sample_weight": sample_weight}
 
 
 def update_in_keras(metric: Any, call: Call, make_tensor: MakeTensor) -> None:

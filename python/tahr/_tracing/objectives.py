@@ -18,6 +18,7 @@ from .natives import (
     log_native_metric,
     native_loss,
     update_in_keras,
+    with_mask_as_weight,
 )
 from .recorder import Recorder, Refusal, active
 from .replay import with_mask
@@ -156,7 +157,11 @@ class Metrics:
                     return place
             except Exception:
                 continue  # Keras can run what cannot be traced.
+        heeds_mask = isinstance(metric, keras.metrics.Mean | keras.metrics.Sum)
+        is_kerass = "update_state" not in self._own_methods[id(metric)]
         for call in calls:
+            if is_kerass and not heeds_mask:
+                call = with_mask_as_weight(*call[0], **call[1])
             update_in_keras(metric, call, _real_tensor)
         return metric
 

@@ -25,7 +25,7 @@ from .emit import (
     within_rows,
 )
 from .library.indexing import index_by_arrays, is_array_index, slice_at
-from .limits import checked_indices, or_nan
+from .limits import TooLong, check_positions, checked_indices, or_nan
 from .recorder import Refusal
 from .rows import places as row_numbers
 from .tensor import OPS, Displaced, RowCount, Traced, displace, refuse_mixing
@@ -341,11 +341,9 @@ def slice_(inputs: Any, start_indices: Any, shape: Any) -> Traced:
         return slice_at(inputs, starts, shape)
     ends = zip(map(int, lengths_in(starts)), lengths_in(shape), strict=True)
     ranges = [slice(i, None if n == -1 else i + int(n) if i else n) for i, n in ends]
-    for axis, (wanted, length) in enumerate(zip(ranges, traced(inputs).lengths, strict=False)):
+    for wanted, length in zip(ranges, traced(inputs).lengths, strict=False):
         if type(wanted.stop) is int and type(length) is int and wanted.stop > length:
-            raise Refusal(
-                f"it needs {wanted.stop} positions along axis {axis}, and there are only {length}"
-            )
+            raise TooLong(wanted.stop, length)
     return get_item(inputs, tuple(ranges))
 
 
@@ -354,6 +352,7 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Traced:
     x = traced(x) if axis is not None else ravel(x)
     axis = positive_axis(axis or 0, x.ndim)
     if not is_traced(indices):
+        check_positions(indices, x.lengths[axis])
         return along("take", x, axis, indices=to_array(indices).tolist())
     indices = traced(indices)
     taken = _take_traced(x, indices, axis)

@@ -140,6 +140,7 @@ class Traced:
     variable: Any = None  # Set if this is the value of a variable.
     as_number: Callable[[], Any] | None = None  # If it follows from the size of the batch alone.
     bound: float = math.inf  # Its elements are from 0 to below this, as those of an argmax are.
+    largest: int = -1  # Its largest element, if its elements are whole constants, as positions are.
     logits: Callable[[], "Traced | None"] | None = None  # See dialects.py for these two.
     raw_op: str | None = None
 

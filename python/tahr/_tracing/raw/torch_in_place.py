@@ -41,7 +41,7 @@ def write(autograd: Autograd, target: Any, value: Any) -> Traced:
     value.memory.written_at, value.serial = next_serial(), next_serial()
     if isinstance(target, Stacked | Displaced) or isinstance(value, Stacked | Displaced):
         return value
-    vars(target).update(vars(value), serial=value.serial)
+    vars(target).update(vars(value), serial=value.serial, bound=value.bound, largest=-1)
     return target
 
 
