@@ -22,10 +22,10 @@ from ._tracing.recorder import Phase, Plan, describe
 from ._weights import Weights
 from ._wrapped_optimizers import passes_per_step
 
-# Each program holds its own working memory. Batches that are padded to their longest row need
-# several.
-MOST_PROGRAMS = 32
-MOST_KEPT_PLANS = 256  # The plans kept from one call to the next.
+# Batches that are padded to their longest row need a program for each length. Programs share their
+# working memory, and a large model's takes 1 to 2 MB besides.
+MOST_PROGRAMS = 512
+MOST_KEPT_PLANS = 2048  # The plans kept from one call to the next.
 
 _OPTION_TYPES = frozenset(
     (bool, int, float, str, type(None), np.float32, np.float64, FunctionType, MethodType)

@@ -9,6 +9,7 @@
 
 #include "backend/backend.h"
 #include "collective/group.h"
+#include "collective/sums/reduction_pool.h"
 #include "nn/step/step_graph.h"
 #include "strategy/copies.h"
 
@@ -23,6 +24,7 @@ struct Setting {
   collective::Group& group;
   bool shares_memory = false;
   backend::Backend& backend;
+  collective::ReductionPool buckets;  ///< Shared with the run's steps for other shapes of batch.
 };
 
 /// This process's part of one batch.

@@ -33,10 +33,11 @@ class Sync final : public Strategy, private nn::Replication {
         accumulates_(setting.options.accumulate > 1),
         gradient_scale_(setting.options.gradient_scale),
         monitors_(setting.options.monitor),
-        sum_(collective::make_sum(setting.group, {.replicas = replicas_,
-                                                  .native = setting.options.reduction == "native",
-                                                  .compress = setting.options.compression != "none",
-                                                  .shares_memory = setting.shares_memory})) {
+        sum_(setting.buckets.share(
+            collective::make_sum(setting.group, {.replicas = replicas_,
+                                                 .native = setting.options.reduction == "native",
+                                                 .compress = setting.options.compression != "none",
+                                                 .shares_memory = setting.shares_memory}))) {
     nn::ModelImpl& model = setting.model.impl();
     const nn::StepGraph& step = step_.emplace(setting.model, nn::Mode::Train, setting.layout,
                                               static_cast<const Replication*>(this));

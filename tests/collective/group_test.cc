@@ -8,6 +8,7 @@
 #include <map>
 #include <tuple>
 
+#include "collective/sums/reduction_pool.h"
 #include "collective/sums/rounds.h"
 #include "collective/sums/sum.h"
 #include "core/random.h"
@@ -163,6 +164,19 @@ TEST(Rounds, AreFewAndNarrowForAnyNumberOfHosts) {
       }
     }
   }
+}
+
+TEST(ReductionPool, SharesBucketsBetweenProgramsButNotWithinOne) {
+  const ReductionPool pool;
+  const auto first = pool.share(make_sum(alone(), {.replicas = 2}));
+  const auto second = pool.share(make_sum(alone(), {.replicas = 2}));
+  const auto a = first->plan({.size = 64});
+  const auto b = first->plan({.size = 64});
+  const auto larger = second->plan({.size = 128});
+  EXPECT_NE(a->input(0), b->input(0));
+  EXPECT_NE(larger->input(0), a->input(0));
+  EXPECT_EQ(second->plan({.size = 64})->input(0), a->input(0));
+  EXPECT_EQ(second->plan({.size = 64})->output(), b->output());
 }
 
 TEST(Group, GathersAndVotesOnAnyNumberOfProcesses) {

@@ -202,7 +202,8 @@ def test_a_generator_of_texts_with_lengths_of_their_own():
         for rows, steps in itertools.cycle([(3, 4), (5, 6), (5, 4)]):
             yield tokens(steps)[:rows], classes(2)[:rows]
 
-    assert_trains_alike(make, each=lambda: {"x": texts()}, batch_size=None, steps_per_epoch=4)
+    options = {"batch_size": None, "steps_per_epoch": 4, "ours_only": {"replicas": 2}}
+    assert_trains_alike(make, each=lambda: {"x": texts()}, **options)
 
 
 def test_every_kind_of_data_gives_the_same_history(tmp_path):

@@ -114,7 +114,8 @@ class CpuBackend : public Backend {
     apart.keeps_rows_apart = true;
     return cache_trunk(*parts, max_rows, replicas.count,
                        compile(parts->trunk, max_rows, {}, apart, trunk_arena_),
-                       compile(parts->head, max_rows, replicas, arithmetic_, arena_));
+                       compile(parts->head, max_rows, replicas, arithmetic_, arena_),
+                       graph.updates().empty() ? scoring_budget_ : training_budget_);
   }
 
   std::string describe() const override {
@@ -138,6 +139,8 @@ class CpuBackend : public Backend {
   std::shared_ptr<Arena> arena_ = std::make_shared<Arena>();
   // A trunk runs in turn with its head, so in a shared arena it would lose its packed weights.
   std::shared_ptr<Arena> trunk_arena_ = std::make_shared<Arena>();
+  std::shared_ptr<TrunkBudget> training_budget_ = std::make_shared<TrunkBudget>();
+  std::shared_ptr<TrunkBudget> scoring_budget_ = std::make_shared<TrunkBudget>();
 };
 
 }  // namespace

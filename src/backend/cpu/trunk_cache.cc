@@ -84,32 +84,39 @@ std::byte* row_of(const Tensor& batch, int64_t row) {
          row * (batch.byte_size() / batch.shape()[0]);
 }
 
+std::vector<Tensor> batches_of(const std::vector<graph::Type>& types, int64_t rows) {
+  std::vector<Tensor> batches;
+  batches.reserve(types.size());
+  for (const graph::Type& type : types) batches.emplace_back(type.dtype, type.with_rows(rows));
+  return batches;
+}
+
 class CachedTrunk : public Program {
  public:
   CachedTrunk(const TrunkAndHead& graphs, int64_t max_rows, int64_t replicas,
-              std::unique_ptr<Program> trunk, std::unique_ptr<Program> head)
+              std::unique_ptr<Program> trunk, std::unique_ptr<Program> head,
+              std::shared_ptr<TrunkBudget> budget)
       : signature_(graphs.trunk, max_rows, replicas),
         max_rows_(max_rows),
         trunk_(std::move(trunk)),
-        head_(std::move(head)) {
+        head_(std::move(head)),
+        budget_(std::move(budget)) {
     const std::vector<bool> live = graphs.trunk.live_nodes();
     for (const Value input : graphs.trunk.inputs()) {
-      if (live[input.node().id]) read_.push_back(missed_.size());
-      missed_.emplace_back(input.type().dtype, input.type().with_rows(max_rows));
-      is_batch_.push_back(input.batched());
+      if (live[input.node().id]) read_.push_back(input_types_.size());
+      input_types_.push_back(input.type());
     }
     for (const Node& node : graphs.trunk.nodes()) {
       if (node.op == Op::Variable) variables_.push_back(node.get<graph::VariablePtr>());
     }
     for (const Value feature : graphs.trunk.outputs()) {
-      features_.emplace_back(feature.type().dtype, feature.type().with_rows(max_rows * replicas));
+      feature_types_.push_back(feature.type());
       sizes_.push_back(feature.type().size() * sizeof(float));
       row_bytes_ += sizes_.back();
     }
-    constexpr size_t kBudget = size_t{512} << 20;
-    constexpr size_t kEntryBytes = 80;
-    most_kept_ = std::min(kBudget, memory_limit() / 16) / (row_bytes_ + kEntryBytes);
   }
+
+  ~CachedTrunk() override { forget(); }
 
   const std::vector<Tensor>& run(std::span<const Tensor> inputs) override {
     const int64_t rows = signature_.rows_in(inputs);
@@ -121,36 +128,51 @@ class CachedTrunk : public Program {
     signature_.check(inputs, rows);
     forget_if_stale();
     const int64_t total = inputs[read_[0]].shape()[0];
+    // Each shape of batch has a program, so a program holds no batch between its runs.
+    const std::vector<Tensor> features = batches_of(feature_types_, total);
     for (int64_t row = 0; row < total; ++row) {
       const uint64_t hash = hash_of(inputs, row);
       if (const auto known = kept_.find(hash); known != kept_.end()) {
         reused_trunk.take();
         const std::byte* next = known->second.data();
-        for (size_t i = 0; i < features_.size(); next += sizes_[i++]) {
-          std::memcpy(row_of(features_[i], row), next, sizes_[i]);
+        for (size_t i = 0; i < features.size(); next += sizes_[i++]) {
+          std::memcpy(row_of(features[i], row), next, sizes_[i]);
         }
       } else {
         misses_.emplace_back(row, hash);
       }
       if (std::ssize(misses_) == max_rows_ || (row + 1 == total && !misses_.empty()))
-        compute_misses(inputs);
+        compute_misses(inputs, features);
     }
     std::vector<Tensor> arguments(inputs.begin(), inputs.end());
-    for (const Tensor& feature : features_) arguments.push_back(feature.rows(0, total));
+    arguments.insert(arguments.end(), features.begin(), features.end());
     return head_->run(arguments, rows);
   }
 
   std::string describe() const override {
     return fmt::format(
-        "The frozen trunk, whose results are kept for up to {} rows:\n{}The rest:\n{}", most_kept_,
-        trunk_->describe(), head_->describe());
+        "The frozen trunk, whose results are kept for up to {} rows:\n{}The rest:\n{}",
+        most_bytes_ / entry_bytes(), trunk_->describe(), head_->describe());
   }
 
  private:
+  using Misses =
+      std::vector<std::pair<int64_t, uint64_t>>;  // Rows of the batch, with their hashes.
+
+  size_t entry_bytes() const {
+    constexpr size_t kBookkeeping = 80;
+    return row_bytes_ + kBookkeeping;
+  }
+
+  void forget() {
+    budget_->used -= kept_.size() * entry_bytes();
+    kept_.clear();
+  }
+
   void forget_if_stale() {
     uint64_t versions = 0;
     for (const graph::VariablePtr& variable : variables_) versions += variable->version();
-    if (std::exchange(versions_, versions) != versions) kept_.clear();
+    if (std::exchange(versions_, versions) != versions) forget();
   }
 
   uint64_t hash_of(std::span<const Tensor> inputs, int64_t row) const {
@@ -163,30 +185,36 @@ class CachedTrunk : public Program {
     return hash;
   }
 
-  void compute_misses(std::span<const Tensor> inputs) {
-    const std::vector<std::pair<int64_t, uint64_t>> misses = std::exchange(misses_, {});
+  std::vector<Tensor> gather(std::span<const Tensor> inputs, const Misses& misses) const {
     const int64_t count = std::ssize(misses);
-    std::vector<Tensor> arguments;
-    for (size_t i = 0; i < missed_.size(); ++i) {
-      arguments.push_back(is_batch_[i] ? missed_[i].rows(0, count) : missed_[i]);
-    }
+    std::vector<Tensor> gathered = batches_of(input_types_, count);
     for (const size_t i : read_) {
       for (int64_t miss = 0; miss < count; ++miss) {
-        std::memcpy(row_of(missed_[i], miss), row_of(inputs[i], misses[miss].first),
-                    missed_[i].byte_size() / max_rows_);
+        std::memcpy(row_of(gathered[i], miss), row_of(inputs[i], misses[miss].first),
+                    gathered[i].byte_size() / count);
       }
     }
+    return gathered;
+  }
+
+  void compute_misses(std::span<const Tensor> inputs, const std::vector<Tensor>& features) {
+    const Misses misses = std::exchange(misses_, {});
+    const int64_t count = std::ssize(misses);
+    const bool misses_all = count == inputs[read_[0]].shape()[0];
+    const std::vector<Tensor> arguments =
+        misses_all ? std::vector<Tensor>(inputs.begin(), inputs.end()) : gather(inputs, misses);
     const std::vector<Tensor>& made = trunk_->run(arguments);
     for (int64_t miss = 0; miss < count; ++miss) {
       std::vector<std::byte> all;
       all.reserve(row_bytes_);
       for (size_t i = 0; i < made.size(); ++i) {
         const std::byte* feature = row_of(made[i], miss);
-        std::memcpy(row_of(features_[i], misses[miss].first), feature, sizes_[i]);
+        std::memcpy(row_of(features[i], misses[miss].first), feature, sizes_[i]);
         all.insert(all.end(), feature, feature + sizes_[i]);
       }
       // An epoch meets each row once, so dropping old rows for new ones would gain nothing.
-      if (kept_.size() < most_kept_) kept_.emplace(misses[miss].second, std::move(all));
+      if (budget_->used + entry_bytes() > most_bytes_) continue;
+      if (kept_.emplace(misses[miss].second, std::move(all)).second) budget_->used += entry_bytes();
     }
   }
 
@@ -194,17 +222,17 @@ class CachedTrunk : public Program {
   int64_t max_rows_;
   std::unique_ptr<Program> trunk_;
   std::unique_ptr<Program> head_;
+  std::shared_ptr<TrunkBudget> budget_;
+  size_t most_bytes_ = std::min(size_t{512} << 20, memory_limit() / 16);
   std::vector<graph::VariablePtr> variables_;
   uint64_t versions_ = 0;
 
   std::vector<size_t> read_;  // The inputs that the trunk reads.
-  std::vector<bool> is_batch_;
-  std::vector<Tensor> missed_;                        // The trunk's inputs.
-  std::vector<std::pair<int64_t, uint64_t>> misses_;  // Rows of the batch, with their hashes.
-  std::vector<Tensor> features_;
+  std::vector<graph::Type> input_types_;
+  Misses misses_;
+  std::vector<graph::Type> feature_types_;
   std::vector<size_t> sizes_;  // The size of one row of each feature.
   size_t row_bytes_ = 0;
-  size_t most_kept_ = 0;
   std::unordered_map<uint64_t, std::vector<std::byte>> kept_;
 };
 
@@ -253,10 +281,10 @@ std::optional<TrunkAndHead> split_off_trunk(
 }
 
 std::unique_ptr<Program> cache_trunk(const TrunkAndHead& graphs, int64_t max_rows, int64_t replicas,
-                                     std::unique_ptr<Program> trunk,
-                                     std::unique_ptr<Program> head) {
+                                     std::unique_ptr<Program> trunk, std::unique_ptr<Program> head,
+                                     std::shared_ptr<TrunkBudget> budget) {
   return std::make_unique<CachedTrunk>(graphs, max_rows, replicas, std::move(trunk),
-                                       std::move(head));
+                                       std::move(head), std::move(budget));
 }
 
 }  // namespace tahr::backend::cpu

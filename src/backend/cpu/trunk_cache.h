@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -20,10 +21,16 @@ struct TrunkAndHead {
 std::optional<TrunkAndHead> split_off_trunk(
     const graph::Graph& graph, const std::function<bool(const graph::Variable&)>& is_frozen);
 
+/// The bytes of features that some programs keep, which count towards one limit.
+struct TrunkBudget {
+  std::atomic<size_t> used = 0;
+};
+
 /// Runs `trunk` only on the rows that it has not met since its variables last changed. A row is
 /// known by a hash of what the trunk reads of it. The trunk's bits must not depend on a row's
 /// neighbours.
 std::unique_ptr<Program> cache_trunk(const TrunkAndHead& graphs, int64_t max_rows, int64_t replicas,
-                                     std::unique_ptr<Program> trunk, std::unique_ptr<Program> head);
+                                     std::unique_ptr<Program> trunk, std::unique_ptr<Program> head,
+                                     std::shared_ptr<TrunkBudget> budget);
 
 }  // namespace tahr::backend::cpu

@@ -127,6 +127,7 @@ std::vector<Tensor> Scorer::predict(BoundDataset& rows, int64_t batch_size, int6
                          output.type().with_rows(first_row(rows, batch_size, batches)));
   }
   std::vector<IndexRange> shares;
+  shares.reserve(group_.size());
   for (int process = 0; process < group_.size(); ++process) {
     shares.push_back(batches_of(process, batches));
   }

@@ -190,6 +190,7 @@ class Stepper final : public Training {
   LiveOptions live_;
   collective::Group& group_;
   std::shared_ptr<backend::Backend> backend_;
+  collective::ReductionPool buckets_;
   std::optional<CheckpointData> resumed_;
   std::optional<ModelState> model_state_;
   std::optional<FiniteGuard> guard_;

@@ -146,7 +146,8 @@ void Stepper::compile(StepProgram& program) {
                                .seed = options_.seed,
                                .group = group_,
                                .shares_memory = collective::host_resources().shares_memory,
-                               .backend = *backend_});
+                               .backend = *backend_,
+                               .buckets = buckets_});
 }
 
 std::vector<CallbackState> Stepper::saved_callbacks() const {

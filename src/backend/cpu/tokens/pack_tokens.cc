@@ -178,17 +178,17 @@ class Packer {
   }
 
   // The gradient of a cross-entropy gives the losses too, so the logits are computed only once.
-  const Node& with_gradient(const Node& node) const {
-    if (node.op != Op::SoftmaxCrossEntropy) return node;
+  const Node* gradient_of(const Node& node) const {
+    if (node.op != Op::SoftmaxCrossEntropy) return nullptr;
     for (const Node& other : old_.nodes()) {
       if (other.op == Op::SoftmaxCrossEntropyGrad && flow_.is_live(other) &&
           other.attributes == node.attributes && flow_.is_early(other.inputs.back()) &&
           std::equal(node.inputs.begin(), node.inputs.end(), other.inputs.begin()) &&
           flow_.tokens_of(other) == flow_.tokens_of(node)) {
-        return other;
+        return &other;
       }
     }
-    return node;
+    return nullptr;
   }
 
   std::vector<Copy> copy_node(const Node& node) {
@@ -202,7 +202,8 @@ class Packer {
     if (is_packed) {
       const Value like = sums_tokens(node) ? node.inputs[0] : node.output();
       list = list_of(flow_.tokens_of(node), like.shape()[1]);
-      copy = &on_tokens(with_gradient(node), list);
+      const Node* gradient = gradient_of(node);
+      copy = &on_tokens(gradient ? *gradient : node, list);
     } else {
       Values inputs = node.inputs;
       for (Value& input : inputs) input = whole(input);
