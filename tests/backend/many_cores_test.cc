@@ -108,23 +108,27 @@ TEST(ManyCores, ALossInWideBlocksMatchesTheInterpreter) {
   }
 }
 
-TEST(ManyCores, APaddedBatchIsCutFurtherWithTheSameResult) {
+TEST(ManyCores, APaddedBatchIsCutFurtherWithTheSameBits) {
   constexpr int64_t kRows = 256;
+  // One product is dense, one sparse, and one so near the limit that its parts could differ.
   const auto forward = [](Builder& b) -> Values {
     const Value x = b.data({kBatch, 12, 1, 470});
     const Value y = reshape(attention(x, x, x, {.scale = 0.01F}), {kBatch, 12, kUnknown});
-    return {dense(b, y, 570) * b.data({kBatch, 12, 1}, one_of({0, 0, 0, 1, 1}))};
+    const auto keep = [&](const auto& draw) { return y * b.data({kBatch, 12, 470}, draw); };
+    const Value sum = dense(b, y, 570) + dense(b, keep(one_of({0, 0, 0, 1})), 570) +
+                      dense(b, keep(one_of({0, 0, 0, 0, 1, 1, 1, 1, 1})), 570);
+    return {sum * b.data({kBatch, 12, 1}, one_of({0, 0, 0, 1, 1}))};
   };
   Builder b(0);
   build(b, {"padded", forward}, Use::Forward, kRows);
-  const auto program = backend::make_cpu_backend()->compile(b.graph(), kRows);
   const std::vector<Tensor> inputs = b.draw_inputs(kRows);
-  const Tensor whole = program->run(inputs)[0].clone();
-  for (int64_t row = 0; row < kRows; row += 32) {
-    const std::vector some = {inputs[0].rows(row, row + 32), inputs[1].rows(row, row + 32)};
-    const Tensor expected = whole.rows(row, row + 32);
-    EXPECT_TRUE(
-        std::ranges::equal(program->run(some)[0].values<float>(), expected.values<float>()));
+  const auto run_on = [&](int threads) {
+    return backend::make_cpu_backend(threads)->compile(b.graph(), kRows)->run(inputs)[0].clone();
+  };
+  const Tensor expected = run_on(1);
+  for (const int threads : {5, 32}) {
+    const Tensor found = run_on(threads);
+    EXPECT_TRUE(std::ranges::equal(found.values<float>(), expected.values<float>())) << threads;
   }
 }
 

@@ -346,6 +346,7 @@ void Executor::call(Worker& worker, CallId id, Call arguments, int64_t replica, 
   }
   arguments.buffers = worker.buffers.data();
   arguments.inputs = static_cast<int>(kernel_call.inputs.size());
+  arguments.threads = std::ssize(workers_);
   arguments.scratch = thread_arenas_ + worker.thread * plan_.thread_size + plan_.scratch_offset;
   std::optional<Prefetcher> ahead;
   for (const auto& [buffer, is_next_tile] : wanted_[id]) {

@@ -6,6 +6,7 @@
 #include "backend/cpu/kernels/gemm.h"
 #include "backend/cpu/kernels/isa.h"
 #include "backend/cpu/kernels/reduce.h"
+#include "backend/cpu/kernels/sparse_product.h"
 #include "backend/cpu/lower/rules.h"
 #include "core/switches.h"
 
@@ -100,17 +101,30 @@ struct Split {
     }
   }
 
-  // Padding can leave a large batch too few tokens for a large machine. Its height is then cut
-  // further, into the parts that 32 cores would finish first.
-  int64_t parts_of(int64_t height) const {
-    constexpr int64_t kLeastHeight = 208;
+  struct Parts {
+    int64_t count;
+    bool may_skip_zeros;
+  };
+
+  // Padding can leave a large batch too few tokens for a large team. A dense product's rows have
+  // the same bits however they are cut, so it takes the parts that the team would finish first.
+  Parts parts_for(const Call& call) const {
+    if (most_height == 0) return {m_parts, sparse};
+    const int64_t height = m.at(call.rows);
     int64_t best = ceil_div(height, most_height);
-    if (height <= 2 * most_height) return best;
-    const auto waves = [&](int64_t parts) { return ceil_div(parts * ceil_div(n, n_block), 32); };
+    if (best <= 2 || best == m_parts) return {best, sparse};
+    const MatrixView all = {call.in(0), a.row, a.column};
+    if (sparse && is_sparse_enough({.m = height, .n = n_block, .k = k.at(call.rows), .a = all})) {
+      return {best, true};
+    }
+    constexpr int64_t kLeastHeight = 208;
+    const auto waves = [&](int64_t parts) {
+      return ceil_div(parts * ceil_div(n, n_block), call.threads);
+    };
     for (int64_t parts = best + 1; parts <= std::min(m_parts, height / kLeastHeight); ++parts) {
       if (waves(parts) * best < waves(best) * parts) best = parts;
     }
-    return best;
+    return {best, false};
   }
 
   int64_t tasks() const { return m_parts * ceil_div(n, n_block) * k_parts; }
@@ -133,7 +147,7 @@ struct Split {
                                                           first_column_of(task));
     };
     const int64_t m_part = call.task % m_parts;
-    const int64_t parts = most_height > 0 ? parts_of(height) : m_parts;
+    const auto [parts, may_skip_zeros] = parts_for(call);
     if (m_part >= parts) return;
     const int64_t k_part = k_part_of(call.task);
     const int64_t i = height * m_part / parts;
@@ -149,7 +163,7 @@ struct Split {
         .c_row = n,
         .bias = call.in(2) != nullptr && k_part == 0 ? call.in(2) + j : nullptr,
         .relu = relu && k_parts == 1,
-        .may_skip_zeros = sparse,
+        .may_skip_zeros = may_skip_zeros,
         .bfloat16 = bfloat16,
         .next_b = next < tasks() ? right_factor(next).data : nullptr,
     };

@@ -59,7 +59,8 @@ struct Call {
   int64_t rows = 0;  ///< The rows in the tile, or in the batch.
   int64_t task = 0;  ///< The task's number, in a Whole call.
   int64_t round = 0;
-  int64_t lanes = 0;  ///< In the Lanes buffer that a Whole call reads.
+  int64_t lanes = 0;    ///< In the Lanes buffer that a Whole call reads.
+  int64_t threads = 1;  ///< In the team. No result may depend on it.
   float* scratch = nullptr;
   Prefetcher* ahead = nullptr;  ///< What later kernel calls will need from memory, if any.
 
