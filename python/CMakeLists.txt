@@ -1,9 +1,15 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(tahr_python NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE
+# One wheel serves every Python: what depends on the version is in the package nanobind-backend.
+if(SKBUILD_SABI_VERSION)
+  set(linkage BACKEND_MODULE nanobind_backend)
+else()
+  set(linkage NB_STATIC)
+endif()
+nanobind_add_module(tahr_python ${linkage} NB_SUPPRESS_WARNINGS NOMINSIZE
                     src/live_models.cc src/module.cc src/saved_models.cc src/scoring.cc
                     src/training.cc src/variables.cc)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tahr)
@@ -11,7 +17,9 @@ set_target_properties(tahr_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_
 target_include_directories(tahr_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tahr_python PRIVATE tahr::tahr fmt::fmt)
 target_compile_options(tahr_python PRIVATE -O0)  # It only passes arguments on.
-target_compile_options(nanobind-static PRIVATE -O1 -w)
+if(TARGET nanobind-static)
+  target_compile_options(nanobind-static PRIVATE -O1 -w)
+endif()
 set_property(SOURCE src/module.cc APPEND PROPERTY COMPILE_DEFINITIONS
                                                   TAHR_VERSION="${PROJECT_VERSION}")
 

@@ -32,7 +32,7 @@ def main() -> None:
     if is_module:
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
         return
-    if not sys.flags.safe_path:
+    if not getattr(sys.flags, "safe_path", False):  # Python 3.10 lacks it.
         sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[0]))
     runpy.run_path(os.path.abspath(sys.argv[0]), run_name="__main__")
 

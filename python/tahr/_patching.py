@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from types import ModuleType
-from typing import Any, Self
+from typing import Any
 
 _MISSING = object()
 
@@ -31,7 +31,7 @@ class Patches:
     def defer(self, undo: Callable[[], Any]) -> None:
         self._undo.append(undo)
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Patches":
         return self
 
     def __exit__(self, *exception: object) -> None:

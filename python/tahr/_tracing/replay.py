@@ -259,7 +259,8 @@ def _gaps(a: Array, b: Array) -> Array:
 def first_difference(keras: Any, recorder: Recorder, is_eager: bool) -> str | None:
     """A line that names the first piece of code whose recording is not what Keras computes."""
     with ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
         stack.enter_context(np.errstate(all="ignore"))
         if hasattr(keras, "device") and recorder.framework != "numpy":
             stack.enter_context(keras.device("cpu:0"))  # A GPU's products have fewer bits.
