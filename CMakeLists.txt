@@ -6,6 +6,7 @@ option(TAHR_BUILD_PYTHON "Build the Python package; needs nanobind" OFF)
 option(TAHR_INSTALL "Install the program, the library and its CMake package" ${PROJECT_IS_TOP_LEVEL})
 option(TAHR_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
 option(TAHR_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(TAHR_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 option(TAHR_FUZZ "Build the libFuzzer programs; needs Clang" OFF)
 
 include(cmake/compiler.cmake)

@@ -35,6 +35,11 @@ if(TAHR_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+if(TAHR_SANITIZE_THREADS)
+  add_compile_options(-O1 -g1 -fsanitize=thread)
+  add_link_options(-fsanitize=thread)
+endif()
+
 if(TAHR_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
 endif()

@@ -16,6 +16,7 @@ function(tahr_fuzzer name)
   target_link_libraries(fuzz_${name} PRIVATE fmt::fmt ${fuzzer_LIBRARIES})
 endfunction()
 
+tahr_fuzzer(aws_profile LIBRARIES tahr_storage)
 tahr_fuzzer(csv LIBRARIES tahr_data)
 tahr_fuzzer(idx LIBRARIES tahr_storage)
 tahr_fuzzer(keras_config LIBRARIES tahr_formats)

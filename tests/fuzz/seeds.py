@@ -64,6 +64,11 @@ def recipe():
     yield from (text.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252"))
 
 
+def aws_profile():
+    text = "[default]\r\nregion=a\r\n# b\n[ profile work ]\nRegion = c\ns3 =\n  style = path"
+    yield from (text.encode(encoding) for encoding in ("utf-8-sig", "utf-16"))
+
+
 def keras_config():
     """Old configs. A corpus gains from the config.json of any .keras file, with its version."""
 
@@ -97,7 +102,8 @@ def keras_config():
 
 if __name__ == "__main__":
     fuzzers = {"csv": csv, "idx": idx, "npy": npy, "pickle": pickles, "recipe": recipe}
-    for name, seeds in {**fuzzers, "keras_config": keras_config}.items():
+    fuzzers |= {"aws_profile": aws_profile, "keras_config": keras_config}
+    for name, seeds in fuzzers.items():
         folder = Path(sys.argv[1]) / name
         folder.mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(seeds()):
