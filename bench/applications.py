@@ -15,8 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from case import KERAS_SETTINGS
-from run import BUILT_TAHR
+from contestants import BUILT_TAHR, KERAS_SETTINGS
 from samples import Array
 
 ROWS = 8

@@ -1,25 +1,26 @@
-"""Runs Tahr and its peers, each in a fresh process, and times them."""
+"""Starts Tahr and its peers, each in a new process, and gives them their turns."""
 
-import json
-import math
 import os
-import signal
-import statistics
+import re
+import socket
 import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+import zlib
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from importlib.util import find_spec
 from pathlib import Path
-from typing import IO
+from typing import Any
 
-import numpy as np
+from turns import Line, Task
 
-from case import JAX_SETTINGS, KERAS_SETTINGS, Case
-from timing import FEWEST_PASSES, seconds_per_pass
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = Path(os.environ.get("TAHR_BIN", ROOT / "build/release/bin")).resolve().parent
+BUILT_TAHR = BUILD / "bin/tahr"
+
+KERAS_SETTINGS = {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "3"}
+JAX_SETTINGS = KERAS_SETTINGS | {"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu"}
 
 ISA_SETTINGS = {
     "native": {},
@@ -28,6 +29,7 @@ ISA_SETTINGS = {
         "ONEDNN_MAX_CPU_ISA": "AVX2",
         "ATEN_CPU_CAPABILITY": "avx2",
         "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+        "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
     },
 }
 
@@ -39,171 +41,142 @@ KEEP_FREED_MEMORY = {
     "MALLOC_TRIM_THRESHOLD_": str(2**40),
 }
 
-ENDLESS_EPOCHS = 1_000_000
-PREDICT_COPIES = 16
-PREDICT_BYTES = 512 * 2**20
+# The server that each contestant is forked from, and its trainer there.
+CONTESTANTS = {
+    "tahr": ("tahr", "tahr"),
+    "program": ("tahr", "program"),
+    "keras-tf": ("tensorflow", "keras"),
+    "keras-jax": ("jax", "keras"),
+    "torch": ("torch", "torch"),
+    "torch-graph": ("torch", "torch-graph"),
+}
 
 
 class BenchError(Exception):
     """A contestant failed, or did other work than it was given."""
 
 
-def _failure(name: str, case: Case, status: int, messages: str) -> BenchError:
-    tail = "\n".join(messages.splitlines()[-10:])
-    return BenchError(f"{name} ended with status {status} on {case.workload.name}:\n{tail}")
+def cpu_plugin() -> Path:
+    return next(ROOT.glob(".venv/lib/*/site-packages/xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"))
 
 
-def _ends_tahrs_pass(line: str, case: Case) -> bool:
-    event, rows = json.loads(line), case.workload.rows
-    if event["event"] != "epoch":
-        return False
-    loss = event["loss"]
-    if event["samples"] != rows or not isinstance(loss, int | float) or not math.isfinite(loss):
-        raise BenchError(f"tahr should report a finite loss over {rows} samples: {line.strip()}")
-    return True
+def builder_settings() -> dict[str, str]:
+    """For a Keras that only builds the model."""
+    return KERAS_SETTINGS if find_spec("tensorflow") else JAX_SETTINGS
 
 
-def _ends_peers_pass(line: str, case: Case) -> bool:
-    if not line.startswith("parameters "):
-        return False
-    if int(line.split()[1]) != case.parameters:
-        raise BenchError(f"{case.workload.name} has {case.parameters} {line.strip()} in a peer")
-    return True
+def _jax_cache() -> dict[str, str]:
+    """Compilation is not timed, but would take most of a run. Its code suits one processor."""
+    features = re.findall(r"(?m)^(?:flags|Features).*", Path("/proc/cpuinfo").read_text())
+    folder = ROOT / f".cache/jax-programs/{zlib.crc32(str(features[:1]).encode())}"
+    return {
+        "JAX_COMPILATION_CACHE_DIR": str(folder),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
 
 
-@dataclass
 class Contestant:
-    """A process that goes over a case's rows again and again, and is suspended between its turns.
+    """A process that passes over a workload's rows again and again, and waits between its turns."""
 
-    It is timed by when its lines arrive, so that its own clock is not relied on.
-    """
+    def __init__(self, name: str, task: Task, address: Path) -> None:
+        self._name, self._log = name, address.with_suffix(".log")
+        self.megabytes = 0.0
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.connect(str(address))
+        except ConnectionError:
+            raise self._failure() from None
+        self._line = Line(connection)
+        self._line.send(asdict(task))
 
-    name: str
-    case: Case
-    seconds: float
-    process: "subprocess.Popen[str]"
-    messages: IO[str]
-    ends_pass: Callable[[str, Case], bool]
+    def _failure(self, cause: str = "") -> BenchError:
+        lines = (self._log.read_text(errors="replace") + cause).splitlines()
+        return BenchError("\n".join([f"{self._name} failed:", *lines[-20:]]))
 
-    def _passes(self) -> Iterator[str]:
-        assert self.process.stdout
-        yield from (line for line in self.process.stdout if self.ends_pass(line, self.case))
-        status = self.process.wait()
-        self.messages.seek(0)
-        raise _failure(self.name, self.case, status, self.messages.read())
+    def _receive(self) -> dict[str, Any]:
+        try:
+            message = self._line.receive()
+        except (EOFError, ConnectionError):
+            raise self._failure() from None
+        if "error" in message:
+            raise self._failure(message["error"])
+        return message
 
-    def warm_up(self) -> None:
-        next(self._passes())
-        self.process.send_signal(signal.SIGSTOP)
+    def warm_up(self) -> dict[str, Any]:
+        """Waits for its first pass, and returns what it says of itself."""
+        return self._receive()
 
-    def take_turn(self) -> float:
-        """Samples a second."""
-        self.process.send_signal(signal.SIGCONT)
-        seconds = seconds_per_pass(self._passes(), self.seconds)
-        self.process.send_signal(signal.SIGSTOP)
-        return self.case.workload.rows / seconds
+    def take_turn(self, seconds: float) -> float:
+        """The seconds in a pass."""
+        self._line.send(seconds)
+        report = self._receive()
+        self.megabytes = report["megabytes"]
+        return report["seconds"]
 
-    def peak_mb(self) -> float:
-        # Not ru_maxrss: a child inherits that from this process, which holds TensorFlow.
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
-
-
-def warm_up(contestants: Sequence[Contestant]) -> None:
-    """Waits for each one's first pass. They load and compile side by side."""
-    pool = ThreadPoolExecutor(max(1, len(contestants)))
-    try:
-        list(pool.map(Contestant.warm_up, contestants))
-    finally:
-        pool.shutdown(wait=False)  # After a failure, the others end only when they are killed.
+    def close(self) -> None:
+        self._line.close()
 
 
 @dataclass(frozen=True)
-class Contestants:
-    tahr: str
-    torch_python: str
+class Setup:
+    device: str
     isa: str
-    seconds: float
-    device: str = "cpu"
+    torch_python: str
+    program: str
+    uses_package: bool
+    uses_hub: bool
 
-    def _environment(self) -> dict[str, str]:
-        # Tahr then finds the plug-in that this Python's JAX uses.
-        return os.environ | ISA_SETTINGS[self.isa] | {"VIRTUAL_ENV": sys.prefix}
 
-    def _keras_settings(self) -> dict[str, str]:
-        if self.device == "cpu":
-            return KERAS_SETTINGS
+class Servers(ExitStack):
+    """A fork server for each framework."""
+
+    def __init__(self, setup: Setup, folder: Path) -> None:
+        super().__init__()
+        self.setup, self._folder = setup, folder
+
+    def _settings(self, server: str) -> dict[str, str]:
+        if server == "tahr":
+            paths = filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")])
+            # Tahr then finds the plug-in that this Python's JAX uses.
+            places = {"PYTHONPATH": os.pathsep.join(paths), "VIRTUAL_ENV": sys.prefix}
+            return builder_settings() | places
+        if server != "jax":
+            return KERAS_SETTINGS | KEEP_FREED_MEMORY
         # Named, so that JAX cannot fall back to the CPU.
-        kinds = [kind for kind in ("cuda", "tpu") if kind in Path(self.device).name]
+        kinds = [kind for kind in ("cuda", "tpu") if kind in Path(self.setup.device).name]
         platform = {"JAX_PLATFORMS": [*kinds, "cpu"][0]}
         # The other contestants hold memory on the device too.
-        return JAX_SETTINGS | platform | {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.4"}
+        share = {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.4"}
+        return JAX_SETTINGS | KEEP_FREED_MEMORY | platform | share | _jax_cache()
 
-    def _tahr_command(self, task: str, case: Case, data: Path) -> list[str]:
-        options = ["--data", str(data), "--batch-size", str(case.workload.batch_size)]
-        options += ["--device", self.device, "--set", "distribute.devices=1"]
-        return [self.tahr, task, str(case.model), *options]
+    def _modules(self, server: str) -> list[str]:
+        if server == "torch":
+            return ["torch_trainer", "torch._dynamo"]  # The first optimizer would import that.
+        modules = ["keras_trainer"] + ["keras_hub"] * self.setup.uses_hub
+        return modules + ["tahr"] * (server == "tahr" and self.setup.uses_package)
 
-    @contextmanager
-    def _start(
-        self, name: str, case: Case, command: list[str], settings: dict[str, str]
-    ) -> Iterator[Contestant]:
-        environment = self._environment() | settings
+    def _start(self, server: str, address: Path) -> None:
+        python = self.setup.torch_python if server == "torch" else sys.executable
+        script = Path(__file__).with_name("fork_server.py")
         with (
-            tempfile.TemporaryFile("w+") as messages,
-            subprocess.Popen(
-                command, env=environment, stdout=subprocess.PIPE, stderr=messages, text=True
-            ) as process,
+            socket.socket(socket.AF_UNIX) as listener,
+            open(address.with_suffix(".log"), "w") as log,
         ):
-            try:
-                ends_pass = _ends_tahrs_pass if name == "tahr" else _ends_peers_pass
-                yield Contestant(name, case, self.seconds, process, messages, ends_pass)
-            finally:
-                process.kill()
+            listener.bind(str(address))
+            listener.listen()
+            process = subprocess.Popen(
+                [python, script, str(listener.fileno()), *self._modules(server)],
+                env=os.environ | ISA_SETTINGS[self.setup.isa] | self._settings(server),
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=[listener.fileno()],
+            )
+        self.enter_context(process)  # Closing its input ends it, and its contestants.
 
-    @contextmanager
-    def train_tahr(self, case: Case, threads: int | None = None) -> Iterator[Contestant]:
-        with tempfile.TemporaryDirectory() as run_dir:
-            command = self._tahr_command("train", case, case.data)
-            command += ["--json", "--epochs", str(ENDLESS_EPOCHS), "--run-dir", run_dir]
-            if threads:
-                command += ["--threads", str(threads)]
-            with self._start("tahr", case, command, {}) as contestant:
-                yield contestant
+    def start(self, contestants: Iterable[str]) -> None:
+        for server in {CONTESTANTS[name][0] for name in contestants}:
+            self._start(server, self._folder / server)
 
-    def predict_tahr(self, case: Case) -> float:
-        """Samples a second, from what more rows add to a whole `tahr predict`.
-
-        That leaves out start-up but, unlike the peers' figure, not reading and writing the rows.
-        """
-        with np.load(case.data) as data:
-            x = data["x"]
-        copies = max(1, min(PREDICT_COPIES, PREDICT_BYTES // x.nbytes))
-        batch = x[: case.workload.batch_size]
-        with tempfile.TemporaryDirectory() as folder:
-            few, many, output = (Path(folder, f"{name}.npy") for name in ("few", "many", "output"))
-            np.save(few, batch)
-            np.save(many, np.concatenate([batch, *[x] * copies]))
-
-            def duration(rows: Path) -> float:
-                command = [*self._tahr_command("predict", case, rows), "--output", str(output)]
-                output.unlink(missing_ok=True)
-                start = time.perf_counter()
-                done = subprocess.run(
-                    command, env=self._environment(), capture_output=True, text=True
-                )
-                if done.returncode:
-                    raise _failure("tahr", case, done.returncode, done.stderr)
-                return time.perf_counter() - start
-
-            added = statistics.median(duration(many) - duration(few) for _ in range(FEWEST_PASSES))
-        if added <= 0:
-            raise BenchError(f"the machine is too unsteady to time predict on {case.workload.name}")
-        return copies * len(x) / added
-
-    def run_peer(self, peer: str, task: str, case: Case) -> AbstractContextManager[Contestant]:
-        python = sys.executable if peer == "keras" else self.torch_python
-        script = str(Path(__file__).with_name("peer_process.py"))
-        files = str(case.model), str(case.data)
-        command = [python, script, peer, task, case.workload.name, *files, self.device]
-        return self._start(peer, case, command, self._keras_settings() | KEEP_FREED_MEMORY)
+    def fork(self, name: str, task: Task) -> Contestant:
+        return Contestant(name, task, self._folder / CONTESTANTS[name][0])

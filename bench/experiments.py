@@ -1,45 +1,54 @@
-"""The comparisons. Each makes one row of results for a workload.
+"""The comparisons. Each makes one result for a workload.
 
 A machine's speed drifts, so the sides of a comparison take turns, and a ratio is taken within a
 round before the median is taken over rounds.
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from statistics import median
+from typing import Any
 
-from case import Case, write_case
-from contestants import Contestant, Contestants, warm_up
+from contestants import CONTESTANTS, BenchError, Contestant, Servers
 from samples import Samples
+from turns import Task
 from workloads import Workload
 
-Row = dict[str, str | int | float | None]
-Rates = Sequence[float]  # One for each round.
+Result = dict[str, Any]
 
 GROWTH = 10
 
+# A peer with less than this share of the fastest one's rate in the first round takes no more turns.
+OUTCLASSED = 0.6
 
-def _median_ratio(above: Sequence[float], below: Sequence[float]) -> float:
-    return round(median(a / b for a, b in zip(above, below, strict=True)), 2)
+
+@dataclass
+class _Side:
+    contestant: str
+    workload: Workload
+    threads: int | None = None
+    rates: list[float] = field(default_factory=list)  # Samples a second, in each round.
+    megabytes: float = 0
 
 
-@contextmanager
-def _ready(*starts: AbstractContextManager[Contestant]) -> Iterator[list[Contestant]]:
-    with ExitStack() as stack:
-        sides = [stack.enter_context(start) for start in starts]
-        warm_up(sides)
-        yield sides
+def _ratios(above: Sequence[float], below: Sequence[float]) -> list[float]:
+    return [round(a / b, 3) for a, b in zip(above, below, strict=True)]
+
+
+def _summary(sides: Mapping[str, _Side]) -> Result:
+    return {
+        "rates": {label: round(median(side.rates), 2) for label, side in sides.items()},
+        "megabytes": {label: round(side.megabytes) for label, side in sides.items()},
+    }
 
 
 def _with_larger_batches(workload: Workload) -> Workload:
-    return replace(
-        workload,
-        batch_size=workload.batch_size * GROWTH,
-        steps=max(2, workload.steps // GROWTH),
-    )
+    steps = max(2, workload.steps // GROWTH)
+    return replace(workload, batch_size=workload.batch_size * GROWTH, steps=steps)
 
 
 def _with_longer_sequences(workload: Workload) -> Workload:
@@ -48,71 +57,107 @@ def _with_longer_sequences(workload: Workload) -> Workload:
         samples = workload.load(count)
         return replace(samples, x=samples.x.repeat(GROWTH, axis=1))
 
-    steps = max(2, workload.steps // GROWTH)
-    return replace(workload, load=load, steps=steps)
+    return replace(workload, load=load, steps=max(2, workload.steps // GROWTH))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Experiments:
-    contestants: Contestants
+    servers: Servers
     peers: Sequence[str]
     rounds: int
+    seconds: float
+    predicts: bool
+    versions: dict[str, str] = field(default_factory=dict)  # Of the frameworks that have run.
 
-    def _take_turns(self, *turns: Callable[[], float]) -> list[Rates]:
-        """Each one's rate in each round."""
-        rounds = [[turn() for turn in turns] for _ in range(self.rounds)]
-        return list(zip(*rounds, strict=True))
+    def _fork(self, side: _Side, data: Path, layers: dict[str, Any] | None) -> Contestant:
+        task = Task(
+            trainer=CONTESTANTS[side.contestant][1],
+            workload=side.workload.name,
+            data=str(data),
+            batch_size=side.workload.batch_size,
+            predicts=self.predicts,
+            device=self.servers.setup.device,
+            threads=side.threads,
+            program=self.servers.setup.program,
+            layers=layers,
+        )
+        return self.servers.fork(side.contestant, task)
 
-    def _compare(self, tahr: Rates, *peers: Rates) -> Row:
-        row: Row = {"tahr": round(median(tahr))}
-        row |= {name: round(median(rates)) for name, rates in zip(self.peers, peers, strict=True)}
-        if peers:
-            row["ratio"] = _median_ratio(tahr, [max(rates) for rates in zip(*peers, strict=True)])
-        return row
+    @contextmanager
+    def _warm(self, sides: Mapping[str, _Side], result: Result) -> Iterator[dict[str, Contestant]]:
+        """All that use Keras compile side by side. PyTorch then follows the first one's layers."""
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            files: dict[int, Path] = {}
+            for workload in (side.workload for side in sides.values()):
+                if id(workload) not in files:
+                    samples = workload.load(workload.rows)
+                    samples.save(files.setdefault(id(workload), folder / f"{len(files)}.npz"))
+                    result["data"] = samples.origin
+            running: dict[str, Contestant] = {}
+            first: dict[str, Any] = {}
+            twins = [label for label in sides if label.startswith("torch")]
+            for labels in [label for label in sides if label not in twins], twins:
+                for label in labels:
+                    side = sides[label]
+                    started = self._fork(side, files[id(side.workload)], first.get("layers"))
+                    running[label] = stack.enter_context(closing(started))
+                for label in labels:
+                    facts = running[label].warm_up()
+                    first = first or facts
+                    self.versions |= facts["versions"]
+                    if facts["parameters"] not in (None, first["parameters"]):
+                        counts = f"{facts['parameters']} parameters, not {first['parameters']}"
+                        raise BenchError(f"{label} has {counts}")
+            yield running
 
-    def _peers(self, task: str, case: Case) -> list[AbstractContextManager[Contestant]]:
-        return [self.contestants.run_peer(peer, task, case) for peer in self.peers]
+    def _race(self, sides: Mapping[str, _Side], rivals: Sequence[str] = ()) -> Result:
+        result: Result = {}
+        job_epochs = 0 if self.predicts else sides["tahr"].workload.job_epochs
+        with self._warm(sides, result) as running:
+            for _ in range(1 if job_epochs else self.rounds):
+                for label, contestant in running.items():
+                    side = sides[label]
+                    seconds = contestant.take_turn(0 if job_epochs else self.seconds)
+                    side.rates.append(side.workload.rows * (job_epochs or 1) / seconds)
+                    side.megabytes = contestant.megabytes
+                for label in running.keys() & rivals:
+                    if sides[label].rates[0] < OUTCLASSED * max(sides[r].rates[0] for r in rivals):
+                        running.pop(label).close()
+        return result | _summary(sides)
 
-    def train(self, case: Case) -> Row:
-        with _ready(self.contestants.train_tahr(case), *self._peers("train", case)) as sides:
-            rates = self._take_turns(*(side.take_turn for side in sides))
-            return self._compare(*rates) | {"tahr_peak_mb": round(sides[0].peak_mb())}
+    def against_peers(self, workload: Workload) -> Result:
+        """`ratios` has Tahr's rate to the fastest peer's, in each round."""
+        rivals = [peer for peer in self.peers if peer not in workload.absent]
+        if not workload.is_stack:  # Its twin only trains, and its shapes may depend on the data.
+            rivals = [
+                p for p in rivals if p != "torch-graph" and not (self.predicts and p == "torch")
+            ]
+        # tahr.fit would wait for Keras's augmentation in Python.
+        in_python = self.servers.setup.uses_package and (self.predicts or not workload.augment)
+        sides = {"tahr": _Side("tahr" if in_python else "program", workload)}
+        sides |= {peer: _Side(peer, workload) for peer in rivals}
+        result = self._race(sides, rivals)
+        if rivals:
+            ours = sides["tahr"].rates
+            finishers = [
+                sides[peer].rates for peer in rivals if len(sides[peer].rates) == len(ours)
+            ]
+            result["ratios"] = _ratios(ours, [max(rates) for rates in zip(*finishers, strict=True)])
+        return result
 
-    def predict(self, case: Case) -> Row:
-        tahr = partial(self.contestants.predict_tahr, case)
-        with _ready(*self._peers("predict", case)) as peers:
-            return self._compare(*self._take_turns(tahr, *(peer.take_turn for peer in peers)))
-
-    def threads(self, case: Case) -> Row:
-        """The speed-up over one thread at each power of two, and with all."""
-        most = len(os.sched_getaffinity(0))
-        counts = sorted({2**power for power in range(most.bit_length())} | {most})
-        with _ready(*(self.contestants.train_tahr(case, count) for count in counts)) as sides:
-            one, *more = self._take_turns(*(side.take_turn for side in sides))
-        row: Row = {"one_thread": round(median(one))}
-        for count, rates in zip(counts[1:], more, strict=True):
-            row[f"{count}_threads"] = _median_ratio(rates, one)
-        return row
-
-    def growth(self, case: Case) -> Row:
-        folder = case.model.parent
-        cases = {"base": case}
-        cases["batch"] = write_case(_with_larger_batches(case.workload), folder / "batch")
-        if case.is_sequence:
-            cases["length"] = write_case(_with_longer_sequences(case.workload), folder / "length")
-        with _ready(*map(self.contestants.train_tahr, cases.values())) as sides:
-            turns = self._take_turns(*(side.take_turn for side in sides))
-            peaks = {name: [side.peak_mb()] for name, side in zip(cases, sides, strict=True)}
-        steps = {
-            name: [cases[name].workload.batch_size / rate for rate in rates]
-            for name, rates in zip(cases, turns, strict=True)
-        }
-        row: Row = {
-            "step_ms": round(1000 * median(steps["base"]), 2),
-            "peak_mb": round(max(peaks["base"])),
-        }
-        for name in ("batch", "length"):
-            for what, values in (("time", steps), ("memory", peaks)):
-                grown = _median_ratio(values[name], values["base"]) if name in cases else None
-                row[f"{name}_{what}"] = grown
-        return row
+    def variants(self, workload: Workload) -> Result:
+        """`against` has each variant's rate to that of tahr.fit on every core."""
+        sides = {"tahr": _Side("tahr", workload)}
+        for power in range((len(os.sched_getaffinity(0)) - 1).bit_length()):
+            sides[f"threads={2**power}"] = _Side("tahr", workload, threads=2**power)
+        sides["batch"] = _Side("tahr", _with_larger_batches(workload))
+        if workload.is_stack:
+            sides["program"] = _Side("program", workload)
+            x = workload.load(1).x
+            if x.ndim == 3 or x.dtype.kind == "i":
+                sides["length"] = _Side("tahr", _with_longer_sequences(workload))
+        result = self._race(sides)
+        ours = sides.pop("tahr").rates
+        against = {label: median(_ratios(side.rates, ours)) for label, side in sides.items()}
+        return result | {"against": against}

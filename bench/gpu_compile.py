@@ -14,33 +14,31 @@ from pathlib import Path
 from typing import Any
 
 import h100
-from case import KERAS_SETTINGS
-from workloads import WORKLOADS
+from contestants import KERAS_SETTINGS, ROOT, cpu_plugin
+from workloads import WORKLOADS, Workload
 
-ROOT = Path(__file__).resolve().parents[1]
-CPU_PLUGIN = ".venv/lib/*/site-packages/xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"
-PJRT_HEADER = ".cache/tf-keras/lib/*/site-packages/tensorflow/include/xla/pjrt/c/pjrt_c_api.h"
+PJRT_HEADER = ".cache/peers/lib/*/site-packages/tensorflow/include/xla/pjrt/c/pjrt_c_api.h"
 
 
-def _job(name: str, depth: int) -> Any:
-    import keras_peer
-    from modern_models import JOBS, Job
-
-    if name in JOBS:
-        return JOBS[name](depth)
-    samples = WORKLOADS[name].load(WORKLOADS[name].batch_size)
-    return Job(keras_peer.build(name, samples.x), samples.x, samples.y)
-
-
-def _compile(job: Any, precision: str | None) -> None:
+def _compile(workload: Workload, depth: int, precision: str | None) -> float:
+    """The seconds that it took."""
+    import keras_trainer
     import tahr
 
-    options = {"sample_weight": job.sample_weight, "device": "cuda", "precision": precision}
+    batch = workload.load(workload.batch_size)
+    model = keras_trainer.build(workload.name, batch.x, depth)
+    options: dict[str, Any] = {
+        "sample_weight": batch.weights,
+        "device": "cuda",
+        "precision": precision,
+    }
+    start = time.process_time()
     try:
-        tahr.fit(job.model, job.x, job.y, job.batch_size, verbose=0, **options)
+        tahr.fit(model, batch.x, batch.y, workload.batch_size, verbose=0, **options)
     except tahr.Error as error:
         if h100.CANNOT_RUN not in str(error):
             raise
+    return time.process_time() - start
 
 
 def main() -> None:
@@ -52,26 +50,19 @@ def main() -> None:
     parser.add_argument("--precision", help="as for tahr.fit")
     args = parser.parse_args()
     os.environ.update(KERAS_SETTINGS)
-    from modern_models import JOBS
-
-    known = [*WORKLOADS, *JOBS]
-    if unknown := set(args.names) - set(known):
-        parser.error(f"unknown: {', '.join(unknown)}. The workloads are {', '.join(known)}")
+    if unknown := set(args.names) - set(WORKLOADS):
+        parser.error(f"unknown: {', '.join(unknown)}. The workloads are {', '.join(WORKLOADS)}")
     nvidia = h100.nvidia_packages()
     if not nvidia:
         sys.exit("needs NVIDIA's plug-in in .cache/cuda, which is only for x86-64")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        plugin, header = (next(ROOT.glob(pattern)) for pattern in (CPU_PLUGIN, PJRT_HEADER))
-        os.environ.update(h100.install(folder, nvidia, plugin, header))
+        os.environ.update(h100.install(folder, nvidia, cpu_plugin(), next(ROOT.glob(PJRT_HEADER))))
         ctypes.CDLL(str(folder / "driver/libcuda.so.1"))  # It is too late for LD_LIBRARY_PATH.
         print("| Workload | Launches | Kernels | Memory, MB | Seconds to compile |")
         print("|---|--:|--:|--:|--:|")
-        for name in args.names or known:
-            job = _job(name, args.depth)
-            start = time.process_time()
-            _compile(job, args.precision)
-            seconds = time.process_time() - start
+        for name in args.names or WORKLOADS:
+            seconds = _compile(WORKLOADS[name], args.depth, args.precision)
             step = h100.take_compiled(folder)
             figures = f"{step.launches:,} | {step.kernels:,} | {step.bytes / 1e6:,.0f}"
             print(f"| `{name}` | {figures} | {seconds:.0f} |", flush=True)

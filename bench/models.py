@@ -1,4 +1,4 @@
-"""The workloads' models. Each function has its workload's name, and compiles a model on `x`."""
+"""Plain stacks of layers. Each function compiles its workload's model on `x`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -50,6 +50,10 @@ def cnn128(x: Any) -> Any:
     return _compiled(x, _digit_net(), optimizers.Adadelta(1.0))
 
 
+def augmented(x: Any) -> Any:
+    return cnn128(x)
+
+
 def cnn512(x: Any) -> Any:
     return _compiled(x, _digit_net(), optimizers.Adam(epsilon=1e-8))
 
@@ -90,6 +94,13 @@ def mlp(x: Any) -> Any:
         layers.Dense(10, "softmax"),
     ]
     return _compiled(x, stack, optimizers.Adam())
+
+
+def tabular(x: Any) -> Any:
+    stack = [layers.Dense(64, "relu"), layers.Dense(64, "relu"), layers.Dense(1, "sigmoid")]
+    model = keras.Model(x, _apply(stack, x))
+    model.compile(optimizers.Adam(), _YES_OR_NO)
+    return model
 
 
 def resnet8(x: Any) -> Any:

@@ -1,45 +1,15 @@
 """Transformers, a U-Net, a recommender and a GAN, as users of Keras and KerasHub write them.
 
-Each function gives a compiled model and one batch of random rows for it. `depth` limits the number
-of a transformer's blocks.
+Each function compiles its workload's model. `depth` limits the number of a transformer's blocks.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import keras
-import numpy as np
 from keras import layers, optimizers
 
-from samples import Array
-
-USERS, ITEMS = 1_000_000, 200_000
-
-
-@dataclass(frozen=True)
-class Job:
-    model: Any
-    x: Array | dict[str, Array]
-    y: Array | None = None
-    sample_weight: Array | None = None
-
-    @property
-    def batch_size(self) -> int:
-        return len(next(iter(self.x.values())) if isinstance(self.x, dict) else self.x)
-
-
-def _ids(count: int, *shape: int) -> Array:
-    return np.random.default_rng(0).integers(count, size=shape, dtype=np.int32)
-
-
-def _values(*shape: int) -> Array:
-    return np.random.default_rng(0).random(shape, np.float32)
-
-
-def _text(words: int, rows: int, length: int) -> dict[str, Array]:
-    tokens = _ids(words, rows, length)
-    return {"token_ids": tokens, "padding_mask": tokens != 0}
+from workloads import ITEMS, USERS
 
 
 def _classifier(model: Any, optimizer: Any) -> Any:
@@ -47,17 +17,17 @@ def _classifier(model: Any, optimizer: Any) -> Any:
     return model
 
 
-def bert(depth: int) -> Job:
+def bert(depth: int) -> Any:
     from keras_hub import models
 
     backbone = models.DistilBertBackbone(
         30522, num_layers=min(depth, 6), num_heads=12, hidden_dim=768, intermediate_dim=3072
     )
     model = models.DistilBertTextClassifier(backbone, num_classes=2)
-    return Job(_classifier(model, optimizers.AdamW(2e-5)), _text(30522, 8, 128), _ids(2, 8))
+    return _classifier(model, optimizers.AdamW(2e-5))
 
 
-def gpt(depth: int) -> Job:
+def gpt(depth: int) -> Any:
     from keras_hub import models
 
     backbone = models.GPT2Backbone(
@@ -69,11 +39,10 @@ def gpt(depth: int) -> Job:
         dropout=0.0,
         max_sequence_length=256,
     )
-    model = _classifier(models.GPT2CausalLM(backbone), optimizers.AdamW(3e-4))
-    return Job(model, _text(10000, 8, 256), _ids(10000, 8, 256))
+    return _classifier(models.GPT2CausalLM(backbone), optimizers.AdamW(3e-4))
 
 
-def lora(depth: int) -> Job:
+def lora(depth: int) -> Any:
     from keras_hub import models
 
     backbone = models.LlamaBackbone(
@@ -85,8 +54,7 @@ def lora(depth: int) -> Job:
         intermediate_dim=1376,
     )
     backbone.enable_lora(8)
-    model = _classifier(models.LlamaCausalLM(backbone), optimizers.AdamW(1e-4))
-    return Job(model, _text(32000, 4, 256), _ids(32000, 4, 256), _values(4, 256).round())
+    return _classifier(models.LlamaCausalLM(backbone), optimizers.AdamW(1e-4))
 
 
 def _encoder(x: Any, blocks: int, heads: int) -> Any:
@@ -98,21 +66,20 @@ def _encoder(x: Any, blocks: int, heads: int) -> Any:
     return layers.Dense(2)(layers.GlobalAveragePooling1D()(x))
 
 
-def long(depth: int) -> Job:
+def long(depth: int) -> Any:
     source = keras.Input((2048,), dtype="int32")
     scores = _encoder(layers.Embedding(10000, 128)(source), min(depth, 2), heads=4)
-    model = _classifier(keras.Model(source, scores), optimizers.Adam())
-    return Job(model, _ids(10000, 2, 2048), _ids(2, 2))
+    return _classifier(keras.Model(source, scores), optimizers.Adam())
 
 
-def vit(depth: int) -> Job:
+def vit(depth: int) -> Any:
     source = keras.Input((64, 64, 3))
     patches = layers.Reshape((64, 192))(layers.Conv2D(192, 8, 8)(source))
     model = keras.Model(source, _encoder(patches, min(depth, 6), heads=3))
-    return Job(_classifier(model, optimizers.AdamW()), _values(32, 64, 64, 3), _ids(2, 32))
+    return _classifier(model, optimizers.AdamW())
 
 
-def unet(_depth: int) -> Job:
+def unet(_depth: int) -> Any:
     def twice(x: Any, width: int) -> Any:
         for _ in range(2):
             x = layers.Conv2D(width, 3, padding="same", use_bias=False)(x)
@@ -128,33 +95,25 @@ def unet(_depth: int) -> Job:
     for width in (64, 32, 16):
         larger = layers.Conv2DTranspose(width, 2, 2)(x)
         x = twice(layers.Concatenate()([larger, skips.pop()]), width)
-    model = _classifier(keras.Model(source, layers.Conv2D(3, 1)(x)), optimizers.Adam())
-    return Job(model, _values(8, 128, 128, 3), _ids(3, 8, 128, 128))
+    return _classifier(keras.Model(source, layers.Conv2D(3, 1)(x)), optimizers.Adam())
 
 
-def recsys(_depth: int) -> Job:
+def recsys(_depth: int) -> Any:
     counts = {"user": USERS, "item": ITEMS}
     sources = {name: keras.Input((), dtype="int32", name=name) for name in counts}
     x = layers.Concatenate()([layers.Embedding(n, 32)(sources[name]) for name, n in counts.items()])
     x = layers.Dense(1, "sigmoid")(layers.Dense(64, "relu")(layers.Dense(128, "relu")(x)))
     model = keras.Model(sources, x)
     model.compile(optimizers.Adagrad(0.05), "binary_crossentropy")
-    return Job(model, {name: _ids(n, 1024) for name, n in counts.items()}, _values(1024).round())
+    return model
 
 
-def transfer(_depth: int) -> Job:
+def transfer(_depth: int) -> Any:
     shape = 96, 96, 3
     base = keras.applications.MobileNetV2(shape, include_top=False, weights=None, pooling="avg")
     base.trainable = False
     model = keras.Sequential([keras.Input(shape), base, layers.Dropout(0.2), layers.Dense(2)])
-    return Job(_classifier(model, optimizers.Adam()), _values(32, *shape), _ids(2, 32))
-
-
-def tabular(_depth: int) -> Job:
-    stack = [layers.Dense(64, "relu"), layers.Dense(64, "relu"), layers.Dense(1, "sigmoid")]
-    model = keras.Sequential([keras.Input((30,)), *stack])
-    model.compile(optimizers.Adam(), "binary_crossentropy")
-    return Job(model, _values(32, 30), _values(32).round())
+    return _classifier(model, optimizers.Adam())
 
 
 def _artist() -> Any:
@@ -172,7 +131,7 @@ def _critic() -> Any:
     return keras.Sequential([keras.Input((28, 28, 1)), *stack, layers.Flatten(), layers.Dense(1)])
 
 
-def dcgan(_depth: int) -> Job:
+def dcgan(_depth: int) -> Any:
     """Its step is written for TensorFlow's back end."""
     import tensorflow as tf
 
@@ -208,10 +167,4 @@ def dcgan(_depth: int) -> Job:
 
     model = Gan()
     model.compile()
-    return Job(model, _values(64, 28, 28, 1))
-
-
-JOBS: dict[str, Callable[[int], Job]] = {
-    make.__name__: make
-    for make in (bert, gpt, lora, long, vit, unet, recsys, dcgan, transfer, tabular)
-}
+    return model

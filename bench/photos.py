@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from case import KERAS_SETTINGS
-from run import BUILT_TAHR
+from contestants import BUILT_TAHR, KERAS_SETTINGS
 
 RECIPES = Path(__file__).resolve().parents[1] / "recipes"
 NAMES = ("photos-kungfu-mlp", "photos-kungfu-rgb", "photos-kungfu")

@@ -47,7 +47,9 @@ def installs(calls):
     return [call for call in calls if " install " in call]
 
 
-@pytest.mark.parametrize("arguments", [[], ["biuld"], ["test", "fast"], ["lint", "--al"]])
+@pytest.mark.parametrize(
+    "arguments", [[], ["biuld"], ["test", "fast"], ["lint", "--al"], ["check", "fuzz", "arm"]]
+)
 def test_misuse_is_refused_before_anything_is_installed(dev, arguments):
     result, calls = dev(*arguments, **debian("cmake"))
     assert (result.returncode, calls) == (2, [])
@@ -73,6 +75,14 @@ def test_without_sudo_the_command_is_shown(dev):
     result, calls = dev("build", **debian("libzip-dev", user=1000))
     assert (result.returncode, installs(calls)) == (1, [])
     assert "apt-get install libzip-dev" in result.stderr
+
+
+def test_a_failed_check_stops_at_once_and_the_others_go_on(dev):
+    tools = debian("nothing") | {"cmake": "[[ $1 != --build ]]", "setarch": ""}
+    result, calls = dev("check", "threads", "threads", **tools)
+    assert (result.returncode, calls.count("cmake --build --preset threads")) == (1, 2)
+    assert not any(call.startswith("setarch") for call in calls)
+    assert result.stderr.endswith("failed: threads threads\n")
 
 
 def test_other_systems_get_a_list(dev):

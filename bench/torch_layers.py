@@ -1,21 +1,16 @@
-"""A saved Keras model's twin in PyTorch, written as someone who wants it fast would write it.
+"""The twin in PyTorch of a model in models.py, written as someone who wants it fast would write it.
 
 Images stay channels-last in memory and sequences time-major, the layouts that oneDNN is fastest
 on, and a sequence that is convolved is an image of one row. Activations work in place; the last one
-is folded into the loss. On a GPU the data stays in its memory, products are in TF32, cuDNN picks
-its fastest kernels, and a GraphRunner replays the whole step as one CUDA graph.
+is folded into the loss.
 
 Only the layers and options that models.py uses are read.
 """
 
-import json
-import zipfile
 from typing import Any
 
 import torch
 from torch import nn
-
-from samples import Array
 
 Config = dict[str, Any]  # As in a .keras file's config.json.
 
@@ -211,84 +206,40 @@ def _optimizer(optimizer: Config, weights: Any, capturable: bool) -> Any:
     raise ValueError(f"the optimizer {optimizer['class_name']} has no twin in PyTorch")
 
 
-def _arrange(batch: Any) -> Any:
-    if batch.ndim == 3 and not batch.is_floating_point():
-        return batch  # Tokens in a row.
-    return batch.movedim(3, 1) if batch.ndim == 4 else batch.transpose(0, 1)
-
-
-class Runner:
-    capturable = False
-
-    def __init__(self, model_file: str, x: Array, y: Array, batch_size: int, device: str) -> None:
-        torch.manual_seed(0)
-        torch.set_flush_denormal(True)
-        torch.backends.cudnn.benchmark = True
-        torch.backends.cuda.matmul.allow_tf32 = True
-        with zipfile.ZipFile(model_file) as archive:
-            model = json.loads(archive.read("config.json"))
+class Twin(nn.Module):
+    def __init__(self, model: Config, x: Any, capturable: bool) -> None:
+        """`x` is some rows, on the device."""
+        super().__init__()
         layers, compiled = _layers_in_line(model["config"]), model["compile_config"]
-        if any(layer["class_name"] == "Conv1D" for layer in layers):
-            x = x[:, None]
+        self._is_row = any(layer["class_name"] == "Conv1D" for layer in layers)
         self._last_activation = _activation(layers[-1]["config"].pop("activation"))
         with torch.no_grad():
-            first_rows = _arrange(torch.from_numpy(x[:2]))
-            self._net = _chain(layers, first_rows)
-        self._net.to(device, memory_format=torch.channels_last)
-        self._x, self._y = (torch.from_numpy(array).to(device) for array in (x, y))
-        self._batch_size = batch_size
+            self._net = _chain(layers, self._arrange(x.cpu()))
+        self._net.to(x.device, memory_format=torch.channels_last)
         self._loss = _LOSSES[compiled["loss"]]()
-        self._optimizer = _optimizer(compiled["optimizer"], self._net.parameters(), self.capturable)
+        self._optimizer = _optimizer(compiled["optimizer"], self._net.parameters(), capturable)
         self._limited = [m for m in self._net.modules() if getattr(m, "max_norm_of_weight", None)]
-        # PyTorch's LSTM splits its bias into two that are added; Keras's count has one.
-        self.parameters = sum(
-            weight.numel()
-            for name, weight in self._net.named_parameters()
-            if "lstm.bias_hh" not in name
-        )
 
-    def _step(self, rows: Any) -> Any:
+    def _arrange(self, batch: Any) -> Any:
+        if self._is_row:
+            batch = batch[:, None]
+        if batch.ndim == 4:
+            return batch.movedim(3, 1)
+        is_sequence = batch.ndim == (3 if batch.is_floating_point() else 2)
+        return batch.transpose(0, 1) if is_sequence else batch
+
+    def count_parameters(self) -> int:
+        # PyTorch's LSTM splits its bias into two that are added; Keras's count has one.
+        return sum(w.numel() for name, w in self.named_parameters() if "lstm.bias_hh" not in name)
+
+    def forward(self, x: Any) -> Any:
+        return self._last_activation(self._net(self._arrange(x)))
+
+    def step(self, x: Any, y: Any, _weights: None) -> Any:
         self._optimizer.zero_grad()
-        x, y = _arrange(self._x.index_select(0, rows)), self._y.index_select(0, rows)
-        loss = self._loss(self._net(x), y)
+        loss = self._loss(self._net(self._arrange(x)), y)
         loss.backward()
         self._optimizer.step()
         for module in self._limited:
             module.weight.data.renorm_(p=2, dim=0, maxnorm=module.max_norm_of_weight)
         return loss.detach()
-
-    def train(self) -> None:
-        self._net.train()
-        for rows in torch.randperm(len(self._x), device=self._x.device).split(self._batch_size):
-            loss = self._step(rows)
-        loss.item()  # Waits for the device.
-
-    def predict(self) -> None:
-        self._net.eval()
-        with torch.inference_mode():
-            batches = self._x.split(self._batch_size)
-            torch.cat([self._last_activation(self._net(_arrange(x))) for x in batches]).cpu()
-
-
-class GraphRunner(Runner):
-    """Needs a GPU, and batches that are all of one size."""
-
-    capturable = True
-    _graph: Any = None
-
-    def _capture(self, rows: Any) -> None:
-        self._rows, self._graph = rows.clone(), torch.cuda.CUDAGraph()
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            for _ in range(3):  # Tuning and the optimizer's first allocations cannot be captured.
-                super()._step(self._rows)
-        with torch.cuda.graph(self._graph, stream=stream):
-            self._last_loss = super()._step(self._rows)
-
-    def _step(self, rows: Any) -> Any:
-        if self._graph is None:
-            self._capture(rows)
-        self._rows.copy_(rows)
-        self._graph.replay()
-        return self._last_loss
