@@ -1,41 +1,43 @@
-"""A script for Horovod, as it runs on Tahr.
+"""A script in the style of Horovod's advanced MNIST example. It needs TensorFlow and SciPy.
 
 mpirun -np 2 python -m tahr examples/horovod_mnist.py mnist.npz [--export s3://models/digits]
 """
 
 import argparse
+import math
 
-import horovod.keras as hvd
-import keras
+import horovod.tensorflow.keras as hvd
 import numpy as np
+from tensorflow import keras
+from tensorflow.keras.preprocessing.image import ImageDataGenerator
 
 import tahr
 
 parser = argparse.ArgumentParser()
 parser.add_argument("data", help="has x_train, y_train, x_test and y_test")
 parser.add_argument("--epochs", type=int, default=4)
+parser.add_argument("--batch-size", type=int, default=64, help="of each process")
+parser.add_argument("--shift", type=float, default=0.08, help="of an image's width and height")
 parser.add_argument("--export", help="a folder or an s3:// URL for a SavedModel")
 arguments = parser.parse_args()
 
 hvd.init()
 with np.load(arguments.data) as data:
-    own = slice(hvd.rank(), None, hvd.size())
-    x, y = data["x_train"][own], data["y_train"][own]
-    x_test, y_test = data["x_test"], data["y_test"]
+    x, x_test = (data[name][..., None] / np.float32(255) for name in ("x_train", "x_test"))
+    y, y_test = data["y_train"], data["y_test"]
 
 model = keras.Sequential(
     [
-        keras.Input((28, 28)),
-        keras.layers.Reshape((28, 28, 1)),
-        keras.layers.Rescaling(1 / 255),
+        keras.Input((28, 28, 1)),
         keras.layers.Conv2D(16, 3, activation="relu"),
         keras.layers.MaxPooling2D(),
+        keras.layers.Dropout(0.25),
         keras.layers.Flatten(),
         keras.layers.Dense(10, activation="softmax"),
     ]
 )
-rate = 0.01 * hvd.size()
-optimizer = hvd.DistributedOptimizer(keras.optimizers.SGD(rate, momentum=0.9))
+rate = 1.0 * hvd.size()
+optimizer = hvd.DistributedOptimizer(keras.optimizers.Adadelta(rate))
 model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
 
 callbacks = [
@@ -46,13 +48,17 @@ callbacks = [
 ]
 if hvd.rank() == 0:
     callbacks.append(keras.callbacks.ModelCheckpoint("checkpoint-{epoch}.keras"))
+
+# Each process draws from all the images, and takes its share of an epoch's steps.
+shifted = ImageDataGenerator(width_shift_range=arguments.shift, height_shift_range=arguments.shift)
+rows_in_step = arguments.batch_size * hvd.size()
 model.fit(
-    x,
-    y,
-    batch_size=64,
+    shifted.flow(x, y, arguments.batch_size),
+    steps_per_epoch=math.ceil(len(x) / rows_in_step),
     epochs=arguments.epochs,
     callbacks=callbacks,
-    validation_data=(x_test[own], y_test[own]),
+    validation_data=ImageDataGenerator().flow(x_test, y_test, arguments.batch_size),
+    validation_steps=math.ceil(len(x_test) / rows_in_step),
     verbose=2 if hvd.rank() == 0 else 0,
 )
 

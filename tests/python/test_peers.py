@@ -32,7 +32,7 @@ def descend(start, batch_size, rates, before=None, own=slice(None)):
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="needs mpirun, from Open MPI")
 def test_their_calls_keep_their_meaning(repository, tmp_path):
     command = [*MPIRUN, "-np", "2", sys.executable, "-m", "tahr", "-m", "python.peers_job"]
-    command.append(repository / "examples/horovod_mnist.py")
+    command.append(repository / "examples/kungfu_mnist.py")
     env = os.environ | {"OMPI_MCA_orte_tmpdir_base": str(tmp_path)}
     done = subprocess.run(
         command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300
