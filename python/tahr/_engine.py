@@ -97,6 +97,8 @@ class Engine:
             try:
                 config = live.optimizer_config(with_schedule)
                 self.holder.set_optimizer(to_json(config), live.version)
+                if _takes_look_ups_apart(live):
+                    self.holder.take_look_ups_apart()
                 self.follows_schedule = with_schedule
                 return
             except InputError as error:
@@ -153,6 +155,14 @@ class Engine:
             programs[key] = _native.Program(plan.tape, training, batch_size)
         programs.move_to_end(key)
         return programs[key]
+
+
+def _takes_look_ups_apart(live: LiveModel) -> bool:
+    """Whether Keras's optimizer would get a table's gradient as IndexedSlices, and not add them."""
+    # With LoRA, Keras looks up in a sum that it computes whole.
+    layers = live.model._flatten_layers()
+    is_adapted = any(getattr(each, "lora_embeddings_a", None) is not None for each in layers)
+    return live.framework == "tensorflow" and not live.version.startswith("2.") and not is_adapted
 
 
 def _has_keras_schedule(live: LiveModel) -> bool:

@@ -152,7 +152,7 @@ class Keras3Model(LiveModel):
                 self.model.optimizer.build(self.trainable_variables())
         # Adafactor keeps numbers that it never uses, for the weights that it does not factor.
         factors = [*getattr(optimizer, "_r", []), *getattr(optimizer, "_c", [])]
-        unused = [factor for factor in factors if not factor.shape]
+        unused = [factor for factor in factors if len(factor.shape) == 0]
         numbers = set(map(id, [self.step_counter(), self.learning_rate(), *unused]))
         return [variable for variable in optimizer.variables if id(variable) not in numbers]
 

@@ -42,7 +42,7 @@ def returning_freed_memory(variables: Iterable[Any]) -> Iterator[None]:
             return
         tf = sys.modules["tensorflow"]
         with eagerly(), tf.device("CPU:0"):
-            count = 2 * floats // LARGE
+            count = 4 * floats // LARGE
             empty = [tf.raw_ops.Empty(shape=[LARGE], dtype=tf.float32) for _ in range(count)]
         for tensor in empty:
             _native.discard(tensor._numpy())

@@ -5,6 +5,7 @@ of JSON, which test_tensorflow.py judges.
 """
 
 import contextlib
+import functools
 import itertools
 import json
 import subprocess
@@ -335,9 +336,32 @@ def preprocessing_survives_each_keras():
         np.testing.assert_array_equal(tahr.load_model("again.keras").predict("n.csv"), expected)
 
 
+def repeated_tokens_are_squared_apart():
+    def make(optimizer, rows):
+        words = keras.Input((6,), dtype="int32")
+        table = keras.layers.Embedding(rows, 4)
+        x = keras.layers.Dense(3, "tanh")(table(words)) + table(words[:, :1])[..., :3]
+        model = keras.Model(words, keras.layers.Dense(1)(keras.layers.Flatten()(x)))
+        model.compile(optimizer(), "mse", run_eagerly=True)
+        return model
+
+    optimizers = keras.optimizers
+    # The product is folded into the small table, and the large one's gradient stays sparse.
+    for optimizer, rows in [
+        (lambda: optimizers.Adam(0.01), 20),
+        (lambda: optimizers.Adagrad(0.1, 1e-3, global_clipnorm=0.5), 1100),
+        (lambda: optimizers.RMSprop(0.01, clipvalue=0.01), 1100),
+        (lambda: optimizers.Adadelta(1.0, clipnorm=0.5), 1100),
+        (lambda: optimizers.Adafactor(0.01, clip_threshold=0.1), 20),
+    ]:
+        twin = functools.partial(make, optimizer, rows)
+        assert_trains_alike(twin, tokens(6), numbers(), epochs=1, ours_only={"replicas": 2})
+
+
 CASES = [
     preprocessing_survives_each_keras,
     regression_on_tf_data,
+    repeated_tokens_are_squared_apart,
     keras_2_trains_a_critic_as_it_was_compiled,
     keras_2_goes_on_from_its_backup,
     tf_data_sees_what_a_callback_assigns,

@@ -272,6 +272,7 @@ std::vector<Value> Optimizer::clip(std::vector<Gradient>& gradients) const {
     }
   }
   for (size_t w = 0; all_squares && w < gradients.size(); ++w) {
+    apart[w] = {};  // Keras adds up the look-ups as it scales them.
     shrink(w, all_squares, *global_clipnorm_);
   }
   return apart;

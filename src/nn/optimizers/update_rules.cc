@@ -332,9 +332,9 @@ class AdadeltaOptimizer : public Optimizer {
     Value& gradients = state.slots[0];
     Value& deltas = state.slots[1];
     gradients = blend(rho_, gradients, state.squares);
-    const Value delta = gradient * sqrt((deltas + epsilon) / (gradients + epsilon));
-    deltas = blend(rho_, deltas, square(delta));
-    state.weight = state.weight - delta * rate(graph);
+    const Value ratio = (deltas + epsilon) / (gradients + epsilon);
+    deltas = blend(rho_, deltas, state.squares * ratio);
+    state.weight = state.weight - gradient * sqrt(ratio) * rate(graph);
   }
 
   const Scalar& rho_;
@@ -369,8 +369,10 @@ class AdafactorOptimizer : public Optimizer {
  private:
   void step(Value gradient, State& state) const override {
     graph::Graph& graph = gradient.graph();
-    const Value direction = gradient / next_root(gradient, state);
-    const Value excess = maximum(root_mean_square(direction) / clip_threshold_.value(graph), 1.0);
+    const Value root = next_root(gradient, state);
+    const Value direction = gradient / root;
+    const Value reach = root_mean_square(sqrt(state.squares) / root);
+    const Value excess = maximum(reach / clip_threshold_.value(graph), 1.0);
     const Value length = maximum(root_mean_square(state.weight), epsilon_2_.value(graph)) *
                          minimum(rate(graph), 1.0 / sqrt(step_number(graph)));
     state.weight = state.weight - direction * (length / excess);
