@@ -52,7 +52,7 @@ print(time.perf_counter() - started)
 """,
     "tuner": """
 import keras_tuner
-x = np.random.normal(size=(20000, 4)).astype("float32")
+x = np.random.normal(size=(4000, 4)).astype("float32")
 y = (x[:, 0] * x[:, 1] > 0).astype("int32")
 loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 

@@ -1,5 +1,6 @@
 """tahr.enable: Keras's own methods go through Tahr."""
 
+import gc
 import importlib.abc
 import importlib.util
 import inspect
@@ -89,6 +90,9 @@ class _Enabled(importlib.abc.MetaPathFinder):
             execute(module)
             if self in sys.meta_path:
                 self.patch(module)
+                # Keras's clear_session() collects garbage, and KerasTuner calls it for each trial.
+                # That would walk the million objects of the imports every time.
+                gc.freeze()
 
         vars(spec.loader)["exec_module"] = execute_and_patch
         return spec

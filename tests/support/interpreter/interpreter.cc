@@ -77,6 +77,7 @@ class Interpreter {
   std::vector<Array> scan(const Node& node, const reference::Arrays& in) {
     const graph::Loop& loop = *node.get<graph::LoopPtr>();
     std::vector<Array> results;
+    results.reserve(node.types.size());
     for (size_t i = 0; i < node.types.size(); ++i) {
       results.push_back(i < loop.carried ? *in[i] : Array(node.types[i].with_rows(rows_)));
     }

@@ -27,6 +27,7 @@ Arrays emit(Code& code, const CustomCall& call) {
   for (const Array operand : call.operands) operands.push_back(row_major(operand.type()));
   std::ranges::transform(call.results, std::back_inserter(results), row_major);
   for (const auto& [result, axes] : call.layouts) results[result] = layout(axes);
+  aliases.reserve(call.aliases.size());
   for (const auto& [result, operand] : call.aliases) {
     aliases.push_back(
         fmt::format("#stablehlo.output_operand_alias<output_tuple_indices = [{}], "
