@@ -25,6 +25,7 @@ _TOLERANCE = 2e-3
 _TOLERANCE_OF_16_BITS = 5e-2  # A mixed model's own casts take effect only in Keras.
 _SMALLEST_DIFFERENCE = 1e-5
 _NUDGE = 2.0**-20  # A few roundings.
+_VALUES_AT_ONCE = 2**16  # Where rows mix, an array may be that of a whole batch.
 
 Source = int | HostTransform
 Pairs = list[tuple[Value, Any]]  # What was recorded, and what Keras gives.
@@ -209,7 +210,7 @@ class _Check:
         return outputs
 
     def _outputs(self, *nudge: Callable[[Array], Any]) -> dict[int, list[Array]]:
-        return map_leaves(lambda x: np.array(to_array(x), float), self._run(self._inputs(*nudge)))
+        return map_leaves(to_array, self._run(self._inputs(*nudge)))
 
     def first_difference(self) -> str | None:
         outputs = self._outputs()
@@ -229,26 +230,46 @@ class _Check:
 
     def _difference(self, place: int, slot: int, got: Array) -> str | None:
         value = self._expected[place][slot]
-        want = np.array(_in_shape(value, self._recorded[value.source]), float)
+        want = _in_shape(value, self._recorded[value.source])
         if got.shape != want.shape:
             return f"a tensor has the shape {want.shape}, and in Keras {got.shape}"
-        sizes = np.abs(got[np.isfinite(got) & (got != 0)])
-        share = _TOLERANCE if widened("float16") == "float16" else _TOLERANCE_OF_16_BITS
-        allowed = share * (np.nan_to_num(np.abs(got), posinf=0) + np.median([0, *sizes[:999]]))
-        gaps = _gaps(got, want)
-        excess = gaps - (allowed + _SMALLEST_DIFFERENCE if value.dtype == "float32" else 0)
-        if excess.max(initial=0) <= 0 or excess.max() <= 10 * self._unsteadiness(place, slot, got):
+        excess, wanted, found = max(
+            (_worst(*pair, value.dtype == "float32") for pair in _in_parts(want, got)),
+            default=(0, 0, 0),
+        )
+        if excess <= 0 or excess <= 10 * self._unsteadiness(place, slot, got):
             return None
-        worst = np.unravel_index(excess.argmax(), excess.shape)
-        return f"on the first rows it gives {want[worst]:.6g}, where Keras gives {got[worst]:.6g}"
+        return f"on the first rows it gives {wanted:.6g}, where Keras gives {found:.6g}"
 
     def _unsteadiness(self, place: int, slot: int, got: Array) -> float:
         """How far rounding alone moves Keras's result, as at a tie or where terms cancel."""
         signs = np.random.default_rng(0)
         nudges = [lambda a: 0, lambda a: 1, lambda a: -1]
         nudges += [lambda a: signs.choice([-1, 1], a.shape)] * 3
-        moves = [_gaps(self._outputs(nudge)[place][slot], got).max() for nudge in nudges]
+        moves = [
+            max(_gaps(*pair).max() for pair in _in_parts(self._outputs(nudge)[place][slot], got))
+            for nudge in nudges
+        ]
         return 0 if moves[0] > _SMALLEST_DIFFERENCE else max(moves)
+
+
+def _in_parts(a: Array, b: Array) -> Iterator[tuple[Array, Array]]:
+    a, b = a.ravel(), b.ravel()
+    for start in range(0, a.size, _VALUES_AT_ONCE):
+        part = slice(start, start + _VALUES_AT_ONCE)
+        yield a[part].astype(float), b[part].astype(float)
+
+
+def _worst(want: Array, got: Array, is_rounded: bool) -> tuple[float, float, float]:
+    """The most by which a gap exceeds what rounding explains, and its two numbers."""
+    excess = _gaps(got, want)
+    if is_rounded and excess.any():
+        sizes = np.abs(got[np.isfinite(got) & (got != 0)])
+        share = _TOLERANCE if widened("float16") == "float16" else _TOLERANCE_OF_16_BITS
+        allowed = share * (np.nan_to_num(np.abs(got), posinf=0) + np.median([0, *sizes[:999]]))
+        excess -= allowed + _SMALLEST_DIFFERENCE
+    worst = excess.argmax()
+    return excess[worst], want[worst], got[worst]
 
 
 def _gaps(a: Array, b: Array) -> Array:
