@@ -544,7 +544,7 @@ class Bookkeeping(Parts):
         return self.report(self.network(data[0]))
 
 
-@case()
+@case("tensorflow")
 def a_step_gets_its_batch_as_it_is_and_writes_parts_of_variables():
     def make():
         return Bookkeeping(network=mlp(2, 2), centres=tf.Variable(tf.zeros((3, 2)), False))
@@ -558,7 +558,7 @@ def a_step_gets_its_batch_as_it_is_and_writes_parts_of_variables():
     assert_follows_keras(make, both, replicas=[3], **options)
 
 
-@case()
+@case("tensorflow")
 def the_first_model_of_a_process_may_make_its_weights_in_its_step():
     kind = type(tf.Variable(0.0))
     descriptor = kind.__dict__["_handle"]
@@ -570,17 +570,18 @@ def the_first_model_of_a_process_may_make_its_weights_in_its_step():
         kind._handle = descriptor
 
 
-@case()
+@case("tensorflow")
 def keras_2_with_layers_on_what_is_no_batch_and_parts_of_the_users():
     class Nodes(old.layers.Layer):
         def __init__(self):
             super().__init__()
             self.table, self.scale = old.layers.Embedding(5, 2), old.layers.Rescaling(2.0)
+            self.features = old.Sequential([old.Input((2,)), old.layers.Activation("tanh")])
             self.parts = [old.layers.BatchNormalization(), old.layers.Dense(2, "tanh")]
             self.parts.append(old.layers.LayerNormalization(epsilon=0.1))
 
         def call(self, x):
-            nodes = self.table(tf.range(5))
+            nodes = self.table(tf.range(5)) + self.features(np.eye(5, 2))
             for part in self.parts:
                 nodes = part(nodes)
             return self.scale(x, training=True) @ tf.nn.bias_add(nodes, [1.0, 2.0], "NHWC")
@@ -612,7 +613,7 @@ def keras_2_with_layers_on_what_is_no_batch_and_parts_of_the_users():
         )
 
 
-@case("jax", "torch")
+@case("tensorflow", "jax", "torch")
 def the_frameworks_own_functions():
     raw_functions.assert_functions_agree()
 

@@ -54,6 +54,13 @@ def _tensorflow_op(symbol: str, arguments: tuple[Any, ...], options: dict[str, A
     return arguments[0][tuple(slices) if len(slices) > 1 else slices[0]]
 
 
+def _as_input(x: Any) -> Any:
+    """As Keras 2 makes a tensor of an array that a layer is called with."""
+    if not isinstance(x, np.ndarray):
+        return x
+    return tf.constant(x.astype("float32") if x.dtype.kind == "f" else x)
+
+
 def _normalize(layer: Any, x: Traced, is_training: bool) -> Any:
     """BatchNormalization of what is no batch. Keras 2's own code for it cannot be recorded."""
     (axis,) = layer.axis
@@ -111,6 +118,7 @@ class _Step:
             self._training = outer
 
     def _call(self, layer: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        arguments = (*map_leaves(_as_input, arguments[:1]), *arguments[1:])
         signature = inspect.signature(layer.call)
         flags = {"training": self._training} if "training" in signature.parameters else {}
         if (outputs := call_on_host(layer, arguments, flags)) is not None:
