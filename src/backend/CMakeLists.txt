@@ -21,3 +21,7 @@ file(GLOB_RECURSE xla_sources CONFIGURE_DEPENDS xla/*.cc)
 set_source_files_properties(${xla_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 
 target_compile_definitions(tahr_backend PRIVATE ${TAHR_HIGHWAY_TARGETS})
+
+# An element gets the same bits whether its chain is interpreted or compiled.
+set_source_files_properties(cpu/chains/chain.cc cpu/chains/compiled.cc
+                            PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

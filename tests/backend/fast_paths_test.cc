@@ -106,7 +106,9 @@ TEST_P(FastPath, ThinConvolution) {
     const int64_t few = b.pick(1, 3);
     const int64_t many = b.choose<int64_t>({48, 51});
     const bool narrows = b.coin();
-    const Value x = b.input({kBatch, b.pick(1, 9), b.pick(2, 9), narrows ? many : few});
+    // The variable makes every use need the input's gradient, which alone is thin if x is.
+    const Value x =
+        b.input({kBatch, b.pick(1, 9), b.pick(2, 9), narrows ? many : few}) + b.variable({1});
     Window window = {.size = {b.pick(2, 4), 4}, .padding = Padding::Same};
     (b.coin() ? window.strides : window.dilations) = {b.pick(1, 2), b.pick(1, 2)};
     const Value y = conv_layer(b, x, narrows ? few : many, window);
@@ -157,6 +159,74 @@ TEST_P(FastPath, DepthwiseConvolution) {
     return {conv(x, b.weights({window.size[0], window.size[1], 1, filters}), window)};
   };
   check(": depthwise", "", forward, 12);
+}
+
+TEST_P(FastPath, WindowsThatTileARow) {
+  const Forward forward = [](Builder& b) -> Values {
+    const int64_t taps = b.pick(2, 4);
+    const Value x = b.input({kBatch, b.pick(3, 9), taps * b.pick(1, 5), channels(b)});
+    return {conv_layer(b, x, channels(b), {.size = {2, taps}, .strides = {b.pick(1, 2), taps}})};
+  };
+  check("", "winograd", forward, 4);
+}
+
+TEST_P(FastPath, CompiledChains) {
+  using Block = Value (*)(Builder&, Value);
+  const std::vector<Block> blocks = {
+      [](Builder& b, Value x) { return batch_norm(b, x) + b.input(x.shape()); },
+      [](Builder& b, Value x) { return relu(batch_norm(b, x)); },
+      [](Builder& b, Value x) { return relu6(batch_norm(b, x)); },
+      [](Builder& b, Value x) { return relu(batch_norm(b, x) + b.input(x.shape())); },
+      [](Builder& b, Value x) {
+        return relu(batch_norm(b, x) + batch_norm(b, b.input(x.shape())));
+      },
+      [](Builder& b, Value x) { return batch_norm(b, relu(x + b.variable({x.shape()[2]}))); },
+      [](Builder& b, Value x) {
+        const Value y = batch_norm(b, x);
+        return y * sigmoid(y);
+      },
+      [](Builder& b, Value x) {
+        const Value y = batch_norm(b, x);
+        return select(greater_equal(y, 0), y, y * 0.2);
+      },
+  };
+  for (const Block block : blocks) {
+    const Forward forward = [=](Builder& b) -> Values {
+      const int64_t width = b.choose<int64_t>({1, 3, 16, 24, 72, 80});
+      const Value x = b.input({kBatch, b.pick(650, 900) / width, width});
+      // The product keeps the loss out of the chains.
+      return {matmul(block(b, x), b.weights({width, 2}))};
+    };
+    check(", compiled", "", forward, 4, {2, 3});
+  }
+}
+
+// Any of the layers that take bands. None has a kink, which so many pixels would come too near.
+Value layer_in_bands(Builder& b, Value x) {
+  const int64_t width = x.shape()[3];
+  const Window window = b.window(x.shape(), /*dilated=*/b.pick(0, 3) == 0);
+  const Window same = {.size = {3, 3}, .padding = Padding::Same};
+  switch (b.pick(0, 5)) {
+    case 0: return conv_layer(b, x, b.pick(1, 9), window);
+    case 1: return conv(x, b.weights({window.size[0], window.size[1], 1, width}), window);
+    case 2: return concat({tanh(conv_layer(b, x, 9, same)), x}, 3);
+    case 3: return x + conv_layer(b, batch_norm(b, x), width, same);
+    case 4: return softmax(x) * x;
+    default: return tanh(batch_norm(b, x));
+  }
+}
+
+TEST_P(FastPath, ImagesInBands) {
+  const Forward forward = [](Builder& b) -> Values {
+    const Value image = b.input({kBatch, b.pick(25, 45), b.pick(22, 30), b.pick(2, 5)});
+    Value x = max_pool(image, {.size = {b.pick(1, 3), 2},
+                               .strides = {b.pick(1, 2), b.pick(1, 2)},
+                               .padding = b.coin() ? Padding::Same : Padding::Valid});
+    for (int layer = 0; layer < 3; ++layer) x = layer_in_bands(b, x);
+    return {x};
+  };
+  check(" bands", "whole-images,winograd", forward, 6, {1, 3, 2});
+  check(" bands", "whole-images,direct", forward, 6, {2, 1, 1});
 }
 
 TEST_P(FastPath, FilterGradientSplitByChannels) {

@@ -46,6 +46,21 @@ def test_a_stream_brings_its_own_batch_size():
     assert "Memory for 5 rows" in package.plan(model, batches)
 
 
+def test_the_chains_around_batch_normalization_are_compiled():
+    layers = keras.layers
+    model = keras.Sequential([keras.Input((7, 7, 8))])
+    for activation in "relu", "relu6", "leaky_relu", "silu":
+        model.add(layers.Conv2D(9, 3, padding="same", use_bias=activation == "relu"))
+        model.add(layers.BatchNormalization())
+        model.add(layers.Activation(activation))
+    model.add(layers.Conv2D(8, 1))
+    model.compile("sgd", "mse")
+    plan = package.plan(model, X[:, :7, :7], Y[:, :7, :7], batch_size=4)
+    chains = re.findall(r"elementwise \[441\].*", plan)
+    assert len(chains) >= 12
+    assert [chain for chain in chains if ", compiled" not in chain] == []
+
+
 def test_bad_arguments():
     model = Blocks()
     with pytest.raises(package.InputError, match="compile"):

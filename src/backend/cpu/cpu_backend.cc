@@ -6,6 +6,7 @@
 #include "backend/cpu/kernels/gemm.h"
 #include "backend/cpu/kernels/isa.h"
 #include "backend/cpu/lower/lower.h"
+#include "backend/cpu/plan/bands.h"
 #include "backend/cpu/tokens/pack_tokens.h"
 #include "backend/cpu/trunk_cache.h"
 #include "backend/device.h"
@@ -37,7 +38,9 @@ Plan make_plan(const graph::Graph& graph, int64_t max_rows, const Replicas& repl
   recompute_cheap_values(plan);
   mark_replicated(plan, [&](const graph::Variable& v) { return replicas.copies.contains(&v); });
   fill_buckets(plan, *replicas.reducer);
+  cut_into_bands(plan);
   plan_memory(plan);
+  plan_prefetches(plan);
   return plan;
 }
 

@@ -26,7 +26,6 @@ Executor::Executor(Plan plan, const Replicas& replicas, int threads, bool timed,
       rows_(replicas.count),
       lanes_read_(plan_.calls.size()),
       settled_(find_settled_calls(plan_)),
-      wanted_(find_wanted_buffers(plan_)),
       versions_seen_(plan_.calls.size()),
       is_fresh_(plan_.calls.size()),
       phases_(plan_.phases.size()),
@@ -291,7 +290,7 @@ void Executor::run_task(Worker& worker, size_t phase, const Task& task) {
                           .task = index,
                           .round = round_,
                           .lanes = lanes_read_[kernel_call]};
-  call(worker, kernel_call, arguments, replica, 0, 0);
+  call(worker, kernel_call, arguments, {replica});
 }
 
 // The thread's own clock stops while other work has its core, which one long task would not escape.
@@ -328,33 +327,46 @@ void Executor::run_lane(Worker& worker, size_t phase, int64_t replica, int64_t l
   const int64_t tiles = ceil_div(count, stage.tile_rows);
   for (int64_t tile = 0; tile < tiles; ++tile) {
     const int64_t first = count * tile / tiles;
-    const Call arguments = {.rows = count * (tile + 1) / tiles - first};
-    for (const CallId id : stage.calls) call(worker, id, arguments, replica, lane, begin + first);
+    for (const Visit& visit : stage.visits) {
+      run_visit(worker, visit, {replica, lane, begin + first}, count * (tile + 1) / tiles - first);
+    }
   }
 }
 
-void Executor::call(Worker& worker, CallId id, Call arguments, int64_t replica, int64_t lane,
-                    int64_t first_row) {
+float* Executor::address_of(const Worker& worker, BufferId buffer, const Place& place) const {
+  const Address& address = addresses_[place.replica][buffer];
+  return address.base + worker.thread * address.per_thread + place.lane * address.per_lane +
+         place.first_row * address.per_row;
+}
+
+void Executor::run_visit(Worker& worker, const Visit& visit, const Place& place, int64_t rows) {
+  for (const auto& [buffer, from, count] : visit.slides) {
+    float* window = address_of(worker, buffer, place);
+    std::memmove(window, window + from, count * sizeof(float));
+  }
+  Call arguments = {.rows = rows, .begin = visit.begin, .end = rows * visit.end};
+  std::optional<Prefetcher> ahead;
+  if (visit.looks_ahead) arguments.ahead = &ahead.emplace();
+  for (const auto& [buffer, first, count, is_next_tile] : visit.wanted) {
+    const Place tile = {place.replica, place.lane, place.first_row + (is_next_tile ? rows : 0)};
+    ahead->add(address_of(worker, buffer, tile) + first, 1, rows * count, 0);
+  }
+  call(worker, visit.call, arguments, place, visit.origins);
+}
+
+void Executor::call(Worker& worker, CallId id, Call arguments, const Place& place,
+                    std::span<const int64_t> origins) {
   const KernelCall& kernel_call = plan_.calls[id];
   float** next = worker.buffers.data();
   for (const std::vector<BufferId>* buffers : {&kernel_call.inputs, &kernel_call.outputs}) {
-    for (const BufferId buffer : *buffers) {
-      const Address address = buffer == kNone ? Address() : addresses_[replica][buffer];
-      *next++ = address.base + worker.thread * address.per_thread + lane * address.per_lane +
-                first_row * address.per_row;
-    }
+    for (const BufferId buffer : *buffers)
+      *next++ = buffer == kNone ? nullptr : address_of(worker, buffer, place);
   }
+  for (size_t i = 0; i < origins.size(); ++i) worker.buffers[i] -= origins[i];
   arguments.buffers = worker.buffers.data();
   arguments.inputs = static_cast<int>(kernel_call.inputs.size());
   arguments.threads = std::ssize(workers_);
   arguments.scratch = thread_arenas_ + worker.thread * plan_.thread_size + plan_.scratch_offset;
-  std::optional<Prefetcher> ahead;
-  for (const auto& [buffer, is_next_tile] : wanted_[id]) {
-    const Address& address = addresses_[replica][buffer];
-    if (!ahead) arguments.ahead = &ahead.emplace();
-    ahead->add(address.base + (first_row + (is_next_tile ? arguments.rows : 0)) * address.per_row,
-               1, arguments.rows * address.per_row, 0);
-  }
   if (!labels_.empty()) {
     const trace::Span span(labels_[id]);
     return kernel_call.run(arguments);

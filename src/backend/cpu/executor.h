@@ -50,6 +50,13 @@ class Executor {
     int64_t per_row = 0;
   };
 
+  // Whose part of the buffers a run gets.
+  struct Place {
+    int64_t replica = 0;
+    int64_t lane = 0;
+    int64_t first_row = 0;
+  };
+
   struct PhaseState {
     Deal deal;
     std::vector<BufferId> summed;  // The buffers that a stage's lanes sum into.
@@ -78,8 +85,10 @@ class Executor {
   void time_task(Worker& worker, size_t phase, const Task& task);
   void exchange(const PhaseState& phase);
   void run_lane(Worker& worker, size_t phase, int64_t replica, int64_t lane);
-  void call(Worker& worker, CallId id, Call arguments, int64_t replica, int64_t lane,
-            int64_t first_row);
+  float* address_of(const Worker& worker, BufferId buffer, const Place& place) const;
+  void run_visit(Worker& worker, const Visit& visit, const Place& place, int64_t rows);
+  void call(Worker& worker, CallId id, Call arguments, const Place& place,
+            std::span<const int64_t> origins = {});
 
   Plan plan_;
   TableUpdates tables_;
@@ -95,7 +104,6 @@ class Executor {
   std::vector<BufferId> inputs_;
   std::vector<int64_t> lanes_read_;
   std::vector<Sources> settled_;
-  std::vector<std::vector<Wanted>> wanted_;
   std::vector<uint64_t> versions_seen_;
   std::vector<char> is_fresh_;  // By kernel call: its results are still good.
   std::vector<PhaseState> phases_;

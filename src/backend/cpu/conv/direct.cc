@@ -95,11 +95,22 @@ struct Pass {
   RowBand rows;
 };
 
+// Where windows tile a row exactly, the pixels of each are one pixel of more channels. Every array
+// keeps its layout, and the input gradient gets fewer and wider products.
+Sliding with_wide_pixels(Sliding conv) {
+  const SlidingAxis x = conv.x;
+  const bool tiles = x.taps == x.stride && x.reach() == x.taps && x.before == 0;
+  if (!tiles || x.output * x.stride != x.input || !enabled("wide-pixels")) return conv;
+  conv.x = {x.output, x.output};
+  conv.channels *= x.taps;
+  return conv;
+}
+
 class DirectConv : public ConvKernel {
  public:
   explicit DirectConv(const ConvJob& job)
       : job_(job),
-        conv_(job.conv),
+        conv_(with_wide_pixels(job.conv)),
         pass_images_(std::min(
             {job.images, ceil_div(kPassPixels, conv_.pixels()),
              ceil_div(kPassFloats, conv_.y.padded() * conv_.x.padded() * conv_.channels)})) {

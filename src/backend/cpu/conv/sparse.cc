@@ -247,8 +247,8 @@ class SparseConv : public ConvKernel {
                        .dy = work.dy + image * pool_.output_size(),
                        .scratch = work.scratch + unpooled_size()};
       if (pooled_) {
-        max_unpool(pool_, part.dy, work.argmax + image * pool_.output_size(), part.images,
-                   work.scratch);
+        max_unpool(pool_, part.dy, work.argmax + image * pool_.output_size(), 0,
+                   part.images * pool_.y.output, work.scratch);
         part.dy = work.scratch;
       }
       if (job_.filter_gradient) {

@@ -36,7 +36,7 @@ HWY_INLINE void for_each_sum(Vec (&sums)[kHeight][kColumns], const Function& fun
 
 // Both kernels fill up their last strip by repeating its last pixel or part.
 
-template <int kColumns>
+template <int kColumns, bool kMasked>
 HWY_INLINE void multiply_columns(const Product& p, Parts parts, int64_t column) {
   constexpr int kPixels = kColumns == 1 ? 8 : 4;
   const int64_t stride = std::ssize(parts) * kLanes;
@@ -50,12 +50,12 @@ HWY_INLINE void multiply_columns(const Product& p, Parts parts, int64_t column) 
     for_each_sum(sums, [](Vec& sum, int, int) HWY_ATTR { sum = zero(); });
     const float* weights = p.b.data + column * stride;
     for (const ThinProduct::Part& part : parts) {
-      const auto add_part = [&](auto count) HWY_ATTR {
-        for_each_sum(sums, [&](Vec& sum, int i, int j) HWY_ATTR {
-          sum = hn::MulAdd(load(patches[i] + part.offset, count), load(weights + j * stride), sum);
-        });
-      };
-      part.count < kLanes ? add_part(part.count) : add_part(WholeVector());
+      const Mask used = first(part.count);
+      for_each_sum(sums, [&](Vec& sum, int i, int j) HWY_ATTR {
+        const Vec x = load(patches[i] + part.offset);
+        sum =
+            hn::MulAdd(kMasked ? hn::IfThenElseZero(used, x) : x, load(weights + j * stride), sum);
+      });
       weights += kLanes;
     }
     for_each_sum(sums, [&](Vec& sum, int i, int j) HWY_ATTR {
@@ -97,8 +97,11 @@ HWY_INLINE void add_gradient_columns(Parts parts, const float* x, std::span<cons
 
 HWY_FLATTEN void multiply_thin(const Product& given, Parts parts) {
   const Product product = given;  // A copy that the stores cannot alias.
-  by_columns(product.n, [&](auto count, int64_t first) HWY_ATTR {
-    multiply_columns<decltype(count)::value>(product, parts, first);
+  const bool fills_vectors = product.k == std::ssize(parts) * kLanes;
+  by_columns(product.n, [&](auto count, int64_t column) HWY_ATTR {
+    constexpr int kColumns = decltype(count)::value;
+    fills_vectors ? multiply_columns<kColumns, false>(product, parts, column)
+                  : multiply_columns<kColumns, true>(product, parts, column);
   });
 }
 

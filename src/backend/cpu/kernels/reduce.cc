@@ -1,6 +1,7 @@
 #include "backend/cpu/kernels/reduce.h"
 
 #include <algorithm>
+#include <numeric>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/reduce.cc"
@@ -101,6 +102,10 @@ void softmax_of_few(const float* x, int64_t rows, int64_t length, bool logarithm
 void reduce(Reduction reduction, const float* x, int64_t outer, int64_t length, int64_t inner,
             float* y) {
   const bool adds = reduction == Reduction::Sum;
+  if (adds && inner == 1 && length <= kFewClasses) {
+    for (int64_t o = 0; o < outer; ++o, x += length) y[o] = std::accumulate(x, x + length, 0.F);
+    return;
+  }
   for (int64_t o = 0; o < outer; ++o, x += length * inner, y += inner) {
     if (inner == 1) {
       *y = adds ? sum_of(fold_row<Adding>(x, length)) : max_of_row(x, length);

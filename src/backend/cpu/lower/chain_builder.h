@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cpu/kernels/chain.h"
+#include "backend/cpu/chains/chain.h"
 #include "backend/cpu/lower/fusion.h"
 
 namespace tahr::backend::cpu {

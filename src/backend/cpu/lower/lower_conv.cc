@@ -88,6 +88,25 @@ BufferId add_finishing(Lowering& lowering, const ConvKernelPtr& kernel, Value gr
   return lowering.lanes_summed_into(sums, needs.sums);
 }
 
+// The rows of the input that a band's windows reach, or only those that it finishes by gathering.
+Steps::Reach reach_of_inputs(int operand, const Sliding& window, bool gathers = false) {
+  const SlidingAxis& y = window.y;
+  const int64_t line = window.x.input * window.channels;
+  const int64_t overlap = gathers ? 0 : std::max<int64_t>(0, y.reach() - y.stride);
+  return {operand, y.stride * line, y.before * line, (overlap - y.before) * line};
+}
+
+// The steps are the rows of the output. A volume takes no bands, nor does a `unit` of zero.
+Steps steps_of(const Sliding& window, int64_t frames, int64_t unit,
+               std::vector<Steps::Reach> reaches) {
+  const int64_t count = frames * window.y.output;
+  return {count, frames > 1 || unit == 0 ? count : unit, std::move(reaches)};
+}
+
+std::optional<RowBand> band_of(const Call& call, int64_t rows) {
+  return call.end - call.begin < rows ? std::optional(RowBand{call.begin, call.end}) : std::nullopt;
+}
+
 KernelCall tile_call(const std::string& name, const ConvKernel& kernel, int64_t frames) {
   const ConvKernel::Needs& needs = kernel.needs();
   return {.name = name + ": " + needs.name,
@@ -240,6 +259,14 @@ void add_gradients(Lowering& lowering, const Gradients& gradients, const ConvKer
     kernel_call.inputs[3] = lowering.read(filter->inputs[0]);
     kernel_call.outputs[1] = add_finishing(lowering, kernel, filter->output());
   }
+  const bool gathers = kernel->needs().gathers && input != nullptr;
+  const int64_t line = conv.x.output * conv.filters;
+  const int64_t height = conv.y.output;
+  kernel_call.steps =
+      steps_of(conv, frames, kernel->needs().band_rows,
+               {{0, line, gathers ? (conv.y.reach() - 1) / conv.y.stride * line : 0},
+                reach_of_inputs(3, conv),
+                reach_of_inputs(4, conv, gathers)});
   kernel_call.run = [=](const Call& call) {
     kernel->run({.images = call.rows * frames,
                  .x = call.in(3),
@@ -249,7 +276,8 @@ void add_gradients(Lowering& lowering, const Gradients& gradients, const ConvKer
                  .dx = call.out(0),
                  .sums = call.out(1),
                  .scratch = call.scratch,
-                 .ahead = call.ahead});
+                 .ahead = call.ahead,
+                 .band = band_of(call, height)});
   };
   lowering.add(std::move(kernel_call));
 }
@@ -272,7 +300,8 @@ void lower_conv(Lowering& lowering, const Affine& affine) {
   kernel_call.inputs = {lowering.read(node.inputs[0]),
                         add_packing(lowering, kernel, node.inputs[1]), lowering.read(affine.bias)};
   kernel_call.outputs = {lowering.write(affine.result)};
-  kernel_call.run = [kernel, frames, relu = affine.relu](const Call& call) {
+  kernel_call.steps = steps_of(conv, frames, kernel->needs().band_rows, {reach_of_inputs(0, conv)});
+  kernel_call.run = [kernel, frames, height = conv.y.output, relu = affine.relu](const Call& call) {
     kernel->run({.images = call.rows * frames,
                  .x = call.in(0),
                  .packed = call.in(1),
@@ -280,7 +309,8 @@ void lower_conv(Lowering& lowering, const Affine& affine) {
                  .relu = relu,
                  .y = call.out(0),
                  .scratch = call.scratch,
-                 .ahead = call.ahead});
+                 .ahead = call.ahead,
+                 .band = band_of(call, height)});
   };
   lowering.add(std::move(kernel_call));
 }
@@ -334,9 +364,10 @@ void lower_max_pool(Lowering& lowering, const Node& node) {
                   lowering.write(node.output(1))},
       .run =
           [=](const Call& call) {
-            max_pool(pool, call.in(0), call.rows * frames, call.out(0), call.out(1));
+            max_pool(pool, call.in(0), call.begin, call.end, call.out(0), call.out(1));
           },
       .cycles = 2 * pass_cycles(frames * pool.output_size() * pool.taps()),
+      .steps = steps_of(pool, frames, 1, {reach_of_inputs(0, pool)}),
   });
 }
 
@@ -350,9 +381,10 @@ void lower_max_pool_gradient(Lowering& lowering, const Node& node) {
       .outputs = {lowering.write(node.output())},
       .run =
           [=](const Call& call) {
-            max_unpool(pool, call.in(0), call.in(1), call.rows * frames, call.out(0));
+            max_unpool(pool, call.in(0), call.in(1), call.begin, call.end, call.out(0));
           },
       .cycles = 2 * pass_cycles(frames * pool.output_size() * pool.taps()),
+      .steps = steps_of(pool, frames, 1, {reach_of_inputs(2, pool)}),
   });
 }
 

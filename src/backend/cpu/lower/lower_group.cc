@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
+#include "backend/cpu/chains/compiled.h"
 #include "backend/cpu/kernels/isa.h"
 #include "backend/cpu/kernels/reduce.h"
 #include "backend/cpu/lower/chain_builder.h"
 #include "backend/cpu/tables/table_pass.h"
+#include "core/switches.h"
 
 namespace tahr::backend::cpu {
 namespace {
@@ -106,6 +109,30 @@ void run_task(const Chain& chain, const Producer& producer, const Cut& cut, cons
   }
 }
 
+// A batch's steps are its elements, `size` in a row.
+void install_on_batch(Chain chain, int64_t size, KernelCall& kernel_call) {
+  std::optional<CompiledChain> compiled;
+  if (enabled("compiled-chains")) compiled = CompiledChain::of(chain);
+  const bool needs_whole_rows = std::ranges::any_of(chain.slots, [](const Chain::Slot& slot) {
+    return slot.kind == Chain::Kind::Keys || slot.kind == Chain::Kind::Stretched;
+  });
+  kernel_call.steps = {size, needs_whole_rows ? std::max<int64_t>(size, 1) : Chain::kMostBlock};
+  if (compiled) {
+    kernel_call.name += ", compiled";
+    kernel_call.scratch = std::max(kernel_call.scratch, compiled->scratch_size());
+    kernel_call.steps = {.count = size, .unit = compiled->unit(), .looks_ahead = true};
+  }
+  kernel_call.run = [compiled, chain = std::move(chain)](const Call& call) {
+    ChainRun run = {call.buffers, call.begin, call.end, 0, nullptr, call.scratch};
+    if (compiled && call.end - call.begin >= compiled->unit()) {
+      run.end -= (call.end - call.begin) % compiled->unit();
+      compiled->run(run, call.ahead);
+      run.begin = std::exchange(run.end, call.end);
+    }
+    if (run.begin < run.end) run_chain(chain, run);
+  };
+}
+
 }  // namespace
 
 void lower_group(Lowering& lowering, const Group& group) {
@@ -139,9 +166,7 @@ void lower_group(Lowering& lowering, const Group& group) {
       .overwrites = std::move(built.overwrites),
   };
   if (group.batched) {
-    kernel_call.run = [size, chain = std::move(built.chain)](const Call& call) {
-      run_chain(chain, {.buffers = call.buffers, .end = call.rows * size, .scratch = call.scratch});
-    };
+    install_on_batch(std::move(built.chain), size, kernel_call);
   } else if (!producer.sparse.parts.empty()) {
     TablePass::install(lowering, group, built.chain, kernel_call);
   } else {

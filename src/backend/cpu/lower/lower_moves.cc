@@ -69,11 +69,21 @@ std::vector<Piece> pieces_of(const Node& node) {
   return {piece};
 }
 
-void add_copies(Lowering& lowering, Op op, const std::vector<Piece>& pieces,
-                const graph::Type& result, BufferId to) {
+// How many lines a row can be copied in, one by one: those of an image whose channels are cut or
+// joined. Short lines are not worth it.
+int64_t lines_of(const Node& node) {
+  constexpr int64_t kLeastLineFloats = 256;
+  const graph::Type& result = node.types[0];
+  if (node.op == Op::Transpose || node.op == Op::Reverse || !result.batched()) return 1;
+  const int64_t axis = node.op == Op::Concat ? node.get<int64_t>() : node.get<graph::Range>().axis;
+  return axis > 1 && result.size() >= kLeastLineFloats * result.shape[1] ? result.shape[1] : 1;
+}
+
+void add_copies(Lowering& lowering, Op op, std::vector<Piece> pieces, const graph::Type& result,
+                BufferId to, int64_t lines = 1) {
   struct Copy {
     StridedCopy strided;
-    int64_t from, to, source_row;
+    int64_t from, to, source_line;
   };
   const int64_t size = result.size();
   const bool batched = result.batched();
@@ -82,20 +92,22 @@ void add_copies(Lowering& lowering, Op op, const std::vector<Piece>& pieces,
       .kind = batched ? KernelCall::Kind::Tile : KernelCall::Kind::Whole,
       .outputs = {to},
       .cycles = static_cast<double>(size),
+      .steps = {lines},
   };
   std::vector<Copy> copies;
-  for (const Piece& piece : pieces) {
+  for (Piece& piece : pieces) {
+    if (lines > 1) piece.axes[1].length = 1;
     kernel_call.inputs.push_back(lowering.read(piece.source));
     copies.push_back({StridedCopy(piece.axes), piece.from, piece.to,
-                      piece.source.batched() ? piece.source.type().size() : 0});
+                      piece.source.batched() ? piece.source.type().size() / lines : 0});
   }
   kernel_call.run = [=](const Call& call) {
-    for (int64_t row = 0; row < (batched ? call.rows : 1); ++row) {
-      float* out = call.out(0) + row * size;
-      if (op == Op::Pad) std::fill_n(out, size, 0.F);
+    for (int64_t line = call.begin; line < (batched ? call.end : 1); ++line) {
+      float* out = call.out(0) + line * (size / lines);
+      if (op == Op::Pad) std::fill_n(out, size / lines, 0.F);
       for (int i = 0; i < copies.size(); ++i) {
         const Copy& copy = copies[i];
-        copy.strided.run(call.in(i) + row * copy.source_row + copy.from, out + copy.to);
+        copy.strided.run(call.in(i) + line * copy.source_line + copy.from, out + copy.to);
       }
     }
   };
@@ -119,7 +131,8 @@ void lower_broadcast(Lowering& lowering, Value value, const graph::Type& type, B
 }
 
 void lower_move(Lowering& lowering, const Node& node) {
-  add_copies(lowering, node.op, pieces_of(node), node.types[0], lowering.write(node.output()));
+  add_copies(lowering, node.op, pieces_of(node), node.types[0], lowering.write(node.output()),
+             lines_of(node));
 }
 
 }  // namespace tahr::backend::cpu

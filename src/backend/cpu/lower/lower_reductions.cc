@@ -33,22 +33,31 @@ void rank_largest(const T* x, int64_t length, int64_t k, int32_t* places) {
   });
 }
 
+// The steps of a Tile call, or all `count` of a Whole one.
+std::pair<int64_t, int64_t> steps_in(const Call& call, bool batched, int64_t count) {
+  return batched ? std::pair(call.begin, call.end - call.begin) : std::pair(int64_t{0}, count);
+}
+
 // A kernel call that runs `function(x, count, y)` on `count` runs along the last axis.
 template <typename Function>
 void add_along_last_axis(Lowering& lowering, const Node& node, Function function) {
   const Value x = node.inputs[0];
-  const int64_t count = x.type().size() / x.shape().back();
+  const int64_t length = x.shape().back();
+  const int64_t count = x.type().size() / length;
+  const int64_t results = node.op == Op::ArgMax ? 1 : length;
   const bool batched = x.batched();
   lowering.add({
-      .name = fmt::format("{} [{}]", to_string(node.op), x.shape().back()),
+      .name = fmt::format("{} [{}]", to_string(node.op), length),
       .kind = call_kind(x),
       .inputs = {lowering.read(x)},
       .outputs = {lowering.write(node.output())},
       .run =
           [=](const Call& call) {
-            function(call.in(0), count * (batched ? call.rows : 1), call.out(0));
+            const auto [first, runs] = steps_in(call, batched, count);
+            function(call.in(0) + first * length, runs, call.out(0) + first * results);
           },
       .cycles = 20 * pass_cycles(x.type().size()) + 50.0 * count,
+      .steps = {count, kMostLanes},
   });
 }
 
@@ -105,15 +114,17 @@ void lower_reduction(Lowering& lowering, const Node& node) {
         .outputs = {to},
         .run =
             [=](const Call& call) {
-              const int64_t blocks = outer * (batched ? call.rows : 1);
+              const auto [first, blocks] = steps_in(call, batched, outer);
+              const float* in = call.in(0) + first * length * inner;
+              float* out = call.out(0) + first * inner;
               if (of_integers) {
-                reduce_integers(op, as_ints(call.in(0)), blocks, length, inner,
-                                as_ints(call.out(0)));
+                reduce_integers(op, as_ints(in), blocks, length, inner, as_ints(out));
               } else {
-                reduce(reduction, call.in(0), blocks, length, inner, call.out(0));
+                reduce(reduction, in, blocks, length, inner, out);
               }
             },
         .cycles = pass_cycles(outer * length * inner) + 10.0 * outer,
+        .steps = {outer},
     });
     from = to;
   }
@@ -132,9 +143,11 @@ void lower_moments(Lowering& lowering, const Node& node) {
       .outputs = {lanes},
       .run =
           [=](const Call& call) {
-            add_to_moments(call.in(0), call.rows * places, channels, call.out(0));
+            add_to_moments(call.in(0) + call.begin * channels, call.end - call.begin, channels,
+                           call.out(0));
           },
       .cycles = 2 * pass_cycles(x.type().size()),
+      .steps = {places},
   });
   lowering.add({
       .name = "combine moments",

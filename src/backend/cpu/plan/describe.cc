@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "backend/cpu/plan/speed_up.h"
@@ -60,6 +61,8 @@ std::string describe(const Plan& plan, int threads, const Timings& timings) {
       }
       text += "  " + kernel_call.name;
       if (kernel_call.tasks > 1) text += ", in " + count_of(kernel_call.tasks, "task");
+      const int64_t bands = std::ranges::count(phase.visits, id, &Visit::call);
+      if (bands > 1) text += ", in " + count_of(bands, "band");
       text += settled[id] ? " (kept until a variable changes)\n" : "\n";
     }
     for (const Plan::Bucket& bucket : plan.buckets) {

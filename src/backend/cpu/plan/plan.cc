@@ -2,9 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <set>
-
-#include "core/switches.h"
 
 namespace tahr::backend::cpu {
 
@@ -37,39 +34,12 @@ KernelCall copy_call(const Plan& plan, BufferId from, BufferId to) {
       .outputs = {to},
       .run =
           [=](const Call& call) {
-            std::memmove(call.out(0), call.in(0), (batched ? call.rows : 1) * size * sizeof(float));
+            const int64_t count = batched && size > 0 ? call.end - call.begin : size;
+            std::memmove(call.out(0) + call.begin, call.in(0) + call.begin, count * sizeof(float));
           },
       .cycles = static_cast<double>(size),  // An input comes from another core or from memory.
+      .steps = {.count = std::max<int64_t>(size, 1), .unit = 16},
   };
-}
-
-std::vector<std::vector<Wanted>> find_wanted_buffers(const Plan& plan) {
-  constexpr int64_t kCachedFloats = 1 << 20;
-  std::vector<std::vector<Wanted>> wanted(plan.calls.size());
-  if (plan.shared_size < 4 * kCachedFloats || !enabled("look-ahead")) return wanted;
-  for (const Phase& stage : plan.phases) {
-    std::vector<Wanted> for_next_tile;
-    std::set<int64_t> touched;  // By offset.
-    CallId asking = kNone;
-    for (const CallId id : stage.calls) {
-      const KernelCall& kernel_call = plan.calls[id];
-      for (const std::vector<BufferId>* buffers : {&kernel_call.inputs, &kernel_call.outputs}) {
-        for (const BufferId buffer : *buffers) {
-          if (buffer == kNone || plan.buffers[buffer].kind != Buffer::Kind::Batch ||
-              plan.buffers[buffer].home != Buffer::Home::Shared ||
-              plan.buffers[buffer].size * stage.tile_rows > kCachedFloats ||
-              !touched.insert(plan.buffers[buffer].offset).second) {
-            continue;
-          }
-          (asking == kNone ? for_next_tile : wanted[asking]).push_back({buffer, asking == kNone});
-        }
-      }
-      if (kernel_call.looks_ahead) asking = id;
-    }
-    if (asking == kNone) continue;
-    wanted[asking].insert(wanted[asking].end(), for_next_tile.begin(), for_next_tile.end());
-  }
-  return wanted;
 }
 
 std::vector<Sources> find_settled_calls(const Plan& plan) {

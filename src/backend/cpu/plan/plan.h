@@ -41,6 +41,7 @@ struct Buffer {
   TokenRows tokens;     ///< Only for a Batch buffer.
   int64_t cleared = 0;  ///< How many of a lane's elements start as zero.
   int64_t touched = 0;  ///< About how many of a lane's elements are added up in the end.
+  int64_t window = 0;   ///< If not zero, a thread holds only so many elements of a row at a time.
   bool is_result = false;
   bool is_replicated = false;  ///< Each replica has its own.
   bool needs_rows = false;     ///< A replica with an empty share does not compute it.
@@ -56,7 +57,9 @@ struct Call {
   /// The inputs, then the outputs. A Tile call gets its tile's rows and its lane's sums.
   float* const* buffers = nullptr;
   int inputs = 0;
-  int64_t rows = 0;  ///< The rows in the tile, or in the batch.
+  int64_t rows = 0;   ///< The rows in the tile, or in the batch.
+  int64_t begin = 0;  ///< A Tile call's Steps, numbered across its rows: all, or a band of one.
+  int64_t end = 0;
   int64_t task = 0;  ///< The task's number, in a Whole call.
   int64_t round = 0;
   int64_t lanes = 0;    ///< In the Lanes buffer that a Whole call reads.
@@ -67,6 +70,25 @@ struct Call {
   /// Null for kNone.
   const float* in(int position) const { return buffers[position]; }
   float* out(int position) const { return buffers[inputs + position]; }
+};
+
+/// How a Tile call can take a row piece by piece, such as an image by lines or by pixels.
+struct Steps {
+  /// Steps `begin` to `end` touch the operand from `begin * stride - behind` to
+  /// `end * stride + ahead`. An output is finished up to where the next step would begin.
+  struct Reach {
+    int operand = 0;  ///< Among the inputs, then the outputs.
+    int64_t stride = 0;
+    int64_t behind = 0;
+    int64_t ahead = 0;
+  };
+
+  int64_t count = 1;           ///< In a row.
+  int64_t unit = 1;            ///< Bands start at multiples of this.
+  std::vector<Reach> reaches;  ///< Of the batches that the steps do not share out evenly.
+  bool looks_ahead = false;    ///< In a band, the kernel call advances Call::ahead.
+
+  int64_t units() const { return (count + unit - 1) / unit; }
 };
 
 struct KernelCall {
@@ -98,6 +120,7 @@ struct KernelCall {
   bool is_cheap = false;     ///< A Tile call of a few additions and the like, with one output.
   bool looks_ahead = false;  ///< The kernel call has time to spare for Call::ahead.
   std::vector<Overwrite> overwrites;
+  Steps steps;
   std::shared_ptr<TablePass> table_pass;  ///< What `run` runs, if it reads a sparse gradient.
 
   int position = 0;           ///< In the graph; orders kernel calls that are free to go either way.
@@ -112,6 +135,33 @@ struct KernelCall {
   bool needs_rows = false;
 };
 
+/// One run of a Tile call on a tile: on all steps of its rows, or on a band of its one row.
+struct Visit {
+  /// Before the run, the part of a window that is still needed moves to its start.
+  struct Slide {
+    BufferId buffer;
+    int64_t from;
+    int64_t count;
+  };
+
+  /// Elements of each row that the run prefetches.
+  struct Wanted {
+    BufferId buffer;
+    int64_t first;
+    int64_t count;
+    bool is_next_tile = false;
+  };
+
+  CallId call = kNone;
+  int64_t begin = 0;
+  int64_t end = 0;
+  bool ends_band = false;
+  bool looks_ahead = false;
+  std::vector<int64_t> origins;  ///< Empty, or the element at which each operand's memory starts.
+  std::vector<Slide> slides;
+  std::vector<Wanted> wanted;
+};
+
 /// What runs between two barriers: the tasks of some Whole calls, or a stage of Tile calls.
 /// A stage cuts the batch into lanes, and each lane into tiles that go through all of its calls.
 /// The cuts depend on shapes alone, so no thread count changes a bit.
@@ -120,6 +170,7 @@ struct Phase {
   std::vector<CallId> calls;
   int64_t lanes = 0;
   int64_t tile_rows = 0;
+  std::vector<Visit> visits;  ///< What a stage does with each tile.
 };
 
 struct Plan {
@@ -187,14 +238,5 @@ void plan_memory(Plan& plan);
 /// those are unchanged: packed or folded weights. Kernel calls that must always run have no value.
 using Sources = std::optional<std::vector<const graph::Variable*>>;
 std::vector<Sources> find_settled_calls(const Plan& plan);
-
-/// A batch in memory that a kernel call should prefetch before its use.
-struct Wanted {
-  BufferId buffer;
-  bool is_next_tile;
-};
-
-/// For each kernel call that looks ahead, what the stage first touches from it up to the next such.
-std::vector<std::vector<Wanted>> find_wanted_buffers(const Plan& plan);
 
 }  // namespace tahr::backend::cpu

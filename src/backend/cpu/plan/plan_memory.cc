@@ -3,14 +3,14 @@
 #include <utility>
 
 #include "backend/cpu/kernels/isa.h"
-#include "backend/cpu/plan/plan.h"
+#include "backend/cpu/plan/bands.h"
 
 namespace tahr::backend::cpu {
 namespace {
 
 constexpr int64_t kLineFloats = 16;
 
-// Memory that is in use from `first` to `last`, in phases or in a stage's kernel calls.
+// Memory that is in use from `first` to `last`, in phases or in a stage's visits.
 struct Block {
   std::vector<BufferId> tenants;
   int64_t size = 0;
@@ -46,10 +46,19 @@ class MemoryPlanner {
         flow_(plan),
         settled_(find_settled_calls(plan)),
         time_(plan.calls.size()),
+        first_turn_(plan.calls.size()),
         block_of_(plan.buffers.size(), kNone) {
     for (int phase = 0; phase < plan.phases.size(); ++phase) {
       const std::vector<CallId>& calls = plan.phases[phase].calls;
-      for (int turn = 0; turn < calls.size(); ++turn) time_[calls[turn]] = {phase, turn};
+      for (int turn = 0; turn < calls.size(); ++turn) {
+        time_[calls[turn]] = {phase, turn};
+        first_turn_[calls[turn]] = turn;
+      }
+      const std::vector<Visit>& visits = plan.phases[phase].visits;
+      for (int turn = 0; turn < visits.size(); ++turn) {
+        time_[visits[turn].call].turn = turn;
+        if (visits[turn].begin == 0) first_turn_[visits[turn].call] = turn;
+      }
     }
   }
 
@@ -85,9 +94,12 @@ class MemoryPlanner {
     return last;
   }
 
+  bool is_in_bands(CallId id) const { return first_turn_[id] < time_[id].turn; }
+
   // An input that this kernel call is the last to read, and whose memory its output may take.
   int inherited_block(const Phase& phase, CallId id, int output) {
     const KernelCall& kernel_call = plan_.calls[id];
+    if (is_in_bands(id)) return kNone;
     for (const KernelCall::Overwrite& overwrite : kernel_call.overwrites) {
       const BufferId input = kernel_call.inputs[overwrite.input];
       if (overwrite.output != output || block_of_[input] == kNone ||
@@ -109,13 +121,18 @@ class MemoryPlanner {
 
   // A batch that an earlier kernel call of the stage was the last to read. Its rows are still in
   // cache.
-  int vacated_block(const Phase& stage, CallId id, const Buffer& buffer) {
-    for (int turn = time_[id].turn - 1; turn >= 0; --turn) {
-      for (const BufferId input : plan_.calls[stage.calls[turn]].inputs) {
+  int vacated_block(const Phase& stage, CallId id, BufferId output) {
+    const auto is_vacant = [&](BufferId input) {
+      if (last_use(input) < Time{time_[id].phase, first_turn_[id]}) return true;
+      return is_in_bands(id) && last_use(input).phase == time_[id].phase &&
+             trails(plan_, stage, id, output, input);
+    };
+    for (int turn = first_turn_[id] - 1; turn >= 0; --turn) {
+      for (const BufferId input : plan_.calls[stage.visits[turn].call].inputs) {
         if (input == kNone || block_of_[input] == kNone) continue;
         const Buffer& other = plan_.buffers[input];
         if (other.home == Buffer::Home::Shared && other.kind == Buffer::Kind::Batch &&
-            other.size == buffer.size && last_use(input) < time_[id]) {
+            other.size == plan_.buffers[output].size && is_vacant(input)) {
           return std::exchange(block_of_[input], kNone);
         }
       }
@@ -137,7 +154,7 @@ class MemoryPlanner {
     int block = inherited_block(phase, id, output);
     if (block == kNone && phase.kind == KernelCall::Kind::Tile &&
         buffer.kind == Buffer::Kind::Batch && !is_local) {
-      block = vacated_block(phase, id, buffer);
+      block = vacated_block(phase, id, buffer_id);
     }
     if (block == kNone) {
       int64_t count = 1;
@@ -145,10 +162,11 @@ class MemoryPlanner {
       if (buffer.kind == Buffer::Kind::Batch) {
         count = is_local ? phase.tile_rows : plan_.max_rows * buffer.tokens.most;
       }
-      const int first = is_local ? now.turn : now.phase;
+      const int first = is_local ? first_turn_[id] : now.phase;
       block = static_cast<int>(blocks.size());
       blocks.push_back(
-          {.size = element_count({count, buffer.size}), .first = settled_[id] ? 0 : first});
+          {.size = element_count({count, buffer.window > 0 ? buffer.window : buffer.size}),
+           .first = settled_[id] ? 0 : first});
     }
     blocks[block].tenants.push_back(buffer_id);
     blocks[block].last = is_local ? last.turn : last.phase;
@@ -158,7 +176,8 @@ class MemoryPlanner {
   Plan& plan_;
   Flow flow_;
   std::vector<Sources> settled_;
-  std::vector<Time> time_;
+  std::vector<Time> time_;  // Of each kernel call's last visit.
+  std::vector<int> first_turn_;
   std::vector<int> block_of_;
   std::vector<Block> shared_;
   std::vector<Block> local_;

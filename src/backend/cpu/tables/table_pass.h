@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "backend/cpu/kernels/chain.h"
+#include "backend/cpu/chains/chain.h"
 #include "backend/cpu/lower/fusion.h"
 #include "collective/sums/sparse_rows.h"
 

@@ -1,4 +1,4 @@
-#include "backend/cpu/kernels/chain.h"
+#include "backend/cpu/chains/chain.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,10 +7,10 @@
 #include "core/random.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backend/cpu/kernels/chain.cc"
+#define HWY_TARGET_INCLUDE "backend/cpu/chains/chain.cc"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/kernels/math-inl.h"
+#include "backend/cpu/chains/operations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tahr::backend::cpu::HWY_NAMESPACE {
@@ -34,12 +34,6 @@ struct Cursor {
 
   float* at(int64_t position) const { return base + (position & moves); }
 };
-
-HWY_INLINE Vec as_number(Mask mask) { return hn::IfThenElseZero(mask, splat(1)); }
-
-HWY_INLINE Vec sign(Vec x) {
-  return hn::IfThenElse(hn::Gt(hn::Abs(x), zero()), hn::CopySign(splat(1), x), x);
-}
 
 HWY_NOINLINE void apply_trigonometry(Code code, float* x, int64_t count) {
   for (float* end = x + count; x < end; x += kLanes) {
@@ -76,8 +70,13 @@ HWY_NOINLINE void apply_function(Code code, const float* a, float* x, int64_t co
     [[maybe_unused]] Vec& x = block[v];            \
     statement;                                     \
   }
-#define TAHR_CASE(name, result) \
-  case Code::name: TAHR_EACH(x = (result)) break
+#define TAHR_CASE(name) \
+  case Code::name: TAHR_EACH(x = operate<Code::name>(x, load(a + i), x)) break
+#define TAHR_TERNARY(name)                                          \
+  case Code::name: {                                                \
+    const float* b = cursors[instruction->b].at(position);          \
+    TAHR_EACH(x = operate<Code::name>(x, load(a + i), load(b + i))) \
+  } break
 
 // Runs the program on the block at `position`, which is element `index` of its row.
 HWY_INLINE void run_block(const Chain::Instruction* begin, const Chain::Instruction* end,
@@ -87,43 +86,31 @@ HWY_INLINE void run_block(const Chain::Instruction* begin, const Chain::Instruct
   for (const Chain::Instruction* instruction = begin; instruction != end; ++instruction) {
     float* a = cursors[instruction->a].at(position);
     switch (instruction->code) {
-      TAHR_CASE(Load, load(a + i));
-      TAHR_CASE(Neg, hn::Neg(x));
-      TAHR_CASE(Abs, hn::Abs(x));
-      TAHR_CASE(Sign, sign(x));
-      TAHR_CASE(Sqrt, hn::Sqrt(x));
-      TAHR_CASE(Relu, at_least(x, zero()));
-      TAHR_CASE(Square, x * x);
-      TAHR_CASE(Add, x + load(a + i));
-      TAHR_CASE(Sub, x - load(a + i));
-      TAHR_CASE(Mul, x * load(a + i));
-      TAHR_CASE(Div, x / load(a + i));
-      TAHR_CASE(Maximum, maximum(x, load(a + i)));
-      TAHR_CASE(Minimum, minimum(x, load(a + i)));
-      TAHR_CASE(Greater, as_number(hn::Gt(x, load(a + i))));
-      TAHR_CASE(GreaterEqual, as_number(hn::Ge(x, load(a + i))));
-      TAHR_CASE(Equal, as_number(hn::Eq(x, load(a + i))));
-      TAHR_CASE(SubFrom, load(a + i) - x);
-      TAHR_CASE(DivInto, load(a + i) / x);
-      TAHR_CASE(Less, as_number(hn::Lt(x, load(a + i))));
-      TAHR_CASE(LessEqual, as_number(hn::Le(x, load(a + i))));
+      TAHR_CASE(Load);
+      TAHR_CASE(Neg);
+      TAHR_CASE(Abs);
+      TAHR_CASE(Sign);
+      TAHR_CASE(Sqrt);
+      TAHR_CASE(Relu);
+      TAHR_CASE(Square);
+      TAHR_CASE(Add);
+      TAHR_CASE(Sub);
+      TAHR_CASE(Mul);
+      TAHR_CASE(Div);
+      TAHR_CASE(Maximum);
+      TAHR_CASE(Minimum);
+      TAHR_CASE(Greater);
+      TAHR_CASE(GreaterEqual);
+      TAHR_CASE(Equal);
+      TAHR_CASE(SubFrom);
+      TAHR_CASE(DivInto);
+      TAHR_CASE(Less);
+      TAHR_CASE(LessEqual);
+      TAHR_TERNARY(MulAdd);
+      TAHR_TERNARY(KeepIf);
+      TAHR_TERNARY(Choose);
       case Code::Store: TAHR_EACH(store(x, a + i)) break;
       case Code::Accumulate: TAHR_EACH(store(x + load(a + i), a + i)) break;
-      case Code::MulAdd: {
-        const float* b = cursors[instruction->b].at(position);
-        TAHR_EACH(x = hn::MulAdd(x, load(a + i), load(b + i)))
-        break;
-      }
-      case Code::KeepIf: {
-        const float* b = cursors[instruction->b].at(position);
-        TAHR_EACH(x = hn::IfThenElse(hn::Eq(load(a + i), zero()), load(b + i), x))
-        break;
-      }
-      case Code::Choose: {
-        const float* b = cursors[instruction->b].at(position);
-        TAHR_EACH(x = hn::IfThenElse(hn::Eq(x, zero()), load(b + i), load(a + i)))
-        break;
-      }
       case Code::Random: {
         uint32_t keys[2];
         std::memcpy(keys, a, sizeof(keys));
@@ -154,6 +141,7 @@ HWY_INLINE void run_block(const Chain::Instruction* begin, const Chain::Instruct
   }
 }
 
+#undef TAHR_TERNARY
 #undef TAHR_CASE
 #undef TAHR_EACH
 
