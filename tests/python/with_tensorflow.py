@@ -6,13 +6,16 @@ of JSON, which test_tensorflow.py judges.
 
 import contextlib
 import functools
+import io
 import itertools
 import json
+import runpy
 import subprocess
 import sys
 import tempfile
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
@@ -358,6 +361,22 @@ def repeated_tokens_are_squared_apart():
         assert_trains_alike(twin, tokens(6), numbers(), epochs=1, ours_only={"replicas": 2})
 
 
+def the_horovod_example_learns_and_exports():
+    labels = np.arange(40) % 2
+    images = np.zeros((40, 28, 28), "uint8")
+    images[labels == 0, 14:] = images[labels == 1, :14] = 255
+    np.savez("halves.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
+    script = Path(__file__).parents[2] / "examples/horovod_mnist.py"
+    options = "halves.npz --batch-size 8 --export served --shift 0"  # Shifting needs SciPy.
+    with (
+        mock.patch("sys.argv", ["tahr", str(script), *options.split()]),
+        contextlib.redirect_stdout(io.StringIO()) as printed,
+    ):
+        runpy.run_module("tahr", run_name="__main__")
+    assert "Test accuracy: 1.0" in printed.getvalue()
+    assert Path("checkpoint-4.keras").exists() and Path("served/1/saved_model.pb").exists()
+
+
 CASES = [
     preprocessing_survives_each_keras,
     regression_on_tf_data,
@@ -377,6 +396,7 @@ CASES = [
     survey.keras_ops_and_layers_train_as_counted,
     *recording_on_tensorflow.CASES,
     *mirrored.CASES,
+    the_horovod_example_learns_and_exports,  # Last, since it leaves Tahr enabled.
 ]
 
 if __name__ == "__main__":
