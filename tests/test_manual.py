@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import zipfile
 from collections import namedtuple
 from pathlib import Path
@@ -127,10 +128,11 @@ def stand_ins(program, tmp_path_factory):
 
 @pytest.fixture
 def desk(stand_ins, bin_folder, tmp_path, monkeypatch):
-    """Makes a copy of those the current folder, with tahr on the path."""
+    """Makes a copy of those the current folder, with tahr and this Python on the path."""
     shutil.copytree(stand_ins, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", str(bin_folder), prepend=os.pathsep)
+    for folder in Path(sys.executable).parent, bin_folder:
+        monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
     monkeypatch.setenv("PYTHONPATH", str(bin_folder.parent / "python"))
     monkeypatch.syspath_prepend(bin_folder.parent / "python")
     for name, value in {
@@ -200,6 +202,12 @@ def script(without_sanitizers, desk):
     jax.config.update("jax_disable_most_optimizations", False)
 
 
+def save_script(name, code):
+    # Keras would refuse a tiny mnist.npz for its hash.
+    tiny = "[(numpy.ones((4, 28, 28), 'uint8'), numpy.arange(4))] * 2"
+    Path(name).write_text("import numpy\n" + code.replace("keras.datasets.mnist.load_data()", tiny))
+
+
 @pytest.mark.parametrize("page", pages_with("sh", "yaml", "python"))
 def test_the_examples_run(page, desk, request):
     if any("s3://" in block.code for block in blocks_of(page, "sh")):
@@ -209,6 +217,9 @@ def test_the_examples_run(page, desk, request):
             run_shell(code)
         elif language == "yaml":
             run_yaml(code)
+        elif language == "python" and (named := re.match(r"# (\S+\.py)\n", code)):
+            request.getfixturevalue("without_sanitizers")
+            save_script(named[1], code)
         elif language == "python":
             names = request.getfixturevalue("script")
             exec(compile("\n" * (line - 1) + code, PAGES[page], "exec"), names)

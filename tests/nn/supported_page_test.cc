@@ -19,12 +19,12 @@ namespace {
 
 constexpr std::string_view kIntroduction = R"(# What is supported
 
-Names, options and defaults are Keras 3's; [Models](models.md) has the differences. In a file or a recipe, anything else is refused by name.
+Names, options and defaults are Keras 3's; [Layers](layers.md) has the differences. In a file or a recipe, anything else is refused by name.
 This page is made from the code, by `TAHR_WRITE_DOCS=1 build/release/bin/nn_tests --gtest_filter='SupportedPage.*'`.
 
 ## From Python
 
-`tahr.fit` [records](own-steps.md) more than a file can hold. Of Keras 3.16, it trains 307 of the 323 functions of `keras.ops` that take real
+`tahr.fit` [traces](custom-code.md) more than a file can hold. Of Keras 3.16, it trains 307 of the 323 functions of `keras.ops` that take real
 numbers and give a real, whole or boolean tensor, and 130 of the 131 classes of `keras.layers` that compute such tensors. `tests/python/survey.py` compares
 each with Keras. These are left out:
 
