@@ -178,11 +178,13 @@ def _saved_results(args: argparse.Namespace) -> report.Results:
 
 
 def _trials(args: argparse.Namespace, saved: report.Results | None) -> list[Trial]:
-    workloads = _workloads(args)
-    trials = [] if args.variants else [("against_peers", workload) for workload in workloads]
-    if args.variants or args.publish:
-        is_chosen = args.variants and args.workloads
-        trials += [("variants", w) for w in workloads if is_chosen or w.name in PUBLISHED_VARIANTS]
+    trials: list[Trial] = []
+    for workload in _workloads(args):
+        is_published = workload.name in PUBLISHED_VARIANTS
+        if not args.variants:
+            trials.append(("against_peers", workload))
+        if (args.variants and (args.workloads or is_published)) or (args.publish and is_published):
+            trials.append(("variants", workload))
     if args.resume:
         return [(kind, w) for kind, w in trials if w.name not in getattr(saved, kind)]
     return trials
