@@ -49,7 +49,7 @@ _MODERN = (
         "GPT-2 of 4 blocks, on 256 tokens with no padding",
         partial(samples.next_tokens, 10_000, 256),
         batch_size=8,
-        steps=3,
+        steps=2,
         is_stack=False,
         uses_hub=True,
     ),
@@ -71,10 +71,10 @@ _MODERN = (
         is_stack=False,
     ),
     Workload(
-        "vit", "Vision transformer on 64x64", partial(samples.photos, 64), 32, 3, is_stack=False
+        "vit", "Vision transformer on 64x64", partial(samples.photos, 64), 32, 2, is_stack=False
     ),
     Workload(
-        "unet", "U-Net with BatchNorm on 128x128", partial(samples.masks, 128), 8, 3, is_stack=False
+        "unet", "U-Net with BatchNorm on 128x128", partial(samples.masks, 128), 8, 2, is_stack=False
     ),
     Workload(
         "recsys",
