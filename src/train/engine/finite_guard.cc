@@ -72,7 +72,7 @@ void FiniteGuard::check_loss(double loss, std::string_view name, int64_t step, i
 
 bool FiniteGuard::are_weights_finite() const {
   bool are_finite = true;
-  for (const graph::Backup& backup : backups_) {
+  for (const Backup& backup : backups_) {
     backup.for_each_change([&](auto before, auto now) { are_finite &= stays_finite(before, now); });
   }
   return are_finite;
@@ -83,13 +83,13 @@ void FiniteGuard::check_weights(int64_t steps) {
     give_up(fmt::format("the weights became NaN or infinite by step {} of the run", steps));
   }
   note_first_weights();
-  for (graph::Backup& backup : backups_) backup.renew();
+  for (Backup& backup : backups_) backup.renew();
   kept_steps_ = steps;
 }
 
 void FiniteGuard::note_first_weights() {
   if (first_largest_) return;
-  for (const graph::Backup& backup : backups_) {
+  for (const Backup& backup : backups_) {
     backup.for_each_change([&](auto before, auto /*now*/) {
       const float largest = largest_magnitude(before);
       if (std::isfinite(largest)) first_largest_ = std::max(first_largest_.value_or(1), largest);
@@ -103,7 +103,7 @@ bool FiniteGuard::has_diverged() const {
     return std::isfinite(value) && std::abs(value) > kWeightGrowth * first_largest_.value_or(1);
   };
   bool has_grown = last_loss_ > kLossGrowth * *first_loss_;
-  for (const graph::Backup& backup : backups_) {
+  for (const Backup& backup : backups_) {
     backup.for_each_change([&](auto before, auto now) {
       has_grown |= std::ranges::any_of(before, is_huge) || std::ranges::any_of(now, is_huge);
     });
@@ -120,7 +120,7 @@ void FiniteGuard::give_up(const std::string& what) {
             "can get 0 or a negative number, and for inputs or targets that are very large";
   std::string left;
   if (!are_weights_finite()) {
-    for (graph::Backup& backup : backups_) backup.restore();
+    for (Backup& backup : backups_) backup.restore();
     left = fmt::format(". The model keeps its weights from after step {} of the run", kept_steps_);
   }
   // A later run must not take NaN from the optimizer either.

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "graph/backup.h"
+#include "train/checkpoints/backup.h"
 
 namespace tahr::train {
 
@@ -37,7 +37,7 @@ class FiniteGuard {
   [[noreturn]] void give_up(const std::string& what);
 
   Model model_;
-  std::deque<graph::Backup> backups_;
+  std::deque<Backup> backups_;
   int64_t kept_steps_;
   int64_t interval_ = 1;
   std::optional<float> first_largest_;

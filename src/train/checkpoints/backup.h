@@ -6,13 +6,13 @@
 
 #include "graph/variable.h"
 
-namespace tahr::graph {
+namespace tahr::train {
 
 /// Can give a variable back the value that it had at the last renew(). It copies only what is about
 /// to change, so a table of which steps change a few rows is never copied whole.
-class Backup final : private Variable::Watcher {
+class Backup final : private graph::Variable::Watcher {
  public:
-  explicit Backup(VariablePtr variable);
+  explicit Backup(graph::VariablePtr variable);
   Backup(const Backup&) = delete;
   Backup& operator=(const Backup&) = delete;
   ~Backup() override { variable_->remove_watcher(*this); }
@@ -32,7 +32,7 @@ class Backup final : private Variable::Watcher {
   int64_t width() const { return variable_->memory().size() / variable_->shape()[0]; }
   void write_rows(std::span<float> table) const;
 
-  VariablePtr variable_;
+  graph::VariablePtr variable_;
   Tensor whole_;
   bool is_whole_kept_ = false;
   std::vector<int32_t> rows_;
@@ -40,4 +40,4 @@ class Backup final : private Variable::Watcher {
   std::vector<bool> is_row_kept_;
 };
 
-}  // namespace tahr::graph
+}  // namespace tahr::train

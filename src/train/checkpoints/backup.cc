@@ -1,10 +1,10 @@
-#include "graph/backup.h"
+#include "train/checkpoints/backup.h"
 
 #include <algorithm>
 
-namespace tahr::graph {
+namespace tahr::train {
 
-Backup::Backup(VariablePtr variable) : variable_(std::move(variable)) {
+Backup::Backup(graph::VariablePtr variable) : variable_(std::move(variable)) {
   variable_->add_watcher(*this);
   renew();
 }
@@ -69,4 +69,4 @@ void Backup::for_each_change(const Visit& visit) const {
   }
 }
 
-}  // namespace tahr::graph
+}  // namespace tahr::train
