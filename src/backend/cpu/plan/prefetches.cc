@@ -76,7 +76,8 @@ void share_out(const Plan& plan, const std::vector<Visit*>& lookers,
       visit->looks_ahead = true;
       left -= count;
       need->first += count;
-      if ((need->count -= count) == 0) ++need;
+      need->count -= count;
+      if (need->count == 0) ++need;
     }
   }
 }
