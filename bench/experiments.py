@@ -115,6 +115,9 @@ class Experiments:
         result: Result = {}
         job_epochs = 0 if self.predicts else sides["tahr"].workload.job_epochs
         with self._warm(sides, result) as running:
+            # TensorFlow's second epoch can take thrice as long as its later ones.
+            for contestant in () if job_epochs else running.values():
+                contestant.take_turn(self.seconds)
             for _ in range(1 if job_epochs else self.rounds):
                 for label, contestant in running.items():
                     side = sides[label]
