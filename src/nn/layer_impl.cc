@@ -80,10 +80,11 @@ Results LayerImpl::invoke(ForwardContext& context, Arguments arguments) {
     build(inputs[0].shape());
     built_ = true;
   }
-  std::string outer = context.draw_as(name());
-  if (name().empty()) context.draw_as(outer);
+  // Each part of a layer has a generator of its own, whose name extends its owner's.
+  std::string owner = context.draw_as({});
+  context.draw_as(owner + "/" + name());
   Results results = respond(context, arguments);
-  context.draw_as(std::move(outer));
+  context.draw_as(std::move(owner));
   results.masks.resize(results.values.size());
   for (const graph::Value output : results.values) {
     check_size(output.shape());

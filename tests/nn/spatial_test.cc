@@ -1,6 +1,8 @@
 // What cannot be compared with Keras: random draws, refusals, and the C++ names.
 
 #include <gmock/gmock.h>
+#include <tahr/nn/math_layers.h>
+#include <tahr/nn/model.h>
 #include <tahr/nn/preprocessing_layers.h>
 #include <tahr/nn/spatial_layers.h>
 
@@ -74,6 +76,23 @@ TEST(RandomFlip, FlipsEachAxisOfHalfTheImages) {
     EXPECT_EQ(shares.size(), possible.size()) << mode;
     for (const double pixel : possible) EXPECT_NEAR(shares[pixel], 1.0 / possible.size(), 0.045);
   }
+}
+
+TEST(RandomFlip, TwoLayersWithOneSeedDrawAlikeWhateverTheirNames) {
+  const Symbol x = Input({2, 2, 1});
+  const auto count_differences = [&](const Layer& first, const Layer& second) {
+    const Layer difference = functional({x}, {Subtract()({first(x), second(x)})}).as_layer();
+    return std::ranges::count_if(in_training(difference, counting({2, 2, 1}), 50),
+                                 [](double value) { return value != 0; });
+  };
+  const auto nested = [](const Layer& layer) {
+    return sequential(Input({2, 2, 1}), layer).as_layer();
+  };
+  const auto named = [] { return RandomFlip({.seed = 1, .name = "flip"}); };
+  EXPECT_EQ(count_differences(RandomFlip({.seed = 1}), RandomFlip({.seed = 1})), 0);
+  EXPECT_EQ(count_differences(nested(named()), nested(named())), 0);
+  const Layer shared = named();  // Its second call draws anew.
+  EXPECT_GT(count_differences(nested(shared), nested(shared)), 0);
 }
 
 TEST(RandomImageLayers, SpreadOverTheirFactors) {

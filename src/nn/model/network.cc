@@ -1,5 +1,7 @@
 #include "nn/model/network.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <set>
 
@@ -124,6 +126,8 @@ Results Network::run(ForwardContext& context, const Arguments& arguments,
     const std::string& outer = context.graph().origin().layer;
     const graph::Graph::Scope scope(context.graph(),
                                     {outer.empty() ? name : fmt::format("{}/{}", outer, name)});
+    // The layer's address identifies its generator, since nested models may repeat a name.
+    context.draw_as(fmt::to_string(fmt::ptr(call->layer.get())));
     try {
       const bool was_paused = context.pause_training(call->inference || !context.training());
       const Arguments given = arguments_of(*call, values_of(call->inputs));

@@ -41,12 +41,12 @@ Value drop_given(const ops::Given& given) {
 Value draw(const ops::Given& given, ForwardContext& context) {
   const Shape shape = ops::integers(given.required("shape"));
   std::optional<int64_t> seed;
-  if (given.has("seed")) {
-    seed = given.option("seed").as_int();
-    context.draw_as(given.required("generator").as_string());
-  }
-  return given.function == "normal" ? normal_draws(context, shape, seed)
-                                    : context.uniform(shape, seed);
+  if (given.has("seed")) seed = given.option("seed").as_int();
+  std::string before = context.draw_as(seed ? given.required("generator").as_string() : "");
+  const Value draws = given.function == "normal" ? normal_draws(context, shape, seed)
+                                                 : context.uniform(shape, seed);
+  context.draw_as(std::move(before));
+  return draws;
 }
 
 ops::Values logits(Value p) {
