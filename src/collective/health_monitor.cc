@@ -71,7 +71,12 @@ void HealthMonitor::send(int to, Kind kind, const std::string& text) {
 
 void HealthMonitor::send_to_all(Kind kind, const std::string& text) {
   for (int rank = 0; rank < transport_.size(); ++rank) {
-    if (rank != transport_.rank() && !peers_[rank].is_silent) send(rank, kind, text);
+    if (rank == transport_.rank() || peers_[rank].is_silent) continue;
+    try {
+      send(rank, kind, text);
+    } catch (const std::runtime_error&) {
+      peers_[rank].is_silent = true;  // Its link has failed, and the others must still be told.
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 #include "collective/group.h"
 
 #include <gtest/gtest.h>
+#include <tahr/core/error.h>
 
 #include <bit>
 #include <cstring>
@@ -27,6 +28,7 @@ struct Exchange {
   };
   using Route = std::tuple<int, int, int>;  // From, to and tag.
 
+  std::optional<int> unreachable;  // Sending to this rank fails.
   std::mutex mutex;
   std::deque<Open> requests;
   std::map<Route, std::array<std::deque<Transport::Request>, 2>> waiting;  // Sends and receives.
@@ -58,6 +60,7 @@ class ThreadTransport final : public Transport {
   int size() const override { return size_; }
 
   Request send(int to, int tag, const void* data, size_t bytes) override {
+    if (to == exchange_.unreachable) throw std::runtime_error("the link has failed");
     return exchange_.post({rank_, to, tag}, false, data, bytes);
   }
 
@@ -190,6 +193,15 @@ TEST(Group, GathersAndVotesOnAnyNumberOfProcesses) {
       EXPECT_EQ(values, (std::vector<int64_t>{processes - 1, -1, 7}));
     });
   }
+}
+
+TEST(Group, ABrokenLinkNeitherHidesAFailureNorKeepsItFromTheOthers) {
+  Exchange exchange;
+  exchange.unreachable = 1;
+  Group group(std::make_unique<ThreadTransport>(exchange, 0, 3));
+  EXPECT_THROW(together(group, [] { throw InputError("bad rows"); }), InputError);
+  const std::lock_guard lock(exchange.mutex);
+  EXPECT_TRUE(exchange.waiting.contains({0, 2, kNoticeTag}));
 }
 
 }  // namespace
