@@ -50,6 +50,10 @@ TEST(KerasOps, NameWhatIsWrong) {
   EXPECT_THAT(rejection_of([&] { KerasOp("matmul")({x, x}); }), HasSubstr("lengths 4 and 3"));
   EXPECT_THAT(rejection_of([&] { KerasOp("get_item", {{"key", Config::List{":", 3}}})(x); }),
               HasSubstr("no index 3"));
+  const Config twice = Config::List{1, 1};
+  const Config both = Config::List{1, 2};
+  EXPECT_REJECTED(KerasOp("moveaxis", {{"source", twice}, {"destination", both}})(x), "twice");
+  EXPECT_REJECTED(KerasOp("moveaxis", {{"source", both}, {"destination", twice}})(x), "twice");
 }
 
 TEST(Calls, TakeOnlyTheArgumentsOfTheirLayer) {

@@ -63,8 +63,12 @@ Values move_axes(const Given& given) {
   const std::vector<int64_t> to = integers(given.required("destination"));
   if (from.size() != to.size()) reject("source and destination must have as many axes");
   Axes order(x.rank(), -1);
-  for (size_t i = 0; i < from.size(); ++i)
-    order[positive_axis(to[i], x.rank())] = positive_axis(from[i], x.rank());
+  for (size_t i = 0; i < from.size(); ++i) {
+    const int moved = positive_axis(from[i], x.rank());
+    int& place = order[positive_axis(to[i], x.rank())];
+    if (place != -1 || std::ranges::count(order, moved) > 0) reject("an axis is named twice");
+    place = moved;
+  }
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (std::ranges::count(order, axis) == 0) *std::ranges::find(order, -1) = axis;
   }
@@ -151,7 +155,7 @@ Values flip(const Given& given) {
   return {x};
 }
 
-/// Copies of the whole axis after each other, or of each element.
+/// Repeats the whole axis `count` times or, with `each`, each of its elements.
 Value repeated(Value x, int axis, int64_t count, bool each) {
   if (count < 1 || count > kLargestCount)
     reject("repeats: expected a positive count, got {}", count);
