@@ -1,7 +1,6 @@
 #include "collective/placement.h"
 
 #include <fmt/format.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,19 +9,13 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
-#include <sstream>
 
 #include "collective/open_mpi.h"
 #include "core/cores.h"
+#include "core/system/numa.h"
 
 namespace tahr::collective {
 namespace {
-
-std::string read_whole(const std::string& path) {
-  std::ostringstream text;
-  text << std::ifstream(path).rdbuf();
-  return text.str();
-}
 
 // By default, Open MPI pins each process to one core or socket, which suits programs without
 // threads. The cores that the job was given are its launcher's.
@@ -50,14 +43,10 @@ void sort_by_place(std::vector<int>& processors) {
   std::ranges::transform(places, processors.begin(), [](const auto& place) { return place[2]; });
 }
 
-void move_to(std::span<const int> processors) {
-  cpu_set_t mask;
-  CPU_ZERO(&mask);
-  for (const int processor : processors) CPU_SET(processor, &mask);
+void pin_all_threads(std::span<const int> processors) {
   std::error_code ignored;
   for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task", ignored)) {
-    sched_setaffinity(std::strtol(thread.path().filename().c_str(), nullptr, 10), sizeof(mask),
-                      &mask);
+    pin_thread(processors, std::stoi(thread.path().filename().string()));
   }
 }
 
@@ -67,6 +56,8 @@ std::string host_name() {
   return name.data();
 }
 
+// Open MPI's transport through shared memory is "vader" in version 4, and "sm" in 5. A list of
+// transports that starts with '^' names those to leave out.
 bool may_use_shared_memory() {
   const char* chosen = std::getenv("OMPI_MCA_btl");
   if (chosen == nullptr) return true;
@@ -98,7 +89,8 @@ std::vector<IndexRange> runs_of(const std::vector<int>& hosts) {
 HostResources share_host(Group& group) {
   std::vector<int> processors = offered_processors(group);
   // Containers have host names of their own, and still share a machine's cores.
-  const std::string boot = read_whole("/proc/sys/kernel/random/boot_id");
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   const std::vector<int> hosts = number_hosts(group.all_gather(host_name()));
   group.set_hosts(runs_of(hosts));
   const std::vector<std::string> machines = group.all_gather(boot.empty() ? host_name() : boot);
@@ -107,8 +99,8 @@ HostResources share_host(Group& group) {
 
   const int own = group.rank();
   int neighbours = 0;
-  int sharing = 0;
-  int place = 0;
+  int sharing = 0;  // The neighbours that were offered the same processors.
+  int place = 0;    // This process's index among those.
   for (int rank = 0; rank < group.size(); ++rank) {
     if (machines[rank] != machines[own]) continue;
     ++neighbours;
@@ -121,7 +113,7 @@ HostResources share_host(Group& group) {
   group.set_crowded(each == 0);
   if (processors != allowed_processors()) {
     sort_by_place(processors);
-    move_to(each > 0 ? std::span(processors).subspan(place * each, each) : processors);
+    pin_all_threads(each > 0 ? std::span(processors).subspan(place * each, each) : processors);
   }
   const auto on_this_host = static_cast<int>(std::ranges::count(hosts, hosts[own]));
   return {.neighbours = neighbours,

@@ -24,8 +24,8 @@ std::shared_ptr<void> map(int descriptor) {
   return {block, [bytes](void* start) { munmap(start, bytes); }};
 }
 
-// In another PID namespace the offered path leads to some other file, so the file's name is
-// checked.
+// An offer is "PATH NAME". In another PID namespace the path leads to some other file, so the name
+// is checked.
 std::shared_ptr<void> map_offer(const std::string& offer) {
   const size_t space = offer.find(' ');
   const std::string path = offer.substr(0, space);
@@ -52,7 +52,8 @@ std::vector<std::shared_ptr<void>> share_memory(Group& group, size_t bytes) {
   std::random_device random;
   const std::string name = fmt::format("tahr-{:08x}{:08x}", random(), random());
   const int descriptor = memfd_create(name.c_str(), MFD_CLOEXEC);
-  const std::shared_ptr<void> closer(nullptr, [descriptor](void*) { close(descriptor); });
+  // The file must stay open until every neighbour has mapped it.
+  const std::shared_ptr<void> closes_on_return(nullptr, [descriptor](void*) { close(descriptor); });
   bytes += kReadableSlack;
   int64_t failed = fits_file_limit(bytes) && ftruncate(descriptor, bytes) == 0 ? 0 : 1;
 

@@ -11,7 +11,8 @@
 namespace tahr::trace {
 namespace {
 
-constexpr int64_t kMostStepsApart = 65536;
+// The most steps whose times Record::communication keeps apart. Later steps add to the same slots.
+constexpr int64_t kCommunicationSlots = 65536;
 
 // The timeline's capacity is counted in eighths. Long spans may fill one eighth, and steps are
 // thinned at four. Kernels are no longer recorded at six, so that a huge step keeps its outer
@@ -125,7 +126,7 @@ void Span::close() {
   if (&log == all.first && detail::is_in_step) {
     all.record.in_steps[static_cast<size_t>(log.kinds[label])] += own_length;
     if (log.kinds[label] == Kind::Communication) {
-      all.record.communication[all.turn % kMostStepsApart] += own_length;
+      all.record.communication[all.turn % kCommunicationSlots] += own_length;
     }
   }
 
@@ -153,7 +154,7 @@ StepSpan::StepSpan(int64_t number) {
   State& all = state();
   if (!all.is_recording || &own_log() != all.first || detail::is_in_step) return;
   const int64_t turn = all.record.steps++;
-  if (turn < kMostStepsApart) all.record.communication.push_back(0);
+  if (turn < kCommunicationSlots) all.record.communication.push_back(0);
   while (all.kept_spans > kThinningEighths * all.eighth && all.record.stride <= turn) {
     thin_timeline(all);
   }

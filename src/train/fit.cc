@@ -94,8 +94,8 @@ History fit_together(Model& model, const Dataset& raw, FitOptions given) {
     if (const auto warning = train::check_split(data, given.validation_split)) warn(*warning);
   }
   if (stepper.planned_steps() > 0) {
-    const auto futility = train::check_learnable(weighted, train::output_kinds(model), classifies);
-    if (futility) warn(*futility);
+    const auto warning = train::check_learnable(weighted, train::output_kinds(model), classifies);
+    if (warning) warn(*warning);
   }
   preparing.reset();
   return run_epochs(stepper, feed, validating);

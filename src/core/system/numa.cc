@@ -41,11 +41,11 @@ std::vector<NumaNode> place_team(std::span<const NumaNode> nodes, int threads) {
   return team;
 }
 
-void pin_thread(std::span<const int> processors) {
+void pin_thread(std::span<const int> processors, pid_t thread) {
   cpu_set_t mask;
   CPU_ZERO(&mask);
   for (const int processor : processors) CPU_SET(processor, &mask);
-  sched_setaffinity(0, sizeof(mask), &mask);
+  sched_setaffinity(thread, sizeof(mask), &mask);
 }
 
 size_t spread_pages(const void* data, size_t bytes, std::span<const NumaNode> team) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstddef>
 #include <span>
 #include <vector>
@@ -21,8 +23,8 @@ std::vector<NumaNode> allowed_nodes();
 /// fits in one node, since only the kernel knows which node other programs leave free.
 std::vector<NumaNode> place_team(std::span<const NumaNode> nodes, int threads);
 
-/// Keeps the calling thread to these processors, if the system lets it.
-void pin_thread(std::span<const int> processors);
+/// Keeps a thread to these processors, if the system lets it. 0 stands for the calling thread.
+void pin_thread(std::span<const int> processors, pid_t thread = 0);
 
 /// Moves an equal stretch of a large array to each thread's node, unless the process has a memory
 /// policy of its own, as from numactl. Returns how many pages are now where they belong. A page

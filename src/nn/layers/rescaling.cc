@@ -1,4 +1,5 @@
 #include "nn/layers/support.h"
+#include "nn/ops/constant.h"
 
 namespace tahr {
 namespace nn {
@@ -10,13 +11,6 @@ Config accept_factors(const Config& given) {
   }
   if (given.is_list() && given.as_list().empty()) reject("the list is empty");
   return given;
-}
-
-Value factors(graph::Graph& graph, const Config& given) {
-  if (!given.is_list()) return graph.scalar(given.as_number());
-  std::vector<float> values;
-  for (const Config& item : given.as_list()) values.push_back(static_cast<float>(item.as_number()));
-  return graph.constant(Tensor::of<float>({std::ssize(values)}, values));
 }
 
 class RescalingLayer : public LayerImpl {
@@ -31,8 +25,10 @@ class RescalingLayer : public LayerImpl {
   bool keeps_mask() const override { return true; }
 
   Values forward(ForwardContext& context, const Values& inputs) override {
-    const Value scaled = inputs[0] * factors(context.graph(), options_.scale);
-    return {options_.offset == 0 ? scaled : scaled + factors(context.graph(), options_.offset)};
+    graph::Graph& graph = context.graph();
+    const Value scaled = inputs[0] * graph.constant(read_constant(options_.scale));
+    if (options_.offset == 0) return {scaled};
+    return {scaled + graph.constant(read_constant(options_.offset))};
   }
 
   RescalingOptions options_;

@@ -1,5 +1,4 @@
-#include <numeric>
-
+#include "nn/layers/support.h"
 #include "nn/measures/outcome.h"
 #include "nn/measures/tables.h"
 #include "nn/options/option_values.h"
@@ -8,21 +7,12 @@
 namespace tahr::nn {
 namespace {
 
-using graph::Value;
-
-Value move_last(Value x, int axis) {
-  graph::Axes order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
-  order.erase(order.begin() + axis);
-  order.push_back(axis);
-  return transpose(x, order);
-}
-
 /// The outcome with the classes along the last axis, and no padding in the target.
 Outcome prepared(const Score& score, Outcome outcome) {
   const int axis = place_of_axis(score.class_axis, outcome.prediction.shape());
-  outcome.prediction = move_last(outcome.prediction, axis);
-  if (!has_class_numbers(outcome)) outcome.target = move_last(outcome.target, axis);
+  const int last = outcome.prediction.rank() - 1;
+  outcome.prediction = move_axis(outcome.prediction, axis, last);
+  if (!has_class_numbers(outcome)) outcome.target = move_axis(outcome.target, axis, last);
   if (score.mixes_steps) return outcome;
   // Whether a step has the ignored class matters to the mean even where its weight is zero.
   const Value weight = score.ignored_class ? Value() : outcome.weight;
@@ -31,7 +21,7 @@ Outcome prepared(const Score& score, Outcome outcome) {
 }
 
 /// 0 where the target is the ignored class, else 1. Missing if none is ignored.
-Value heeded(const Score& score, const Outcome& outcome) {
+Value not_ignored(const Score& score, const Outcome& outcome) {
   if (!score.ignored_class) return {};
   return 1.0 - equal(expected_classes(outcome), static_cast<double>(*score.ignored_class));
 }
@@ -57,7 +47,7 @@ Meter reduce_loss(Score score, OptionReader& reader) {
   return [score = std::move(score), reduction](const Outcome& given) {
     const Outcome outcome = prepared(score, given);
     const Value values = score.compute(outcome);
-    const Value mask = both(outcome.mask, heeded(score, outcome), values);
+    const Value mask = both(outcome.mask, not_ignored(score, outcome), values);
     const Value weights = both(outcome.weight, mask, values);
     const Value weighted = weigh(values, weights);
     if (reduction == "sum") {
@@ -76,7 +66,7 @@ Meter average_metric(Score score) {
     const Outcome outcome = prepared(score, given);
     const Value values = score.compute(outcome);
     const Value weights = both(outcome.weight, outcome.mask, values);
-    const Value kept = heeded(score, outcome);
+    const Value kept = not_ignored(score, outcome);
     // Without weights, Keras counts what is ignored as zeros.
     return weights ? weighted_mean(values, both(weights, kept, values))
                    : weighted_mean(weigh(values, kept), {});

@@ -22,16 +22,16 @@ struct Counts {
 
   double positives() const { return true_positives + false_negatives; }
   double negatives() const { return true_negatives + false_positives; }
-  double alarms() const { return true_positives + false_positives; }
+  double predicted_positives() const { return true_positives + false_positives; }
 };
 
 using Rate = double (*)(const Counts&);
 using Curve = std::vector<Counts>;  // By rising threshold.
 
-double precision(const Counts& c) { return ratio(c.true_positives, c.alarms()); }
+double precision(const Counts& c) { return ratio(c.true_positives, c.predicted_positives()); }
 double recall(const Counts& c) { return ratio(c.true_positives, c.positives()); }
 double specificity(const Counts& c) { return ratio(c.true_negatives, c.negatives()); }
-double fall_out(const Counts& c) { return ratio(c.false_positives, c.negatives()); }
+double false_positive_rate(const Counts& c) { return ratio(c.false_positives, c.negatives()); }
 
 constexpr double kLeftOut = -1e10;  // The score of a class outside the top k.
 
@@ -180,14 +180,17 @@ Meter read_best(OptionReader& reader, Rate wanted, std::string_view key, Rate bo
 /// (Davis and Goadrich, 2006).
 double interpolated_precision_area(const Counts& low, const Counts& high) {
   const double hits = low.true_positives - high.true_positives;
-  const double slope = ratio(hits, std::max(low.alarms() - high.alarms(), 0.0));
-  const double intercept = high.true_positives - slope * high.alarms();
-  const double growth = low.alarms() > 0 && high.alarms() > 0 ? low.alarms() / high.alarms() : 1;
+  const double slope =
+      ratio(hits, std::max(low.predicted_positives() - high.predicted_positives(), 0.0));
+  const double intercept = high.true_positives - slope * high.predicted_positives();
+  const double growth = low.predicted_positives() > 0 && high.predicted_positives() > 0
+                            ? low.predicted_positives() / high.predicted_positives()
+                            : 1;
   return ratio(slope * (hits + intercept * std::log(growth)), std::max(high.positives(), 0.0));
 }
 
 double area_under(bool is_roc, const std::string& method, const Curve& curve) {
-  const Rate x = is_roc ? fall_out : recall;
+  const Rate x = is_roc ? false_positive_rate : recall;
   const Rate y = is_roc ? recall : precision;
   const bool interpolates = method == "interpolation";
   const bool is_lower = method == "minoring";

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "graph/ops.h"
+#include "nn/ops/constant.h"
 #include "nn/options/spec.h"
 
 namespace tahr::nn {
@@ -64,14 +65,6 @@ std::string last_activation(Symbol output) {
   }
 }
 
-graph::Value constant_of(graph::Graph& graph, const Config& numbers) {
-  if (!numbers.is_list()) return graph.scalar(numbers.as_number());
-  std::vector<float> values;
-  for (const Config& item : numbers.as_list())
-    values.push_back(static_cast<float>(item.as_number()));
-  return graph.constant(Tensor::of<float>({std::ssize(values)}, values));
-}
-
 Config one_or_list(const std::vector<double>& numbers) {
   return numbers.size() == 1 ? Config(numbers[0]) : Config::List(numbers.begin(), numbers.end());
 }
@@ -121,7 +114,7 @@ void measure_before_scaling(const Symbol& output, Measure& loss) {
   if (!has_label_scaling(output) || !is_distance(loss)) return;
   const Config scale = innermost(output).call()->layer->options().at("scale");
   loss.meter = [scale, meter = std::move(loss.meter)](Outcome outcome) {
-    const graph::Value divisor = constant_of(outcome.prediction.graph(), scale);
+    const graph::Value divisor = outcome.prediction.graph().constant(read_constant(scale));
     outcome.target = outcome.target / divisor;
     outcome.prediction = outcome.prediction / divisor;
     return meter(outcome);

@@ -98,7 +98,7 @@ class Outputs {
       singly_[fmt::format("{}:{}", name, i)] = {symbols[i]};
   }
 
-  /// The last layer's if `names` is null.
+  /// The named outputs, or the last layer's if `names` is null.
   std::vector<Symbol> find(const Config& names) const {
     if (names.is_null()) return last_;
     std::vector<Symbol> symbols;
@@ -164,7 +164,7 @@ std::vector<Symbol> read_inputs(const Config& recipe, UniqueNames& names) {
   return inputs;
 }
 
-/// The named outputs, or the last layer's if `names` is null.
+/// A recipe may leave its input out if its first layer is a model with one input.
 Symbol implied_input(const Config& recipe, const Entry& first) {
   const auto* nested = dynamic_cast<const Network*>(first.layer.get());
   if (nested == nullptr || nested->takes_list()) reject_at(recipe, "'input' is missing");

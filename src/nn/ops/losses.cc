@@ -1,20 +1,17 @@
 // The cross-entropies, as functions with a value for each row or element.
 
-#include <algorithm>
 #include <array>
 
 #include "nn/layers/support.h"
 #include "nn/measures/crossentropy.h"
+#include "nn/model/network.h"
 #include "nn/ops/function.h"
 
 namespace tahr::nn::ops {
 namespace {
 
 void expect_alike(Value target, Value output) {
-  const auto may_equal = [](int64_t a, int64_t b) {
-    return a == b || a == kUnknown || b == kUnknown;
-  };
-  if (std::ranges::equal(target.shape(), output.shape(), may_equal)) return;
+  if (fits(target.shape(), output.shape())) return;
   reject("labels of shape {} do not fit an output of shape {}", to_string(target.shape()),
          to_string(output.shape()));
 }

@@ -18,8 +18,8 @@ namespace {
 
 using graph::Value;
 
-/// A moving average that keeps `decay` of its past.
-Value blend(const Scalar& decay, Value average, Value sample) {
+/// The next value of an average that keeps `decay` of its past.
+Value moving_average(const Scalar& decay, Value average, Value sample) {
   graph::Graph& graph = average.graph();
   return average * decay.value(graph) + sample * decay.complement(graph);
 }
@@ -31,9 +31,9 @@ bool read_is_keras2(OptionReader& reader) {
   return variant == "keras2";
 }
 
-Value fuzzy_root(Value x, const Scalar& epsilon, bool is_keras2) {
-  const Value fuzz = epsilon.value(x.graph());
-  return is_keras2 ? sqrt(x) + fuzz : sqrt(x + fuzz);
+Value root_with_epsilon(Value x, const Scalar& epsilon, bool is_keras2) {
+  const Value small = epsilon.value(x.graph());
+  return is_keras2 ? sqrt(x) + small : sqrt(x + small);
 }
 
 class SgdOptimizer : public Optimizer {
@@ -88,12 +88,12 @@ class RmspropOptimizer : public Optimizer {
 
   void step(Value gradient, State& state) const override {
     graph::Graph& graph = gradient.graph();
-    Value spread = state.slots[0] = blend(rho_, state.slots[0], state.squares);
+    Value spread = state.slots[0] = moving_average(rho_, state.slots[0], state.squares);
     if (centered_) {
-      state.slots.back() = blend(rho_, state.slots.back(), gradient);
+      state.slots.back() = moving_average(rho_, state.slots.back(), gradient);
       spread = spread - square(state.slots.back());
     }
-    Value descent = gradient * rate(graph) / fuzzy_root(spread, *epsilon_, keras2_);
+    Value descent = gradient * rate(graph) / root_with_epsilon(spread, *epsilon_, keras2_);
     if (momentum_ != nullptr) {
       descent = state.slots[1] = state.slots[1] * momentum_->value(graph) + descent;
     }
@@ -121,27 +121,28 @@ class MomentOptimizer : public Optimizer {
         epsilon_(add_scalar(reader, "epsilon", defaults.epsilon, kNonNegative)) {}
 
   Value next_mean(Value gradient, State& state) const {
-    return state.slots[0] = blend(beta_1_, state.slots[0], gradient);
+    return state.slots[0] = moving_average(beta_1_, state.slots[0], gradient);
   }
 
   Value next_square(State& state) const {
-    return state.slots[1] = blend(beta_2_, state.slots[1], state.squares);
+    return state.slots[1] = moving_average(beta_2_, state.slots[1], state.squares);
   }
 
   /// The weight that the steps so far have in an average that started at zero.
-  Value warmed(const Scalar& beta, graph::Graph& graph) const {
+  Value bias_correction(const Scalar& beta, graph::Graph& graph) const {
     return 1.0 - pow(beta.value(graph), step_number(graph));
   }
 
   Value corrected_root(Value mean_square) const {
     graph::Graph& graph = mean_square.graph();
-    return sqrt(mean_square * (1.0 / warmed(beta_2_, graph))) + epsilon_.value(graph);
+    return sqrt(mean_square * (1.0 / bias_correction(beta_2_, graph))) + epsilon_.value(graph);
   }
 
-  /// A third slot makes it AMSGrad.
+  /// With a third slot, the step is AMSGrad's.
   void adam_step(Value gradient, Value step_rate, State& state) const {
     graph::Graph& graph = gradient.graph();
-    const Value corrected_rate = step_rate * sqrt(warmed(beta_2_, graph)) / warmed(beta_1_, graph);
+    const Value corrected_rate =
+        step_rate * sqrt(bias_correction(beta_2_, graph)) / bias_correction(beta_1_, graph);
     const Value mean = next_mean(gradient, state);
     Value spread = next_square(state);
     if (state.slots.size() > 2) spread = state.slots[2] = maximum(state.slots[2], spread);
@@ -189,7 +190,8 @@ class AdamaxOptimizer : public MomentOptimizer {
 
   void step(Value gradient, State& state) const override {
     graph::Graph& graph = gradient.graph();
-    const Value descent = next_mean(gradient, state) * (rate(graph) / warmed(beta_1_, graph));
+    const Value descent =
+        next_mean(gradient, state) * (rate(graph) / bias_correction(beta_1_, graph));
     Value& peak = state.slots[1];
     peak = maximum(peak * beta_2_.value(graph), abs(gradient));
     state.weight = state.weight - descent / (peak + epsilon_.value(graph));
@@ -231,11 +233,11 @@ class LambOptimizer : public MomentOptimizer {
  private:
   void step(Value gradient, State& state) const override {
     graph::Graph& graph = gradient.graph();
-    const Value mean = next_mean(gradient, state) * (1.0 / warmed(beta_1_, graph));
+    const Value mean = next_mean(gradient, state) * (1.0 / bias_correction(beta_1_, graph));
     const Value descent = mean / corrected_root(next_square(state));
-    const Value size = sqrt(sum(square(state.weight)));
-    const Value reach = sqrt(sum(square(descent)));
-    const Value trust = select(minimum(size, reach), size / reach, 1.0);
+    const Value weight_norm = sqrt(sum(square(state.weight)));
+    const Value descent_norm = sqrt(sum(square(descent)));
+    const Value trust = select(minimum(weight_norm, descent_norm), weight_norm / descent_norm, 1.0);
     state.weight = state.weight - descent * (trust * rate(graph));
   }
 };
@@ -254,8 +256,9 @@ class LionOptimizer : public Optimizer {
 
   void step(Value gradient, State& state) const override {
     Value& mean = state.slots[0];
-    state.weight = state.weight - sign(blend(beta_1_, mean, gradient)) * rate(gradient.graph());
-    mean = blend(beta_2_, mean, gradient);
+    state.weight =
+        state.weight - sign(moving_average(beta_1_, mean, gradient)) * rate(gradient.graph());
+    mean = moving_average(beta_2_, mean, gradient);
   }
 
   const Scalar& beta_1_;
@@ -279,8 +282,8 @@ class AdagradOptimizer : public Optimizer {
  private:
   void step(Value gradient, State& state) const override {
     const Value squares = state.slots[0] = state.slots[0] + state.squares;
-    state.weight =
-        state.weight - gradient * rate(gradient.graph()) / fuzzy_root(squares, epsilon_, keras2_);
+    state.weight = state.weight - gradient * rate(gradient.graph()) /
+                                      root_with_epsilon(squares, epsilon_, keras2_);
   }
 
   const Scalar& epsilon_;
@@ -331,9 +334,9 @@ class AdadeltaOptimizer : public Optimizer {
     const Value epsilon = epsilon_.value(graph);
     Value& gradients = state.slots[0];
     Value& deltas = state.slots[1];
-    gradients = blend(rho_, gradients, state.squares);
+    gradients = moving_average(rho_, gradients, state.squares);
     const Value ratio = (deltas + epsilon) / (gradients + epsilon);
-    deltas = blend(rho_, deltas, state.squares * ratio);
+    deltas = moving_average(rho_, deltas, state.squares * ratio);
     state.weight = state.weight - gradient * sqrt(ratio) * rate(graph);
   }
 

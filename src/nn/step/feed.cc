@@ -65,6 +65,14 @@ Value feed_input(graph::Graph& graph, const Shape& row, const graph::Type& expec
   return reshape(graph.input({expected.dtype, batch_of(row)}), *shape);
 }
 
+Bounds label_bounds(int64_t classes, std::optional<int64_t> ignored) {
+  return {.high = classes - 1.0,
+          .whole = true,
+          .what = "label",
+          .why = fmt::format("the model has {} class{}", classes, classes > 1 ? "es" : ""),
+          .except = ignored};
+}
+
 Value feed_target(graph::Graph& graph, const Shape& row, const Shape& prediction,
                   const Objective& objective, std::optional<Bounds>& bounds) {
   const TargetKind kind = objective.loss ? objective.loss->target : TargetKind::Distributions;
@@ -86,11 +94,7 @@ Value feed_target(graph::Graph& graph, const Shape& row, const Shape& prediction
   }
   const bool has_classes = conform(given, per_class).has_value();
   if (has_classes && (kind == TargetKind::ClassNumbers || kind == TargetKind::Distributions)) {
-    bounds = {.high = classes - 1.0,
-              .whole = true,
-              .what = "label",
-              .why = fmt::format("the model has {} class{}", classes, classes > 1 ? "es" : "")};
-    if (objective.loss) bounds->except = objective.loss->ignored_class;
+    bounds = label_bounds(classes, objective.loss ? objective.loss->ignored_class : std::nullopt);
     return feed(DType::Int32, per_class);
   }
   std::string_view hint;

@@ -15,10 +15,14 @@ namespace tahr::nn {
 /// A new input for rows of shape `row`, as the model's input `expected` takes them.
 graph::Value feed_input(graph::Graph& graph, const Shape& row, const graph::Type& expected);
 
+/// What a class number must satisfy, unless it is the class that the loss ignores.
+Bounds label_bounds(int64_t classes, std::optional<int64_t> ignored);
+
 /// A new input for targets of shape `row`, as an Outcome holds them. Sets `bounds`.
 graph::Value feed_target(graph::Graph& graph, const Shape& row, const Shape& prediction,
                          const Objective& objective, std::optional<Bounds>& bounds);
 
+/// A new input for sample weights of shape `row`.
 graph::Value feed_weights(graph::Graph& graph, const Shape& row);
 
 /// Bounds each input whose elements, moved but unchanged, index a table.

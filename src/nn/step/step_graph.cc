@@ -42,6 +42,25 @@ Value with_class_axis(Value prediction) {
   return prediction.rank() > 1 ? prediction : reshape(prediction, {graph::kBatch, 1});
 }
 
+Values feed_inputs(graph::Graph& graph, const Network& network, const BatchLayout& layout) {
+  Values inputs;
+  for (size_t i = 0; i < layout.x.size(); ++i) {
+    inputs.push_back(feed_input(graph, layout.x[i], network.wiring().inputs[i].call()->outputs[0]));
+  }
+  return inputs;
+}
+
+/// A pass over shapes alone, which finds any misfit before a weight is allocated.
+std::vector<Shape> prediction_shapes(Network& network, const BatchLayout& layout) {
+  graph::Graph graph;
+  ForwardContext context(graph, ForwardContext::Kind::Shapes);
+  std::vector<Shape> shapes;
+  for (const Value output : network.call(context, feed_inputs(graph, network, layout))) {
+    shapes.push_back(with_class_axis(output).shape());
+  }
+  return shapes;
+}
+
 Value plus(Value total, Value term) { return total ? total + term : term; }
 
 /// What a step reports, under Keras's names.
@@ -125,6 +144,7 @@ Value total_loss(Value loss_sum, ForwardContext& context, const std::vector<Weig
   return loss;
 }
 
+/// [rows, 1]: how often `indices` names each row of a table.
 Value count_uses(Value indices, int64_t rows) {
   graph::Graph& graph = indices.graph();
   Shape shape = indices.shape();
@@ -134,7 +154,7 @@ Value count_uses(Value indices, int64_t rows) {
       .output();
 }
 
-/// `count` rows of zeros, but for those of `batch` at their places.
+/// An array of `count` rows that has the rows of `batch` at their `places`, and zeros elsewhere.
 Value place_rows(Value batch, Value places, int64_t count) {
   const int64_t size = batch.type().size();
   const Value rows = reshape(cast(batch, DType::Float32), {graph::kBatch, 1, size});
@@ -205,23 +225,13 @@ StepGraph::StepGraph(const Model& model, Mode mode, const BatchLayout& layout,
   if (mode != Mode::Predict) expect_arrays(objectives.size(), layout.y.size(), "output", "labels");
   bounds_.resize(sources.size() + objectives.size());
 
-  // The graph's inputs come first and in order, but the targets' types depend on the predictions'
-  // shapes. A pass over shapes alone finds those, and any misfit, before a weight is allocated.
-  const auto feed_inputs = [&](graph::Graph& graph) {
-    Values x;
-    for (size_t i = 0; i < sources.size(); ++i) {
-      x.push_back(feed_input(graph, layout.x[i], sources[i].call()->outputs[0]));
-    }
-    return x;
-  };
-  graph::Graph trial;
-  ForwardContext shapes(trial, ForwardContext::Kind::Shapes);
-  const Values expected = network.call(shapes, feed_inputs(trial));
-  const Values x = feed_inputs(graph_);
+  // The targets must be among the graph's first inputs, and their types depend on these shapes.
+  const std::vector<Shape> shapes = prediction_shapes(network, layout);
+  const Values x = feed_inputs(graph_, network, layout);
   Values targets;
   for (size_t i = 0; i < objectives.size(); ++i) {
-    targets.push_back(feed_target(graph_, layout.y[i], with_class_axis(expected[i]).shape(),
-                                  objectives[i], bounds_[sources.size() + i]));
+    targets.push_back(
+        feed_target(graph_, layout.y[i], shapes[i], objectives[i], bounds_[sources.size() + i]));
   }
   Value sample_weight;
   if (layout.sample_weight && mode != Mode::Predict) {
@@ -317,6 +327,7 @@ void StepGraph::conclude(ForwardContext& context, const std::vector<MetricSums>&
   auto next = results.begin();
   for (size_t i = 0; i < sum_count; ++i) graph_.add_output(replicas.total(*next++));
   for (size_t i = 0; i < exposed.size(); ++i) graph_.add_output(*next++);
+  // The replicas share their variables, so what each assigns from its own rows is averaged.
   const std::vector<bool> differs = follows_from_rows(graph_);
   for (const auto& assigned : context.assignments()) {
     const graph::VariablePtr& variable = assigned.weight->variable;

@@ -7,6 +7,7 @@
 #include "nn/errors.h"
 #include "nn/measures/outcome.h"
 #include "nn/model/model_impl.h"
+#include "nn/step/feed.h"
 #include "nn/tape/primitives.h"
 #include "nn/weights/constraints.h"
 
@@ -28,17 +29,13 @@ bool is_alike(Shape a, Shape b) {
 // Unless the labels were computed, each must be one of the classes.
 void bound_labels(Value labels, int64_t classes, const Measure& loss, Tape::Playback& playback) {
   while (labels.op() == Op::Cast || labels.op() == Op::Reshape) labels = labels.input(0);
-  if (labels.op() != Op::Input || labels.node().get<int64_t>() >= std::ssize(playback.bounds))
-    return;
-  playback.bounds[labels.node().get<int64_t>()] = {
-      .high = classes - 1.0,
-      .whole = true,
-      .what = "label",
-      .why = fmt::format("the model has {} class{}", classes, classes > 1 ? "es" : ""),
-      .except = loss.ignored_class};
+  if (labels.op() != Op::Input) return;
+  const int64_t input = labels.node().get<int64_t>();
+  if (input >= std::ssize(playback.bounds)) return;
+  playback.bounds[input] = label_bounds(classes, loss.ignored_class);
 }
 
-// `given` is as in a Comparison.
+// `given` holds the target, the prediction, the weights and the mask, as a Comparison does.
 Outcome outcome_of(const Measure& measure, TargetKind kind, const Values& given,
                    const Replication& replicas) {
   if (!std::ranges::all_of(given, [](Value x) { return !x || x.batched(); })) {
@@ -60,6 +57,19 @@ Outcome outcome_of(const Measure& measure, TargetKind kind, const Values& given,
                                  to_string(public_shape(shape)), measure.name));
   }
   return outcome;
+}
+
+// `given` starts with the call's inputs, their masks and its keyword tensors, in that order.
+// Returns the layer's outputs and then their masks.
+Values invoke_layer(const Tape::LayerCall& call, Tape::Playback& playback, const Values& given) {
+  auto next = given.begin() + std::ssize(call.inputs);
+  Arguments arguments{.inputs = {given.begin(), next}, .flags = call.flags};
+  while (arguments.masks.size() < call.masks.size()) arguments.masks.push_back(floats(*next++));
+  for (const auto& tensor : call.tensors) arguments.tensors.emplace_back(tensor.first, *next++);
+  playback.context.pause_training(!call.training);
+  Results results = call.layer->invoke(playback.context, std::move(arguments));
+  results.values.insert(results.values.end(), results.masks.begin(), results.masks.end());
+  return results.values;
 }
 
 }  // namespace
@@ -271,19 +281,12 @@ Tape::Ids Tape::call(const LayerCall& call) {
   Ids operands = call.inputs;
   operands.insert(operands.end(), call.masks.begin(), call.masks.end());
   for (const auto& tensor : call.tensors) operands.push_back(tensor.second);
-  const Action invoke = [call](Playback& playback, const Values& given) {
-    auto next = given.begin() + std::ssize(call.inputs);
-    Arguments arguments{.inputs = {given.begin(), next}, .flags = call.flags};
-    while (arguments.masks.size() < call.masks.size()) arguments.masks.push_back(floats(*next++));
-    for (const auto& tensor : call.tensors) arguments.tensors.emplace_back(tensor.first, *next++);
-    playback.context.pause_training(!call.training);
-    Results results = call.layer->invoke(playback.context, std::move(arguments));
-    results.values.insert(results.values.end(), results.masks.begin(), results.masks.end());
-    return results.values;
-  };
+  const Action invoke = std::bind_front(invoke_layer, call);
   share_weights(call, invoke, operands);
   layers_.push_back(call.layer);
   operands.insert(operands.end(), call.weight_values.begin(), call.weight_values.end());
+  // A stateless call runs with the given values in place of the layer's weights, and returns what
+  // the layer assigned to them. Any other call keeps what the layer assigned.
   const auto with_weights = [this, call, invoke](Playback& playback, const Values& given) {
     const bool is_stateless = !call.weight_values.empty();
     Values held;
@@ -305,7 +308,7 @@ Tape::Ids Tape::call(const LayerCall& call) {
     }
     return results;
   };
-  Values before;
+  Values before;  // To tell whether the call assigns to a weight.
   for (const int64_t place : call.weights) before.push_back(trial_->context.read(weight(place)));
   Ids results = record(operands, with_weights);
   for (size_t i = 0; i < before.size(); ++i) {

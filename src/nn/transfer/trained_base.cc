@@ -13,9 +13,9 @@ namespace {
 
 /// Whether a base gets the same input if its scaling comes before this layer.
 bool only_moves_values(const LayerImpl& layer) {
-  constexpr auto kClasses = std::to_array<std::string_view>(
-      {"CenterCrop", "Identity", "RandomCrop", "RandomFlip", "RandomRotation", "RandomTranslation",
-       "RandomZoom", "Resizing"});
+  constexpr auto kClasses =
+      std::to_array<std::string_view>({"CenterCrop", "Identity", "RandomFlip", "RandomRotation",
+                                       "RandomTranslation", "RandomZoom", "Resizing"});
   if (layer.class_name() != "Sequential") {
     return std::ranges::count(kClasses, layer.class_name()) > 0;
   }
@@ -23,7 +23,7 @@ bool only_moves_values(const LayerImpl& layer) {
                              [](const auto& part) { return only_moves_values(*part.layer); });
 }
 
-/// Whether the layers between the model's input and `call` have no trained weights, and scale.
+/// Whether a layer that scales leads to `call`, with no layer that has weights between them.
 bool is_scaled_before(const Call& call) {
   for (const Call* at = &call; at->inputs.size() == 1;) {
     at = at->inputs[0].call().get();

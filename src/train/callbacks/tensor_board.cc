@@ -110,17 +110,18 @@ class EventWriter : public Callback {
   }
 
   void on_epoch_end(Training& training, Epoch& epoch) override {
-    guarded(training, epoch.index, [&] { write(epoch, nn::iterations(training.model())); });
+    update_files(training, epoch.index, [&] { write(epoch, nn::iterations(training.model())); });
   }
 
   void on_train_end(Training& training) override {
-    guarded(training, training.epoch(), [] {});
+    update_files(training, training.epoch(), [] {});
   }
 
  private:
-  // A failure to write the curves must not end the run.
+  // Runs `action`, the first time after dropping the events from `epoch` on. A run that had already
+  // finished keeps its events. A failure to write the curves must not end the run.
   template <typename Action>
-  void guarded(Training& training, int64_t epoch, const Action& action) {
+  void update_files(Training& training, int64_t epoch, const Action& action) {
     if (is_off_) return;
     try {
       const bool repeats_end =

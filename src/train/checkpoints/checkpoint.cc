@@ -93,6 +93,7 @@ CheckpointData capture(const RunParts& run, const Config& identity) {
 void restore(const RunParts& run, const CheckpointData& checkpoint, Training& training) {
   const Config& header = checkpoint.header;
   run.loop = read_loop_state(header.at("loop"));
+  // The strategy adaptive must be in the phase in which it took the last step.
   run.strategy.reach(run.loop.steps - 1);
   run.strategy.restore(header.at("strategy"));
   run.model_state.set_numbers(header.at("numbers"));

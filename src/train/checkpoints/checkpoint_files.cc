@@ -146,7 +146,8 @@ fs::path write_checkpoint(const fs::path& folder, int64_t step, const Checkpoint
   file.write({reinterpret_cast<const char*>(&sum), sizeof(sum)});
   file.commit();
 
-  // Any checkpoints from later steps are damaged, or the run would have gone on from them.
+  // Checkpoints of later steps do not count towards `keep`: they are damaged, or the run would have
+  // resumed from them.
   std::map<int64_t, fs::path> files = list_by_step(folder);
   files.erase(files.upper_bound(step), files.end());
   for (std::error_code ignored; std::ssize(files) > keep; files.erase(files.begin())) {

@@ -55,15 +55,17 @@ bool ModelState::variables_changed() const {
 }
 
 void ModelState::share_changed_variables(collective::Group& group) {
-  std::vector<int64_t> seniority(variables_.size());
+  // For each variable, the maximum finds the lowest rank that has changed it, or 0 if none has.
+  std::vector<int64_t> reversed_ranks(variables_.size());
   for (size_t i = 0; i < variables_.size(); ++i) {
-    if (variables_[i]->version() != marked_versions_[i]) seniority[i] = group.size() - group.rank();
+    if (variables_[i]->version() != marked_versions_[i])
+      reversed_ranks[i] = group.size() - group.rank();
   }
-  group.maximum(seniority);
+  group.maximum(reversed_ranks);
   for (size_t i = 0; i < variables_.size(); ++i) {
-    if (seniority[i] == 0) continue;
+    if (reversed_ranks[i] == 0) continue;
     const std::span<float> values = variables_[i]->edit();
-    group.broadcast(values.data(), values.size_bytes(), group.size() - seniority[i]);
+    group.broadcast(values.data(), values.size_bytes(), group.size() - reversed_ranks[i]);
   }
 }
 

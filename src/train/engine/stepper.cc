@@ -93,7 +93,7 @@ void Stepper::train(StepFeed& feed, int64_t end_batch, const AfterStep& after_st
     if (is_interrupted_ || (!ends_epoch && (wants_checkpoint_ || steps_left() == 0))) {
       save_checkpoint();
     }
-    is_interrupted_ &= !is_finished();
+    is_interrupted_ &= !is_finished();  // A run with no step left finishes as usual.
   }
 }
 
@@ -122,6 +122,7 @@ const Epoch& Stepper::end_epoch(Epoch epoch) {
   ++state_.epoch;
   restart_epoch();
   agree(kSecondsBetweenEpochCheckpoints);
+  // train() has saved an epoch that max_steps cut short, and that checkpoint must stay the last.
   is_saved_ = is_cut_short;
   if (!is_saved_ && (wants_checkpoint_ || is_interrupted_)) save_checkpoint();
   is_interrupted_ &= !is_finished();

@@ -23,13 +23,14 @@ bool Stepper::is_checkpoint_overdue(double seconds) const {
 void Stepper::agree(double seconds_between_checkpoints) {
   const bool may_break = seconds_between_checkpoints < INFINITY;
   const bool has_others = group_.size() > 1;
-  const int64_t seniority = group_.size() - group_.rank();
+  // The greatest vote wins, so a vote of this number elects the lowest rank that casts it.
+  const int64_t reversed_rank = group_.size() - group_.rank();
   std::array<int64_t, 6> votes = {
       state_.stopped ? 1 : 0,
       is_paused_ ? 1 : 0,
       may_break && (is_stop_requested() || is_out_of_time()) ? 1 : 0,
       wants_checkpoint_ || is_checkpoint_overdue(seconds_between_checkpoints) ? 1 : 0,
-      has_others && model_state_->scalars_changed() ? seniority : 0,
+      has_others && model_state_->scalars_changed() ? reversed_rank : 0,
       has_others && model_state_->variables_changed() ? 1 : 0,
   };
   if (has_others) {
@@ -50,6 +51,7 @@ void Stepper::agree(double seconds_between_checkpoints) {
 void Stepper::agree_on_logs(Logs& logs) {
   if (group_.size() == 1) return;
   const std::string own = storage::to_json(to_config(logs), {.python_numbers = true});
+  // Usually all the logs are equal, which the greatest and the least of their hashes show cheaply.
   const auto hash = static_cast<int64_t>(std::hash<std::string>()(own) >> 1);
   std::array extremes = {hash, -hash};
   group_.maximum(extremes);

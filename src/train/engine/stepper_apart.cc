@@ -54,6 +54,7 @@ void Stepper::step_apart(StepFeed& feed, int64_t end_batch, const AfterStep& aft
     }
     reached = dealer.finish() / replicas();
   } else {
+    // With a stream or with shards, a process can read only its own replicas' shares.
     const collective::IndexRange own = feed.own_replicas();
     for (; reached < first + steps && (reached == first || !must_meet()); ++reached) {
       const trace::StepSpan traced(reached + 1);
@@ -99,6 +100,8 @@ void Stepper::come_together() {
   state_.tally = sum.gather(group_, std::move(apart_->before));
   apart_.reset();
 
+  // Each process has counted only its own steps. The epoch logs the rate of the last of them all,
+  // which a schedule gives at the count before that step.
   nn::Optimizer& optimizer = *model_.impl().optimizer;
   optimizer.set_iterations(state_.origin + state_.steps - 1);
   model_state_->broadcast_numbers(group_, 0);

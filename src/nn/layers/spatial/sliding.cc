@@ -78,9 +78,9 @@ Value plane_filter(Value filter) {
                  {shape[1], shape[2], shape[3] * shape[0], shape[4]});
 }
 
-// The convolution that a transposed one undoes, along one axis. Returns the length that it starts
-// from, if it ends with 1.
-int64_t undo(Window& window, int axis, std::optional<int64_t> output_padding) {
+// A transposed convolution is the input gradient of an ordinary one. This gives `window` that one's
+// padding along an axis, and returns the transposed one's output length for an input of length 1.
+int64_t set_transposed_padding(Window& window, int axis, std::optional<int64_t> output_padding) {
   const int64_t reach = window.reach(axis);
   const int64_t stride = window.strides[axis];
   int64_t full = 0;
@@ -106,7 +106,7 @@ Value transposed(Value x, Value filter, Window window, int first, int count, int
     if (!output_padding.empty()) extra = output_padding[first - 1 + axis];
     int64_t& length = shape[first + axis];
     check_size({length, window.strides[axis]});
-    const int64_t full = undo(window, axis, extra);
+    const int64_t full = set_transposed_padding(window, axis, extra);
     if (length == kUnknown) {
       tails[axis] = std::max<int64_t>(full - window.reach(axis), 0);
     } else {
