@@ -8,7 +8,7 @@
 #include "nn/model/model_impl.h"
 #include "nn/tape/tape_model.h"
 #include "recipe/input_files.h"
-#include "recipe/inputs.h"
+#include "recipe/load_data.h"
 #include "recipe/settings/callbacks.h"
 #include "recipe/settings/data_options.h"
 #include "recipe/settings/settings.h"
@@ -57,7 +57,7 @@ void fit_saved(Model& model, const Dataset& rows, const std::optional<Dataset>& 
   options.verbose = false;
   options.on_warning = [](std::string_view message) {
     const nb::gil_scoped_acquire held;
-    nb::module_::import_("tahr._learnable").attr("warn")(std::string(message));
+    nb::module_::import_("tahr._data.learnable").attr("warn")(std::string(message));
   };
   fit(model, rows, options);
 }

@@ -107,19 +107,19 @@ Dataset map_in_training(const Dataset& dataset, Schema schema,
 Dataset generate_rows(int64_t rows, std::vector<RowMaker> x, std::vector<RowMaker> y,
                       std::string name) {
   if (rows < 1) reject("{}: needs at least 1 row, got {}", name, rows);
-  data::Labelling labelling = data::plain_labelling(std::move(name), x.size(), y.size());
+  data::SourceNames names = data::default_names(std::move(name), x.size(), y.size());
   std::vector<data::RowStorePtr> stores;
   for (std::vector<RowMaker>* makers : {&x, &y}) {
     for (RowMaker& maker : *makers) {
       if (!maker.make)
-        reject("{}: '{}' has no function", labelling.name, labelling.field_names[stores.size()]);
-      data::check_row_shape(labelling.name, maker.shape);
+        reject("{}: '{}' has no function", names.name, names.field_names[stores.size()]);
+      data::check_row_shape(names.name, maker.shape);
       Shape shape = maker.shape;
       shape.insert(shape.begin(), rows);
       stores.push_back(std::make_shared<data::MadeStore>(std::move(shape), std::move(maker)));
     }
   }
-  return Dataset(data::store_source(std::move(labelling), std::move(stores), x.size()));
+  return Dataset(data::store_source(std::move(names), std::move(stores), x.size()));
 }
 
 Dataset map_rows(const Dataset& data, RowFunction function, const MapOptions& options) {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/fail.h"
-#include "data/layout.h"
+#include "data/loading/class_labels.h"
 #include "data/sources/sources.h"
 
 namespace tahr {
@@ -11,10 +11,10 @@ namespace {
 
 std::shared_ptr<const data::Source> source_of(std::vector<Tensor> x, std::vector<Tensor> y,
                                               std::string name) {
-  data::Labelling labelling = data::plain_labelling(std::move(name), x.size(), y.size());
+  data::SourceNames names = data::default_names(std::move(name), x.size(), y.size());
   const size_t input_count = x.size();
   for (Tensor& target : y) x.push_back(std::move(target));
-  return data::array_source(std::move(labelling), std::move(x), input_count);
+  return data::array_source(std::move(names), std::move(x), input_count);
 }
 
 std::vector<Tensor> none_or_one(Tensor tensor) {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "data/layout.h"
+#include "data/loading/class_labels.h"
 
 namespace tahr::data {
 

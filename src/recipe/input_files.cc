@@ -43,7 +43,7 @@ void InputFiles::train_in_place(const std::string& output) {
   });
 }
 
-void InputFiles::check_spared(const std::string& output) const {
+void InputFiles::check_not_replaced_by(const std::string& output) const {
   const auto refuse = [&](std::string_view role) {
     reject("{}: this output would replace the {}; give it another name", output, role);
   };

@@ -17,7 +17,7 @@ class InputFiles {
   void train_in_place(const std::string& output);
 
   /// Throws InputError if writing `output` would replace one of the input files.
-  void check_spared(const std::string& output) const;
+  void check_not_replaced_by(const std::string& output) const;
 
  private:
   struct File {

@@ -12,7 +12,7 @@
 #include "recipe/events.h"
 #include "recipe/exports/run_exports.h"
 #include "recipe/input_files.h"
-#include "recipe/inputs.h"
+#include "recipe/load_data.h"
 #include "recipe/settings/data_options.h"
 #include "recipe/settings/settings.h"
 #include "recipe/tables/chosen_model.h"
@@ -104,7 +104,7 @@ Predictions predict_recipe(const Recipe& recipe, const std::vector<std::string>*
   const bool writes = !output.empty() && process_rank() == 0;
   if (writes) {
     train::check_predictions_output(model, output);
-    recipe::InputFiles(recipe).check_spared(output);
+    recipe::InputFiles(recipe).check_not_replaced_by(output);
   }
   const Dataset rows = texts != nullptr
                            ? recipe::load_texts(settings, model, *texts)

@@ -32,7 +32,8 @@ LiveRunFiles::LiveRunFiles(std::string name, RunOptions options, bool is_backed_
                              ? storage::parse_own_json(storage::read_file(file, SIZE_MAX), file)
                              : Config();
   const bool has_begun = fs::exists(folder / kResolvedRecipeFile);
-  if (!has_begun && history.is_null() && !has_model(folder)) return;
+  if (!has_begun && history.is_null() && !has_model(folder) && !fs::exists(folder / kReportFile))
+    return;
 
   const bool is_unfinished = has_begun && given(history, "steps") == nullptr;
   if (!has_checkpoints_ && is_unfinished) {

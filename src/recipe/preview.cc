@@ -9,7 +9,7 @@
 #include "data/sources/file_names.h"
 #include "recipe/events.h"
 #include "recipe/input_files.h"
-#include "recipe/inputs.h"
+#include "recipe/load_data.h"
 #include "recipe/settings/augment_settings.h"
 #include "recipe/settings/settings.h"
 #include "storage/files/file.h"
@@ -21,7 +21,7 @@ namespace {
 
 void check_output(const Recipe& recipe, const std::string& output) {
   if (data::suffix_of(output) != ".png") reject("{}: a preview's name must end in .png", output);
-  recipe::InputFiles(recipe).check_spared(output);
+  recipe::InputFiles(recipe).check_not_replaced_by(output);
   storage::check_writable(output);
 }
 

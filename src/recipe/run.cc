@@ -17,7 +17,7 @@
 #include "recipe/events.h"
 #include "recipe/exports/run_exports.h"
 #include "recipe/input_files.h"
-#include "recipe/inputs.h"
+#include "recipe/load_data.h"
 #include "recipe/profile/profiler.h"
 #include "recipe/recorder.h"
 #include "recipe/run_folder.h"
@@ -40,8 +40,9 @@ namespace {
 
 constexpr const char* kDefaultsKey = "defaults";
 
+// The defaults that a resumed run began with, or else today's.
 Defaults defaults_of_run(const RunOptions& options) {
-  train::set_timeout(options.timeout);
+  train::set_timeout(options.timeout);  // The broadcast below is the run's first wait for others.
   std::string number = std::to_string(static_cast<int>(Defaults::Current));
   if (options.resume && !options.run_dir.empty() && collective::world().leads()) {
     const collective::Group::BusyScope reading(collective::world());
@@ -55,6 +56,19 @@ Defaults defaults_of_run(const RunOptions& options) {
   collective::world().broadcast(number);
   return static_cast<Defaults>(
       std::clamp<int64_t>(std::stoll(number), 1, static_cast<int>(Defaults::Current)));
+}
+
+// The settings that shape the result and that fit() cannot see for itself.
+Config settings_behind_result(const Config& settings) {
+  Config kept = Config::Map{};
+  for (const char* key : {"augment", "class_weight", "callbacks", "data"}) {
+    if (const Config* value = given(settings, key)) kept[key] = *value;
+  }
+  // The rows themselves are compared, wherever they lie and however they are fetched.
+  for (const char* key : {"source", "validation", "prefetch", "cache_mb"}) {
+    if (kept.find("data") != nullptr) kept["data"].erase(key);
+  }
+  return kept;
 }
 
 Model trainable_model(const Config& settings, Defaults defaults) {
@@ -83,6 +97,18 @@ void check_output(const Config& settings, const std::filesystem::path& run_dir, 
          path, resume ? ", and no checkpoint to go on from" : "");
 }
 
+// A run writes resolved.yaml first, so without that or a checkpoint these files are someone else's.
+void check_no_foreign_files(const std::filesystem::path& run_dir) {
+  if (std::filesystem::exists(run_dir / kResolvedRecipeFile) ||
+      train::has_checkpoints(run_dir / kCheckpointFolder))
+    return;
+  for (const char* file : {kHistoryFile, kReportFile}) {
+    if (!std::filesystem::exists(run_dir / file)) continue;
+    reject("{}: the run would replace this file; move it, or choose another folder",
+           (run_dir / file).string());
+  }
+}
+
 // Only the leader has the folder.
 std::unique_ptr<RunFolder> claim_folder(const Recipe& recipe, const RunOptions& options) {
   backend::check_installed(options.device);
@@ -90,6 +116,7 @@ std::unique_ptr<RunFolder> claim_folder(const Recipe& recipe, const RunOptions& 
   if (!collective::world().leads()) return nullptr;
   auto folder = std::make_unique<RunFolder>(options.run_dir, recipe.name(), options.resume);
   check_output(recipe.settings(), folder->path(), options.resume);
+  check_no_foreign_files(folder->path());
   return folder;
 }
 
@@ -125,7 +152,7 @@ class Run {
         claim_(claim_folder(recipe, options)),
         folder_(share_path(claim_.get())),
         output_(output_path(settings_, folder_)),
-        inputs_(spared_inputs(recipe)),
+        inputs_(protected_inputs(recipe)),
         exports_(exports && claim_
                      ? RunExports(export_targets(settings_, folder_), own_files(), inputs_)
                      : RunExports()),
@@ -163,7 +190,10 @@ class Run {
       return resolved_recipe(settings_, training.model(), training.replicas());
     };
     recorder_ = std::make_shared<Recorder>(describe, folder_, options_, repeat);
-    fitting.callbacks = make_callbacks(settings_, {folder_, own_files(), inputs_});
+    RunFiles files{folder_, own_files(), inputs_};
+    for (const ExportTarget& target : export_targets(settings_, folder_))
+      files.reserved.emplace_back(target.to);
+    fitting.callbacks = make_callbacks(settings_, files);
     std::ranges::copy(options_.callbacks, std::back_inserter(fitting.callbacks));
     if (has_test() && !repeat)
       fitting.callbacks.push_back(std::make_shared<TestCheck>(data_.parts.test));
@@ -262,14 +292,14 @@ class Run {
   }
 
   // resolved.yaml may be the recipe of a run that is resumed.
-  InputFiles spared_inputs(const Recipe& recipe) const {
+  InputFiles protected_inputs(const Recipe& recipe) const {
     InputFiles inputs(recipe);
     inputs.train_in_place(output_);
     if (const Config* named = given(settings_, "output"); named != local_output(settings_)) {
       inputs.train_in_place(named->as_string());
     }
     for (const std::filesystem::path& file : own_files()) {
-      if (claim_ && file != folder_ / kResolvedRecipeFile) inputs.check_spared(file);
+      if (claim_ && file != folder_ / kResolvedRecipeFile) inputs.check_not_replaced_by(file);
     }
     return inputs;
   }
@@ -319,7 +349,7 @@ class Run {
     for (const fs::path& place : places) {
       try {
         train::check_weights_finite(model_);
-        inputs_.check_spared(place);
+        inputs_.check_not_replaced_by(place);
         train::save_model_output(model_, place);
         return place;
       } catch (const std::exception&) {

@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <random>
 
+#include "storage/text/unicode.h"
+
 namespace tahr::storage {
 namespace {
 
@@ -16,12 +18,14 @@ void drop_passwords(std::string& text) {
     at += 3;
     const std::string_view rest =
         std::string_view(text).substr(at, text.find_first_of(" \n\"'", at) - at);
-    // A secret key may hold a slash, but a colon comes before it. So may a port, which is a number.
+    // A secret key may hold a slash, but it follows a colon, and is no number as a port is.
     const size_t colon = rest.find_first_of(":/");
-    const size_t end = rest.rfind('@');
-    if (end == std::string_view::npos || colon > end || rest[colon] != ':') continue;
-    if (rest[rest.find_first_not_of("0123456789", colon + 1)] == '/') continue;
-    text.replace(at, end, "***");
+    const size_t after_port = rest.find_first_not_of("0123456789", colon + 1);
+    const bool has_password =
+        colon != rest.npos && rest[colon] == ':' && after_port != rest.find('/');
+    // A user's name alone may be a token.
+    const size_t end = rest.rfind('@', has_password ? rest.npos : rest.find('/'));
+    if (end != rest.npos) text.replace(at, end, "***");
   }
 }
 
@@ -48,7 +52,8 @@ std::string without_secrets(std::string text) {
   drop_passwords(text);
   for (const char* name :
        {"AWS_SESSION_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_CONTAINER_AUTHORIZATION_TOKEN"}) {
-    const std::string secret = environment(name).value_or("");
+    // A secret that is mounted from a file keeps its newline, which YAML and JSON write as "\n".
+    const std::string secret(trimmed(environment(name).value_or("")));
     if (secret.size() < kShortestSecret) continue;
     const std::string reference = fmt::format("${{{}}}", name);
     for (size_t at = 0; (at = text.find(secret, at)) != std::string::npos; at += reference.size()) {

@@ -4,7 +4,7 @@
 
 #include "core/advice.h"
 #include "core/fail.h"
-#include "data/layout.h"
+#include "data/loading/class_labels.h"
 #include "data/sources/source.h"
 
 namespace tahr::train {

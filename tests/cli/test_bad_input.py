@@ -215,9 +215,19 @@ def test_an_output_that_cannot_be_written(refused, model, tmp_path):
 
 def test_the_run_never_replaces_a_callbacks_file(refused, recipe):
     best = "ModelCheckpoint: {filepath: ../old.keras, save_best_only: true, monitor: loss}"
-    for callback in (best, "CSVLogger: {filename: history.json}"):
+    exported = best.replace("../old", "best")
+    for callback in (best, exported, "CSVLogger: {filename: history.json}"):
         flags = ["--run-dir", "run", "--set", f"callbacks=[{{{callback}}}]"]
+        flags += ["--set", "export=best.keras"]
         refused(["train", "small.yaml", *flags], "the run itself writes")
+
+
+@pytest.mark.parametrize("name", ["report.html", "history.json"])
+def test_a_run_replaces_no_file_that_it_did_not_write(refused, recipe, tmp_path, name):
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / name).write_text("mine")
+    refused("train small.yaml --run-dir notes --resume", name, "would replace")
+    assert (tmp_path / "notes" / name).read_text() == "mine"
 
 
 def test_a_folder_that_holds_a_run_or_a_model(tahr, refused, model):

@@ -8,6 +8,7 @@
 #include "core/random.h"
 #include "data/augment/augmenter.h"
 #include "data/layout.h"
+#include "data/loading/class_labels.h"
 #include "data/sources/sources.h"
 #include "storage/arrays/npy.h"
 #include "storage/arrays/npy_header.h"

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/random.h"
+#include "data/loading/class_labels.h"
 #include "data/loading/loader.h"
 #include "storage/helpers.h"
 

@@ -38,6 +38,7 @@ def test_gaps_get_the_training_median_and_a_flag(probe, seed):
         lambda v: f"-${-v:,.2f}" if v < 0 else f"${v:,.2f}",
         lambda v: f"({-v:,.2f})" if v < 0 else f"{v:,.2f}",
         lambda v: f"{v:.2f} €".replace(".", ","),
+        lambda v: f"{-v:.2f}-" if v < 0 else f"{v:.2f}",
         lambda v: f"{v}%",
         lambda v: f"{v} km/h",
     ],
@@ -45,6 +46,11 @@ def test_gaps_get_the_training_median_and_a_flag(probe, seed):
 def test_amounts(probe, written):
     values = np.random.default_rng(0).uniform(-3000, 3000, ROWS).round(2)
     assert_allclose(load(probe, {"a": list(map(written, values))})[0][:, 0], values, rtol=1e-6)
+
+
+def test_lakhs_and_crores(probe):
+    cells = ["₹1,23,456.50", "₹1,23,45,678", "₹12,345", "₹950"]
+    assert_array_equal(load(probe, {"a": cells})[0][:, 0], [123456.5, 12345678, 12345, 950])
 
 
 def test_rare_unseen_and_missing_categories(probe):
@@ -96,10 +102,13 @@ def test_kinds(probe):
         "area": ("number", random.permutation(ROWS) * 31),
         "amount_paid": ("number", random.permutation(ROWS) * 977),
         "day": ("date", pd.date_range("2024-01-20", periods=ROWS).strftime("%Y%m%d")),
+        "OrderDate": ("date", 45322 + 3 * np.arange(ROWS)),
+        "sales to date": ("number", 45322 + 3 * np.arange(ROWS)),
         "sold": ("number", np.resize([True, False], ROWS)),
         "store_id": ("category", np.resize([3, 17, 40], ROWS)),
         "place": ("category", np.resize(["02134", "94105"], ROWS)),
         "children": ("category", np.resize(["0", "1", "2", "3+"], ROWS)),
+        "group": ("category", np.resize(["Market 1", "Market 2", "Decile 10"], ROWS)),
         "cabin class": ("category", np.resize([1, 2, 3], ROWS)),
         "batch": ("unused", np.full(ROWS, 7)),
         "remark": ("unused", [""] * ROWS),
@@ -118,6 +127,18 @@ def test_a_saved_description_reads_a_table_however_it_is_written(probe):
     for written in serials, *(days.strftime(form)[:2] for form in ("%d/%m/%Y", "%F", "%Y%m%d")):
         later = {"zip": np.float64(codes[:2]), "day": written}
         assert_array_equal(load(probe, later, columns=columns, validation_split=0)[0], x[:2])
+
+
+def test_iso_dates_may_come_back_as_a_spreadsheet_saves_them(probe):
+    days = pd.Series(pd.date_range("2024-03-05", periods=ROWS, freq="10D")).dt
+    x, columns = load(probe, {"day": days.strftime("%F")})
+    for form, rows in ("%d/%m/%y", 2), ("%-m/%-d/%y", 2), ("%d-%b-%y", 1), ("%d.%m.%y", 1):
+        later = {"day": days.strftime(form)[:rows]}
+        assert_array_equal(load(probe, later, columns=columns, validation_split=0)[0], x[:rows])
+    (probe.folder / "t.csv").write_text("day,side,label\n05/03/24,l,1\n")
+    assert "row 2, column 'day': '05/03/24' is ambiguous" in probe.refuse_load(
+        "t.csv", columns=columns
+    )
 
 
 def test_rows_without_a_label_are_left_out_and_counted(probe, tmp_path):

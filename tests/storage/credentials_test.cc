@@ -19,7 +19,7 @@ using Variables = std::map<std::string, std::string>;
 class CredentialChoice : public FolderTest {
  protected:
   /// The source's name, or why there is none, with only these variables and this config file.
-  std::string choose(Variables variables, const std::string& config = "") const {
+  std::string choose(Variables variables, const std::string& config = "") {
     write_file(folder_ / "config", config);
     variables["AWS_CONFIG_FILE"] = folder_ / "config";
     std::vector<std::string> lines;
@@ -28,10 +28,15 @@ class CredentialChoice : public FolderTest {
     std::ranges::transform(lines, pointers.begin(), [](std::string& line) { return line.data(); });
     char** const own = std::exchange(environ, pointers.data());
     std::string source;
-    const std::string said = refusal([&] { source = Settings::read().credentials->source(); });
+    const std::string said = refusal([&] {
+      settings_ = Settings::read();
+      source = settings_.credentials->source();
+    });
     environ = own;
     return source.empty() ? "refused: " + said : source;
   }
+
+  Settings settings_;  ///< As choose() last read them.
 };
 
 TEST_F(CredentialChoice, NoRoleIsUsedUnlessAskedFor) {
@@ -45,6 +50,20 @@ TEST_F(CredentialChoice, NoRoleIsUsedUnlessAskedFor) {
   EXPECT_THAT(choose({}, asking), testing::StartsWith("the instance's role"));
   EXPECT_THAT(choose({{"AWS_EC2_METADATA_DISABLED", "false"}}),
               testing::StartsWith("the instance's role"));
+}
+
+TEST_F(CredentialChoice, AProfilesServicesNameTheStore) {
+  const std::string source = choose({{"AWS_DEFAULT_PROFILE", "work"}}, R"([profile work]
+services = own
+credential_process = x
+[services own]
+s3 =
+  endpoint_url = http://store.test:9000
+sqs =
+  endpoint_url = http://queue.test
+)");
+  EXPECT_THAT(source, HasSubstr("the profile 'work'"));
+  EXPECT_EQ(settings_.endpoint, "http://store.test:9000");
 }
 
 TEST_F(CredentialChoice, TheProfileBeatsTheMachinesRole) {

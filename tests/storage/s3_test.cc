@@ -43,9 +43,16 @@ TEST(S3Settings, PutsTheBucketInTheHostOnlyWhereThatWorks) {
 
 TEST(WithoutSecrets, DropsOnlyAUrlsPassword) {
   EXPECT_EQ(without_secrets("to s3://me:a/b+c@bucket/x now"), "to s3://***@bucket/x now");
+  EXPECT_EQ(without_secrets("https://token@mirror.test/a@b"), "https://***@mirror.test/a@b");
   for (const char* text : {"s3://b/icon@2x.png", "http://store.test:9000/a@b", "s3://", "a:b@c"}) {
     EXPECT_EQ(without_secrets(text), text);
   }
+}
+
+TEST(WithoutSecrets, FindsASecretThatKeptItsNewline) {
+  setenv("AWS_SESSION_TOKEN", "made-up-token\n", 1);
+  EXPECT_EQ(without_secrets(R"("made-up-token\n")"), R"("${AWS_SESSION_TOKEN}\n")");
+  unsetenv("AWS_SESSION_TOKEN");
 }
 
 }  // namespace

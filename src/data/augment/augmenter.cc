@@ -89,16 +89,6 @@ RowFunction change_of(const Augmentation& options, const ImageLayout& layout, bo
   };
 }
 
-bool moves_pixels(const Augmentation& options) {
-  const auto shifts = [](const ShiftRange& range) {
-    return range.limit != 0 || !range.choices.empty();
-  };
-  return options.rotation_range != 0 || shifts(options.width_shift_range) ||
-         shifts(options.height_shift_range) || options.shear_range != 0 ||
-         options.zoom_range.low != 1 || options.zoom_range.high != 1 || options.horizontal_flip ||
-         options.vertical_flip;
-}
-
 // The layout of `shape`. Nothing unless `shape` is that of an image with the proportions of
 // `input`.
 std::optional<ImageLayout> layout_beside(const ImageLayout& input, const Shape& shape) {
@@ -128,6 +118,16 @@ bool has_image_targets(const Schema& schema, const ImageLayout& input) {
 }
 
 }  // namespace
+
+bool moves_pixels(const Augmentation& options) {
+  const auto shifts = [](const ShiftRange& range) {
+    return range.limit != 0 || !range.choices.empty();
+  };
+  return options.rotation_range != 0 || shifts(options.width_shift_range) ||
+         shifts(options.height_shift_range) || options.shear_range != 0 ||
+         options.zoom_range.low != 1 || options.zoom_range.high != 1 || options.horizontal_flip ||
+         options.vertical_flip;
+}
 
 std::optional<bool> is_channels_first(std::string_view data_format) {
   if (data_format.empty()) return std::nullopt;

@@ -23,6 +23,9 @@ struct ImageChange {
   std::optional<double> brightness;
 };
 
+/// Whether the options may flip, turn, shift, shear or zoom an image.
+bool moves_pixels(const Augmentation& options);
+
 /// Whether `data_format` puts the channels first. Nothing if it is empty.
 std::optional<bool> is_channels_first(std::string_view data_format);
 

@@ -158,20 +158,20 @@ class PartLoader {
       if (i >= cached) files.back().modified = time_modified(list.folder / list.files[i]);
       if (!list.labels.empty()) labels.push_back(list.labels[i]);
     }
-    tell_left_out(list, others, "not being images");
+    warn_of_left_out(list, others, "not being images");
     others.clear();
     std::ranges::copy_if(list.loose, std::back_inserter(others), is_named_as_image);
-    tell_left_out(list, others, "being in no class's folder");
+    warn_of_left_out(list, others, "being in no class's folder");
     if (files.empty()) return {};
 
-    Labelling labelling{(list.folder.empty() ? list.files[0] : list.folder.string()), {"image"}};
+    SourceNames names{(list.folder.empty() ? list.files[0] : list.folder.string()), {"image"}};
     std::vector<RowStorePtr> stores = {
         std::make_shared<ImageStore>(reader_, list.folder, std::move(files), std::move(cache))};
-    if (labels.empty()) return Dataset(store_source(std::move(labelling), std::move(stores), 1));
-    labelling.field_names.emplace_back("label");
-    labelling.class_names = class_names;
+    if (labels.empty()) return Dataset(store_source(std::move(names), std::move(stores), 1));
+    names.field_names.emplace_back("label");
+    names.class_names = class_names;
     stores.push_back(tensor_store(Tensor::of<int32_t>({std::ssize(labels)}, labels)));
-    return Dataset(store_source(std::move(labelling), std::move(stores), 1)).stratified();
+    return Dataset(store_source(std::move(names), std::move(stores), 1)).stratified();
   }
 
   const std::vector<std::string>& faults() const { return faults_; }
@@ -193,8 +193,8 @@ class PartLoader {
         advice("with --set 'data.image_size=[HEIGHT, WIDTH]'", "in the model's Input"));
   }
 
-  void tell_left_out(const FileList& list, const std::vector<std::string>& files,
-                     std::string_view why) const {
+  void warn_of_left_out(const FileList& list, const std::vector<std::string>& files,
+                        std::string_view why) const {
     if (files.empty()) return;
     warn(options_,
          fmt::format("{}: left out for {}: {}{}", list.folder.string(), why, files[0],

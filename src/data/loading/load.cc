@@ -74,8 +74,8 @@ bool is_missing(const fs::path& path) {
 
 data::SourceName parse_source(std::string_view source) {
   const data::SourceName name = data::split_part(source);
-  return name.part && !is_missing(source) ? data::SourceName{source}
-                                          : name;  // A file named "a:test".
+  // A file that is really named "a:test" is not the test part of "a".
+  return name.part && !is_missing(source) ? data::SourceName{source} : name;
 }
 
 // Spreadsheets save tables as .txt too, so such a file is one text only for a model of texts.
@@ -133,7 +133,7 @@ DatasetParts load_parts(std::string_view name, std::span<const data::Part> first
   return data::read_parts(data::find_arrays(name), first_of);
 }
 
-// A table's column may be named so too.
+// Whether the label is "self", and that is not the name of a table's column.
 bool learns_its_input(const DatasetParts& parts, const DataOptions& options) {
   const std::span<const data::Field> targets = parts.for_evaluation().source().schema().targets();
   return data::is_self_labelled(options) && (targets.empty() || targets[0].name != data::kSelf);
@@ -209,7 +209,10 @@ DatasetParts data::load(std::string_view source, const DataOptions& given,
     const bool by_class =
         parts.train.is_stratified() ||
         (options.table.window == 0 && needs_stratifying(parts.train, purpose, options));
-    parts.train = from_files(parts.train).stratified(options.stratify.value_or(by_class));
+    Schema schema = parts.train.source().schema();
+    schema.is_from_files = true;
+    parts.train =
+        with_schema(parts.train, std::move(schema)).stratified(options.stratify.value_or(by_class));
   }
   if (needs_statistics(purpose, options)) {
     measure_features(training_rows(parts.for_training(), options), options);

@@ -6,7 +6,7 @@
 #include "core/config_check.h"
 #include "data/augment/standardize.h"
 #include "data/preprocessing/normalize.h"
-#include "data/sources/source.h"
+#include "data/sources/sources.h"
 
 namespace tahr {
 namespace {
@@ -20,18 +20,6 @@ template <typename T>
 Config as_config(const std::vector<T>& values) {
   return Config::List(values.begin(), values.end());
 }
-
-// The same rows under another schema.
-class Relabelled final : public data::Transform {
- public:
-  Relabelled(data::Schema schema, std::shared_ptr<const Source> inner)
-      : Transform(std::move(schema), std::move(inner)) {}
-
-  void gather(size_t field, std::span<const int64_t> rows, std::span<const uint64_t> keys,
-              Tensor& out) const override {
-    inner().gather(field, rows, keys, out);
-  }
-};
 
 class InputAsTarget final : public data::Transform {
  public:
@@ -136,8 +124,7 @@ void data::record_preprocessing(DatasetParts& parts) {
     if (!*rows || used->is_null()) continue;
     Schema schema = rows->source().schema();
     schema.preprocessing = used;
-    *rows =
-        rows->with_source(std::make_shared<Relabelled>(std::move(schema), rows->shared_source()));
+    *rows = with_schema(*rows, std::move(schema));
   }
 }
 

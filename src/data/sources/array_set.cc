@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "core/fail.h"
+#include "data/preprocessing/class_index.h"
 #include "data/sources/file_names.h"
 #include "data/sources/sources.h"
 
@@ -49,20 +50,16 @@ std::optional<Role> role_of(std::string_view key) {
   return role;
 }
 
-std::string list_names(const ArraySet& set) {
-  constexpr size_t kMostNames = 12;
-  std::string text;
-  for (size_t i = 0; i < std::min(set.arrays.size(), kMostNames); ++i) {
-    text += fmt::format("{}'{:.60}'", i == 0 ? "" : ", ", set.arrays[i].name);
-  }
-  if (set.arrays.size() > kMostNames) text += ", ...";
-  return text.empty() ? "no arrays" : text;
+std::string list_arrays(const ArraySet& set) {
+  std::vector<std::string> names(set.arrays.size());
+  std::ranges::transform(set.arrays, names.begin(), &StoredArray::name);
+  return names.empty() ? "no arrays" : list_names(names);
 }
 
 using Roles = std::map<Role, const StoredArray*>;
 
 // One letter added, dropped or changed, or two swapped.
-bool is_one_slip_from(std::string_view a, std::string_view b) {
+bool is_one_edit_from(std::string_view a, std::string_view b) {
   const auto [in_a, in_b] = std::ranges::mismatch(a, b);
   a = {in_a, a.end()};
   b = {in_b, b.end()};
@@ -89,9 +86,9 @@ std::optional<std::string> meant_name(std::string key, const Roles& roles) {
       std::string name = stem_name + part_name;
       const std::string spelt = stem + part;
       // "height" and "zval" are words of their own, and so is any name of one letter.
-      const bool is_slip =
-          spelt.size() > 1 && key.starts_with(spelt[0]) && is_one_slip_from(key, spelt);
-      const bool is_close = is_slip || (!part.empty() && key == part + stem);
+      const bool is_typo =
+          spelt.size() > 1 && key.starts_with(spelt[0]) && is_one_edit_from(key, spelt);
+      const bool is_close = is_typo || (!part.empty() && key == part + stem);
       if (is_close && !roles.contains(role_of(name).value_or(Role()))) return name;
     }
   }
@@ -115,7 +112,7 @@ Roles assign_roles(const ArraySet& set) {
   }
   if (roles.empty()) {
     reject("{}: expected the arrays x and y, or x_train and y_train, or x0, x1, ...; it holds {}",
-           set.name, list_names(set));
+           set.name, list_arrays(set));
   }
   for (const StoredArray& array : set.arrays) {
     if (has_role(array.key)) continue;
@@ -133,14 +130,14 @@ Roles assign_roles(const ArraySet& set) {
     }
     if (!roles.contains({.part = role.part})) {
       reject("{}: holds the {} '{}' without their inputs; it holds {}", set.name,
-             role.kind == Kind::Target ? "labels" : "weights", array->name, list_names(set));
+             role.kind == Kind::Target ? "labels" : "weights", array->name, list_arrays(set));
     }
   }
   return roles;
 }
 
 struct PartPlan {
-  Labelling labelling;
+  SourceNames names;
   std::vector<const StoredArray*> arrays;
   size_t input_count = 0;
   bool weighted = false;  // Whether the last array holds weights.
@@ -150,9 +147,9 @@ std::map<Part, PartPlan> plan_parts(const ArraySet& set) {
   std::map<Part, PartPlan> plans;
   for (const auto& [role, array] : assign_roles(set)) {
     PartPlan& plan = plans[role.part];
-    plan.labelling.name = set.name;
-    plan.labelling.class_names = set.class_names;
-    plan.labelling.field_names.push_back(array->name);
+    plan.names.name = set.name;
+    plan.names.class_names = set.class_names;
+    plan.names.field_names.push_back(array->name);
     plan.arrays.push_back(array);
     plan.input_count += role.kind == Kind::Input ? 1 : 0;
     plan.weighted = role.kind == Kind::Weight;
@@ -176,7 +173,7 @@ DatasetParts read_parts(const ArraySet& set, std::span<const Part> first_of) {
     std::vector<Shape> shapes;
     shapes.reserve(plan.arrays.size());
     for (const StoredArray* array : plan.arrays) shapes.push_back(array->shape());
-    check_array_shapes(plan.labelling, shapes);
+    check_array_shapes(plan.names, shapes);
   }
   DatasetParts parts;
   for (const auto& [part, plan] : plans) {
@@ -186,7 +183,7 @@ DatasetParts read_parts(const ArraySet& set, std::span<const Part> first_of) {
          std::span(plan.arrays).first(plan.arrays.size() - plan.weighted)) {
       arrays.push_back(array->open ? array->open() : tensor_store(array->read()));
     }
-    const Dataset rows(store_source(plan.labelling, std::move(arrays), plan.input_count));
+    const Dataset rows(store_source(plan.names, std::move(arrays), plan.input_count));
     part_of(parts, part) = plan.weighted ? rows.weighted(plan.arrays.back()->read()) : rows;
   }
   return parts;

@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 // This limit also ends a loop of links.
 constexpr int kDeepestNesting = 24;
 
-bool is_litter(std::string_view name) {
+bool is_hidden_or_junk(std::string_view name) {
   constexpr std::array<std::string_view, 10> kNames = {
       "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r",       "__macosx",
       "@eadir",    "__pycache__", "lost+found",  "$recycle.bin", "system volume information"};
@@ -38,7 +38,7 @@ Entries entries_of(const fs::path& folder) {
   for (fs::directory_iterator entry(folder, error); entry != fs::end(entry);
        entry.increment(error)) {
     std::string name = entry->path().filename();
-    if (is_litter(name)) continue;
+    if (is_hidden_or_junk(name)) continue;
     std::error_code unknown;
     if (entry->is_directory(unknown)) {
       entries.folders.push_back(std::move(name));
@@ -189,7 +189,7 @@ FileList list_part(const fs::path& folder, std::vector<std::string>& class_names
     }
   }
   const ClassIndex classes(class_names);
-  std::vector<std::string> strangers;
+  std::vector<std::string> unknown_classes;
   for (const std::string& name : entries.folders) {
     const size_t before = list.files.size();
     add_files_under(name, 1, list);
@@ -198,17 +198,18 @@ FileList list_part(const fs::path& folder, std::vector<std::string>& class_names
     if (list.files.size() == before) {
       warn(options, fmt::format("the class folder {} is empty", (folder / name).string()));
     } else if (!label) {
-      strangers.push_back(name);
+      unknown_classes.push_back(name);
     }
   }
-  if (strangers.empty()) return list;
+  if (unknown_classes.empty()) return list;
   // A test part whose one folder is no class is how Keras's users hold files without labels.
   if ((purpose.use == Use::Train || options.class_names.empty()) && entries.folders.size() > 1) {
-    reject("{}: has the class '{}', which the training files lack", folder.string(), strangers[0]);
+    reject("{}: has the class '{}', which the training files lack", folder.string(),
+           unknown_classes[0]);
   }
   warn(options, fmt::format("'{}' is not one of the model's classes, so the files of {} are taken "
                             "to have no labels",
-                            strangers[0], folder.string()));
+                            unknown_classes[0], folder.string()));
   list.labels.clear();
   return list;
 }

@@ -45,7 +45,7 @@ std::vector<int64_t> numpy_permutation(std::mt19937& generator, size_t count) {
 }
 
 struct Reviews {
-  Labelling labelling;
+  SourceNames names;
   Sequences rows;  // Word ranks when read, tokens after encode().
   Tensor labels;
 };
@@ -53,14 +53,14 @@ struct Reviews {
 Reviews read_shuffled(const std::filesystem::path& path, const std::string& part,
                       std::mt19937& generator) {
   const storage::NpzReader archive(path);
-  const Labelling labelling = {path, {"x_" + part, "y_" + part}, class_names()};
-  const Tensor labels = archive.read(labelling.field_names[1]).cast(DType::Int64);
-  Sequences stored = storage::read_integer_lists(*archive.open(labelling.field_names[0]));
+  const SourceNames names = {path, {"x_" + part, "y_" + part}, class_names()};
+  const Tensor labels = archive.read(names.field_names[1]).cast(DType::Int64);
+  Sequences stored = storage::read_integer_lists(*archive.open(names.field_names[0]));
   if (labels.shape() != Shape{std::ssize(stored)}) {
-    reject("{0}: x_{1} has {2} rows, but y_{1} has the shape {3}", labelling.name, part,
-           stored.size(), to_string(labels.shape()));
+    reject("{0}: x_{1} has {2} rows, but y_{1} has the shape {3}", names.name, part, stored.size(),
+           to_string(labels.shape()));
   }
-  Reviews reviews = {labelling, {}, Tensor(DType::Int64, labels.shape())};
+  Reviews reviews = {names, {}, Tensor(DType::Int64, labels.shape())};
   reviews.rows.reserve(stored.size());
   for (const int64_t row : numpy_permutation(generator, stored.size())) {
     reviews.labels.values<int64_t>()[reviews.rows.size()] = labels.values<int64_t>()[row];
@@ -92,7 +92,7 @@ void encode(Sequences& rows, int64_t num_words, bool reverse) {
   }
 }
 
-bool are_words_at_hand() {
+bool has_local_word_index() {
   return std::ranges::any_of(search_folders(kWords.dataset), [](const auto& folder) {
     std::error_code error;
     return std::filesystem::exists(folder / kWords.name, error);
@@ -148,10 +148,10 @@ DatasetParts load_imdb(const Purpose& purpose, DataOptions& options) {
   }
   if (purpose.use == Use::Train && purpose.model && purpose.model->tokens > 0) {
     options.maxlen = padding.width();
-    if (are_words_at_hand()) options.vocabulary = imdb_vocabulary(purpose, options);
+    if (has_local_word_index()) options.vocabulary = imdb_vocabulary(purpose, options);
   }
   const auto dataset = [&](Reviews& part) {
-    return Dataset(sequence_source(part.labelling, std::move(part.rows), padding, part.labels));
+    return Dataset(sequence_source(part.names, std::move(part.rows), padding, part.labels));
   };
   return {.train = dataset(train), .test = dataset(test)};
 }

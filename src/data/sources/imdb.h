@@ -7,7 +7,7 @@
 namespace tahr::data {
 
 /// The rows of `keras.datasets.imdb.load_data`, in its order; then reversed, cut and padded.
-/// For a model that is to be trained, gives `options` the vocabulary if its file is at hand.
+/// For a model that is to be trained, gives `options` the vocabulary if its file needs no download.
 DatasetParts load_imdb(const Purpose& purpose, DataOptions& options);
 
 /// The word for each token that the options and the model allow. May download the file.

@@ -80,10 +80,9 @@ class ScaledSource final : public Transform {
   double offset_;
 };
 
-// This source's rows are the data set's, so a row that was selected twice can have two weights.
-class FileSource final : public Transform {
+class RedescribedSource final : public Transform {
  public:
-  FileSource(Schema schema, std::shared_ptr<const Source> inner)
+  RedescribedSource(Schema schema, std::shared_ptr<const Source> inner)
       : Transform(std::move(schema), std::move(inner)) {}
 
   void gather(size_t field, std::span<const int64_t> rows, std::span<const uint64_t> keys,
@@ -92,6 +91,7 @@ class FileSource final : public Transform {
   }
 };
 
+// This source's rows are the data set's, so a row that was selected twice can have two weights.
 class WeightedSource final : public Source {
  public:
   WeightedSource(Schema schema, Dataset dataset, RowStorePtr weights)
@@ -121,16 +121,16 @@ class WeightedSource final : public Source {
 
 }  // namespace
 
-Labelling plain_labelling(std::string name, size_t inputs, size_t targets) {
-  Labelling labelling{.name = std::move(name)};
+SourceNames default_names(std::string name, size_t inputs, size_t targets) {
+  SourceNames names{.name = std::move(name)};
   const auto add_names = [&](const std::string& letter, size_t count) {
     for (size_t i = 0; i < count; ++i) {
-      labelling.field_names.push_back(count == 1 ? letter : letter + std::to_string(i));
+      names.field_names.push_back(count == 1 ? letter : letter + std::to_string(i));
     }
   };
   add_names("x", inputs);
   add_names("y", targets);
-  return labelling;
+  return names;
 }
 
 void check_gather(const Schema& schema, size_t field, std::span<const int64_t> rows,
@@ -144,8 +144,8 @@ void check_gather(const Schema& schema, size_t field, std::span<const int64_t> r
   }
 }
 
-void check_array_shapes(const Labelling& labelling, const std::vector<Shape>& shapes) {
-  const auto& [name, fields, classes] = labelling;
+void check_array_shapes(const SourceNames& names, const std::vector<Shape>& shapes) {
+  const auto& [name, fields, classes] = names;
   for (size_t i = 0; i < shapes.size(); ++i) {
     const Shape& shape = shapes[i];
     if (shape.empty()) reject("{}: '{}' is a single value, not rows", name, fields[i]);
@@ -159,39 +159,39 @@ void check_array_shapes(const Labelling& labelling, const std::vector<Shape>& sh
   }
 }
 
-std::shared_ptr<const Source> store_source(Labelling labelling, std::vector<RowStorePtr> stores,
+std::shared_ptr<const Source> store_source(SourceNames names, std::vector<RowStorePtr> stores,
                                            size_t input_count) {
-  if (input_count == 0) reject("{}: there is no input", labelling.name);
+  if (input_count == 0) reject("{}: there is no input", names.name);
   std::vector<Shape> shapes;
   shapes.reserve(stores.size());
   for (const RowStorePtr& store : stores) shapes.push_back(store->shape());
-  check_array_shapes(labelling, shapes);
-  Schema schema{.name = std::move(labelling.name),
+  check_array_shapes(names, shapes);
+  Schema schema{.name = std::move(names.name),
                 .rows = shapes[0][0],
                 .input_count = input_count,
-                .class_names = std::move(labelling.class_names)};
+                .class_names = std::move(names.class_names)};
   for (size_t i = 0; i < stores.size(); ++i) {
-    schema.fields.push_back(field_of(labelling.field_names[i], *stores[i]));
+    schema.fields.push_back(field_of(names.field_names[i], *stores[i]));
   }
   return std::make_shared<StoreSource>(std::move(schema), std::move(stores));
 }
 
-std::shared_ptr<const Source> array_source(Labelling labelling, std::vector<Tensor> arrays,
+std::shared_ptr<const Source> array_source(SourceNames names, std::vector<Tensor> arrays,
                                            size_t input_count) {
   std::vector<RowStorePtr> stores;
   for (size_t i = 0; i < arrays.size(); ++i) {
-    if (!arrays[i]) reject("{}: '{}' holds nothing", labelling.name, labelling.field_names[i]);
+    if (!arrays[i]) reject("{}: '{}' holds nothing", names.name, names.field_names[i]);
     stores.push_back(tensor_store(std::move(arrays[i])));
   }
-  return store_source(std::move(labelling), std::move(stores), input_count);
+  return store_source(std::move(names), std::move(stores), input_count);
 }
 
-std::shared_ptr<const Source> sequence_source(Labelling labelling, Sequences sequences,
+std::shared_ptr<const Source> sequence_source(SourceNames names, Sequences sequences,
                                               const Padding& padding, Tensor labels) {
   std::vector<RowStorePtr> stores = {
       std::make_shared<SequenceStore>(std::move(sequences), padding)};
   if (labels) stores.push_back(tensor_store(std::move(labels)));
-  return store_source(std::move(labelling), std::move(stores), 1);
+  return store_source(std::move(names), std::move(stores), 1);
 }
 
 std::shared_ptr<const Source> scaled_source(std::shared_ptr<const Source> inner, double scale,
@@ -209,9 +209,9 @@ std::shared_ptr<const Source> scaled_source(std::shared_ptr<const Source> inner,
 std::shared_ptr<const Source> weighted_source(Dataset dataset, Tensor weights) {
   Schema schema = dataset.source().schema();
   schema.rows = dataset.size();
-  const Labelling labelling{schema.name, {schema.fields[0].name, "sample_weight"}};
+  const SourceNames names{schema.name, {schema.fields[0].name, "sample_weight"}};
   if (!weights) reject("{}: 'sample_weight' holds nothing", schema.name);
-  check_array_shapes(labelling, {{schema.rows}, weights.shape()});
+  check_array_shapes(names, {{schema.rows}, weights.shape()});
   if (weights.shape().size() > 1 && std::ranges::any_of(schema.targets(), &Field::moves)) {
     reject(
         "{}: augmentation moves its targets, and weights for their pixels, such as class_weight's, "
@@ -225,10 +225,9 @@ std::shared_ptr<const Source> weighted_source(Dataset dataset, Tensor weights) {
   return std::make_shared<WeightedSource>(std::move(schema), std::move(dataset), std::move(store));
 }
 
-Dataset from_files(const Dataset& rows) {
-  Schema schema = rows.source().schema();
-  schema.is_from_files = true;
-  return rows.with_source(std::make_shared<FileSource>(std::move(schema), rows.shared_source()));
+Dataset with_schema(const Dataset& rows, Schema schema) {
+  return rows.with_source(
+      std::make_shared<RedescribedSource>(std::move(schema), rows.shared_source()));
 }
 
 }  // namespace tahr::data

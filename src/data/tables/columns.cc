@@ -9,6 +9,7 @@
 #include "core/config_check.h"
 #include "core/fail.h"
 #include "data/tables/dates.h"
+#include "data/tables/features/column.h"
 #include "data/tables/numbers.h"
 #include "data/warn.h"
 #include "storage/text/unicode.h"

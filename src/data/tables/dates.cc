@@ -16,8 +16,9 @@ constexpr double kHour = 3600;
 constexpr double kDay = 24 * kHour;
 constexpr std::array<std::string_view, 4> kOrderNames = {"ymd", "dmy", "mdy", "my"};
 constexpr std::string_view kDigits = "0123456789";
-constexpr std::array<std::string_view, 12> kMonths = {"jan", "feb", "mar", "apr", "may", "jun",
-                                                      "jul", "aug", "sep", "oct", "nov", "dec"};
+constexpr std::array<std::string_view, 12> kMonths = {
+    "january", "february", "march",     "april",   "may",      "june",
+    "july",    "august",   "september", "october", "november", "december"};
 // The list includes "q" and "w", which stand before a quarter and a week.
 constexpr std::array<std::string_view, 19> kOtherWords = {
     "t",   "z",   "am",  "pm", "utc", "gmt", "mon", "tue", "wed", "thu",
@@ -91,6 +92,7 @@ std::optional<WrittenDate> WrittenDate::read(std::string_view cell) {
   if (cell.size() > 50) return std::nullopt;
   const std::string text = storage::lower_case(cell);
   WrittenDate date;
+  bool only_starts_like_month = false;
   const auto add = [&](Part part) {
     if (date.count_ < std::ssize(date.parts_)) date.parts_[date.count_++] = part;
   };
@@ -109,11 +111,14 @@ std::optional<WrittenDate> WrittenDate::read(std::string_view cell) {
       } else {
         add({.value = value, .is_year = digits.size() == 4});
       }
-    } else if (const auto word = take_while(rest, "abcdefghijklmnopqrstuvwxyz").substr(0, 3);
-               !word.empty()) {
-      const auto month = std::ranges::find(kMonths, word) - kMonths.begin();
-      if (month < std::ssize(kMonths)) {
-        add({.value = static_cast<int>(month) + 1, .is_month = true});
+    } else if (const auto letters = take_while(rest, "abcdefghijklmnopqrstuvwxyz");
+               !letters.empty()) {
+      const std::string_view word = letters.substr(0, 3);
+      const auto* month =
+          std::ranges::find(kMonths, word, [](std::string_view name) { return name.substr(0, 3); });
+      if (month != kMonths.end()) {
+        add({.value = static_cast<int>(month - kMonths.begin()) + 1, .is_month = true});
+        only_starts_like_month = !month->starts_with(letters);
       } else if (std::ranges::count(kOtherWords, word) == 0) {
         const bool is_time_zone = date.count_ == 3 && date.seconds_ && rest.empty();
         if (!is_time_zone) return std::nullopt;
@@ -125,6 +130,8 @@ std::optional<WrittenDate> WrittenDate::read(std::string_view cell) {
       return std::nullopt;
     }
   }
+  // "5 marzo 2024" is a date, but "Market 5" and "Decile 10" are names.
+  if (only_starts_like_month && date.count_ < 3) return std::nullopt;
   if (date.seconds_) return date;
   // "1-2" is a range, and "1,2,3" a list.
   const bool is_long = text.size() >= 6 && text.find_first_not_of("0123456789, ") != text.npos;

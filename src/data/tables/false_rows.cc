@@ -64,7 +64,7 @@ Readings number_in(std::string_view cell) {
 }
 
 // How a row's numbers compare with those above it.
-struct Likeness {
+struct TotalsEvidence {
   int numbers = 0;
   int matches = 0;       // The numbers that equal their column's sum or mean.
   int large_sums = 0;    // Unlike a count of ones and zeros, such a sum is no coincidence.
@@ -72,7 +72,7 @@ struct Likeness {
   int telling_means = 0;
   int others = 0;  // Cells that are empty or hold words.
 
-  Likeness(const Table::Row& row, const std::vector<Sum>& sums) {
+  TotalsEvidence(const Table::Row& row, const std::vector<Sum>& sums) {
     for (size_t column = 0; column < sums.size(); ++column) {
       const Readings cell = number_in(row.cells[column]);
       others += cell.is_number() ? 0 : 1;
@@ -95,12 +95,12 @@ struct Likeness {
                      std::abs(value - mean) < 0.002 * (sum.most - sum.least);
   }
 
-  bool bears_out_its_heading() const {
+  bool suffices_with_heading() const {
     return large_sums > 0 || (numbers > 0 && matches == numbers);
   }
 
   // With no word to go by, the numbers alone must be beyond chance.
-  bool speaks_for_itself() const {
+  bool suffices_alone() const {
     if (telling_sums > 0 && others > 0) return telling_sums > 1 || 3 * matches >= numbers;
     return matches == numbers && (telling_sums > 1 || (others > 0 && telling_means > 2));
   }
@@ -172,12 +172,12 @@ void refuse_totals(const Table& table) {
   table.visit([&](const Table::Row& row) {
     const std::optional<size_t> heading = totals_heading(row);
     if (heading && uses[column_key(row.cells[*heading])] == 1 &&
-        Likeness(row, sums).bears_out_its_heading()) {
+        TotalsEvidence(row, sums).suffices_with_heading()) {
       table.reject_cell(
           row.position, *heading,
           storage::excerpt(trimmed(row.cells[*heading])) + " starts a row of totals; remove it");
     }
-    if (rows_left-- <= kLastRows && Likeness(row, sums).speaks_for_itself()) {
+    if (rows_left-- <= kLastRows && TotalsEvidence(row, sums).suffices_alone()) {
       reject(
           "{}: {}, which starts with {}, is a row of totals: it holds the sums or means of the "
           "rows above; remove it",

@@ -153,8 +153,8 @@ Header find_header(std::string_view text, std::string_view name,
     if (rows.empty()) continue;
     const Candidate candidate = best_header(rows, separator, has_header);
     if (separator == ' ' && best) {
-      // Any sentence has spaces. They part cells only if no other mark does, or beside tabs that
-      // leave numbers joined.
+      // Any sentence has spaces. They separate cells only if no other mark does, or beside tabs
+      // that leave numbers joined.
       const bool has_runs = text.substr(0, 1000).find("  ") != std::string_view::npos;
       const bool finds_numbers =
           best->header.separator == '\t' && candidate.clues >= best->clues &&

@@ -73,10 +73,10 @@ class ClassColumn {
     // If the count is just right, 'a' and 'A', or '1', '2' and '3+', are meant to be classes.
     const bool as_written = wanted_ > 2 && wanted_ == std::ssize(classes());
     std::map<std::string, const Spelling*> usual;
-    bool is_told = false;
+    bool has_warned = false;
     for (const Spelling* spelling : classes()) {
       const Spelling*& best = usual[as_written ? spelling->text : category_key(spelling->text)];
-      if (best != nullptr && !std::exchange(is_told, true)) {
+      if (best != nullptr && !std::exchange(has_warned, true)) {
         warn(options, fmt::format("{}: {} and {} are taken as one class", table_.name(),
                                   excerpt(best->text), excerpt(spelling->text)));
       }

@@ -186,7 +186,7 @@ class TableLoader {
       // Column by column, whatever shape the model takes, and counting a row of several windows
       // once.
       measure_features(blocks[0].values.select(training), options_);
-      input->spare_indicators(options_);
+      input->keep_indicators_unscaled(options_);
     }
     if (!columns_.label.empty()) options_.table.label = names_of(table_, columns_.label);
     if (!table_.has_header() && purpose_.learns()) {
@@ -348,7 +348,7 @@ class TableLoader {
       corpus.add(row.cells[*columns_.text]);
     });
     settle_text_options(corpus, training, purpose_, options_);
-    check_knows_a_word(corpus, purpose_, options_);
+    check_has_known_word(corpus, purpose_, options_);
     Dataset tokens = std::move(corpus).tokens(options_);
     Shape shape = tokens.input_shapes()[0];
     return {std::move(tokens), {options_.table.text}, std::move(shape)};

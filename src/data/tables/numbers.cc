@@ -5,17 +5,13 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
-#include <limits>
+#include <memory>
+#include <span>
 
-#include "core/advice.h"
-#include "core/dtype_dispatch.h"
-#include "core/fail.h"
 #include "storage/text/unicode.h"
 
 namespace tahr::data {
 namespace {
-
-using storage::excerpt;
 
 constexpr std::string_view kDigits = "0123456789";
 constexpr size_t kNone = std::string_view::npos;
@@ -28,15 +24,19 @@ std::optional<double> parse_plain(std::string_view text) {
   return value;
 }
 
-// Takes "12,345,678" from the front and returns its digits, if `mark` parts them into thousands.
+// Takes "12,345,678" from the front and returns its digits, if `mark` separates its thousands.
+// India's "1,23,45,678" has two digits in each group but the last.
 std::string take_thousands(std::string_view& text, char mark) {
   const size_t first = text.find_first_not_of(kDigits);
   if (first == 0 || first > 3 || text[first] != mark || text[0] == '0') return {};
   std::string digits(text.substr(0, first));
   std::string_view rest = text.substr(first);
-  for (; rest.starts_with(mark); rest.remove_prefix(4)) {
-    if (std::min(rest.find_first_not_of(kDigits, 1), rest.size()) != 4) return {};
-    digits += rest.substr(1, 3);
+  const bool is_indian = mark == ',' && first < 3 && rest.find(mark, 1) == 3;
+  while (rest.starts_with(mark)) {
+    const std::string_view group = rest.substr(1, rest.find_first_not_of(kDigits, 1) - 1);
+    rest.remove_prefix(1 + group.size());
+    if (group.size() != (is_indian && rest.starts_with(mark) ? 2U : 3U)) return {};
+    digits += group;
   }
   if (rest.find_first_of("eE") != kNone) return {};
   text = rest;
@@ -74,197 +74,6 @@ constexpr auto kCurrencies =
     std::to_array<std::string_view>({"$", "£", "¥", "₹", "₩", "US$", "A$", "C$", "€", "₽", "₺",
                                      "R$", "Rs.", "Rs ", "USD ", "EUR ", "GBP ", "CHF "});
 
-// In the countries of these currencies, a comma separates thousands.
-bool has_decimal_point(std::string_view unit) {
-  return std::ranges::count(std::span(kCurrencies).first(8), unit) > 0;
-}
-
-struct Sighting {
-  storage::CsvPosition position;
-  std::string cell;  // Empty if there was none.
-  Readings readings;
-
-  explicit operator bool() const { return !cell.empty(); }
-};
-
-// A column's first cell that reads only with a decimal point, only with a decimal comma, and both
-// ways.
-struct Evidence {
-  Sighting point, comma, doubt;
-  bool takes_comma = false;
-  int64_t doubts = 0;
-  bool has_small_whole = false;  // Such as 950, beside 1,200.
-};
-
-// The decimal marks of the numbers that have only one reading.
-struct Marks {
-  bool point = false;
-  bool comma = false;
-};
-
-// The marks of every column that holds only numbers, whether it is used or not.
-Marks marks_in_file(const Table& table) {
-  std::vector<Marks> columns(table.columns().size());
-  std::vector<bool> has_words(columns.size());
-  table.visit([&](const Table::Row& row) {
-    for (size_t i = 0; i < columns.size(); ++i) {
-      const std::string_view cell = storage::trimmed(row.cells[i]);
-      if (has_words[i] || is_missing_value(cell)) continue;
-      const Readings readings = readings_of(cell);
-      has_words[i] = !readings.is_number();
-      columns[i].point = !has_words[i] && (columns[i].point || !readings.with_comma);
-      columns[i].comma = !has_words[i] && (columns[i].comma || !readings.with_point);
-    }
-  });
-  return {std::ranges::any_of(columns, &Marks::point), std::ranges::any_of(columns, &Marks::comma)};
-}
-
-class NumberReader {
- public:
-  NumberReader(const Table& table, const TableOptions& options)
-      : table_(table),
-        decimal_(options.decimal),
-        usual_(options.usual),
-        evidence_(table.columns().size()) {
-    for (Evidence& column : evidence_) column.takes_comma = decimal_ == "comma";
-  }
-
-  double read(const Table::Row& row, NumberColumn wanted) {
-    const auto [column, description] = wanted;
-    const std::string_view cell = storage::trimmed(row.cells[column]);
-    Readings readings = readings_of(cell);
-    if (!readings.is_number()) {
-      if (const std::optional<bool> truth = truth_in(cell)) return *truth ? 1 : 0;
-      if (description == nullptr) reject_word(row, column, cell);
-      if (is_missing_number(cell) || std::ranges::count(description->values, cell) > 0) return NAN;
-      const std::optional<Amount> amount = amount_in(cell);
-      if (!amount || !(amount->unit == description->unit || amount->unit.empty() ||
-                       (description->unit.empty() && is_currency(amount->unit)))) {
-        reject_word(row, column, cell);
-      }
-      readings = amount->readings;
-      if (readings.with_point && decimal_.empty() && has_decimal_point(amount->unit) &&
-          !evidence_[column].comma && readings.with_point != readings.with_comma) {
-        readings.with_comma.reset();
-      }
-    }
-    const auto [with_point, with_comma] = readings;
-    Evidence& seen = evidence_[column];
-    if (with_point != with_comma) {
-      Sighting& first = !with_comma ? seen.point : !with_point ? seen.comma : seen.doubt;
-      if (!first) first = {row.position, std::string(cell), readings};
-      seen.doubts += with_point && with_comma ? 1 : 0;
-    } else {
-      seen.has_small_whole |= *with_point != 0 && std::abs(*with_point) < 1000;
-    }
-    const std::optional<double>& meant = seen.takes_comma ? with_comma : with_point;
-    if (!meant && !decimal_.empty()) {
-      table_.reject_cell(
-          row.position, column,
-          fmt::format("{} is not a number with a decimal {}", excerpt(cell), decimal_));
-    }
-    const double value = meant ? *meant : with_point ? *with_point : *with_comma;
-    if (std::abs(value) > std::numeric_limits<float>::max()) {
-      table_.reject_cell(row.position, column, excerpt(cell) + " is too large for float32");
-    }
-    return value;
-  }
-
-  // Call when all has been read once. Returns whether it must be read again.
-  bool settle_doubts() {
-    if (!decimal_.empty()) return false;
-    const Marks marks = deciding_marks();
-    bool again = false;
-    for (size_t column = 0; column < evidence_.size(); ++column) {
-      Evidence& seen = evidence_[column];
-      if (seen.point && seen.comma) reject_mixture(column);
-      if (!seen.doubt) continue;
-      seen.takes_comma = seen.comma || (!seen.point && means_comma(column, marks));
-      again = again || seen.takes_comma;
-    }
-    return again;
-  }
-
-  // How the numbers were read in the end.
-  Notation notation() const {
-    Marks used{decimal_ == "point", decimal_ == "comma"};
-    for (const Evidence& seen : evidence_) {
-      used.point = used.point || seen.point || (seen.doubt && !seen.takes_comma);
-      used.comma = used.comma || seen.comma || seen.takes_comma;
-    }
-    if (!used.point && !used.comma) return usual_;
-    const char* one = used.point ? "point" : "comma";
-    return {used.point && used.comma ? "both" : one, std::string(1, table_.separator())};
-  }
-
- private:
-  // Whether the decimal mark is a comma, in a column whose own numbers do not tell.
-  bool means_comma(size_t column, Marks marks) const {
-    if (usual_.decimal == "both") reject_doubt(column);
-    if (marks.point != marks.comma) return marks.comma;
-    // A file with another separator came from another program, whose mark may differ too.
-    const bool is_like_training =
-        table_.columns().size() == 1 || usual_.separator == std::string(1, table_.separator());
-    if (!marks.point && !usual_.decimal.empty() && is_like_training)
-      return usual_.decimal == "comma";
-    const Evidence& seen = evidence_[column];
-    const bool has_comma = seen.doubt.cell.find(',') != kNone;
-    if (!marks.comma && usual_.decimal != "comma" && table_.separator() != ';' && !has_comma) {
-      return false;
-    }
-    // A program that leaves the fraction off 950 would hardly give all the others three digits.
-    constexpr int64_t kNoChance = 10;
-    if (seen.has_small_whole && seen.doubts >= kNoChance) return !has_comma;
-    reject_doubt(column);
-  }
-
-  // The columns that were not read count too if nothing else decides: a prediction leaves out the
-  // label, and must still read the features as training did.
-  Marks deciding_marks() const {
-    const auto any = [&](Sighting Evidence::* kind) {
-      return std::ranges::any_of(evidence_, [&](const Evidence& seen) { return !!(seen.*kind); });
-    };
-    const Marks marks{any(&Evidence::point), any(&Evidence::comma)};
-    return marks.point || marks.comma || !any(&Evidence::doubt) ? marks : marks_in_file(table_);
-  }
-
-  [[noreturn]] void reject_word(const Table::Row& row, size_t column, std::string_view cell) const {
-    table_.filled_cell(row, column);
-    table_.reject_cell(row.position, column,
-                       excerpt(cell) + (is_missing_value(cell)
-                                            ? " stands for a missing value, where a number must be"
-                                            : " is not a finite number"));
-  }
-
-  [[noreturn]] void reject_mixture(size_t column) const {
-    const Evidence& seen = evidence_[column];
-    const auto [early, late] = std::minmax(seen.point, seen.comma, [](auto& one, auto& other) {
-      return one.position.row < other.position.row;
-    });
-    table_.reject_cell(late.position, column,
-                       fmt::format("{} has another decimal mark than {} in {}", excerpt(late.cell),
-                                   excerpt(early.cell), to_string(early.position)));
-  }
-
-  [[noreturn]] void reject_doubt(size_t column) const {
-    const Sighting& doubt = evidence_[column].doubt;
-    table_.reject_cell(
-        doubt.position, column,
-        fmt::format(
-            "{} is ambiguous: it is {} with {}, and {} with {}", excerpt(doubt.cell),
-            *doubt.readings.with_point, advice("--set data.decimal=point", "a decimal point"),
-            *doubt.readings.with_comma,
-            advice("--set data.decimal=comma",
-                   "a decimal comma; read the table with pandas.read_csv(path, decimal=..., "
-                   "thousands=...), and pass the DataFrame")));
-  }
-
-  const Table& table_;
-  std::string decimal_;
-  Notation usual_;
-  std::vector<Evidence> evidence_;
-};
-
 }  // namespace
 
 Readings readings_of(std::string_view cell) {
@@ -290,6 +99,9 @@ std::optional<Amount> amount_in(std::string_view cell) {
     } else if (cell.size() > 1 && cell.starts_with('-')) {
       cell.remove_prefix(1);
       sign += '-';
+    } else if (cell.size() > 1 && cell.ends_with('-') && kDigits.find(cell.end()[-2]) != kNone) {
+      cell.remove_suffix(1);  // Accounting programs write "5.00-".
+      sign += '-';
     }
   };
   take_sign();
@@ -311,6 +123,11 @@ std::optional<Amount> amount_in(std::string_view cell) {
 }
 
 bool is_currency(std::string_view unit) { return std::ranges::count(kCurrencies, unit) > 0; }
+
+bool has_decimal_point(std::string_view unit) {
+  constexpr size_t kWithDecimalPoint = 8;  // The first of kCurrencies.
+  return std::ranges::count(std::span(kCurrencies).first(kWithDecimalPoint), unit) > 0;
+}
 
 std::optional<bool> truth_in(std::string_view cell) {
   const std::string word = storage::lower_case(cell.substr(0, 6));
@@ -334,41 +151,6 @@ bool is_missing_number(std::string_view cell) {
        "undefined", "not available", "not applicable", "no data", "k.a.", "–", "—", "…"});
   return is_missing_value(cell) || cell.find_first_not_of("-.?*_:") == kNone ||
          (cell.size() <= 14 && std::ranges::count(kWords, storage::lower_case(cell)) > 0);
-}
-
-std::vector<Tensor> read_numbers(const Table& table,
-                                 const std::vector<std::vector<NumberColumn>>& groups,
-                                 TableOptions& options, bool first_has_ids) {
-  std::vector<Tensor> tensors;
-  tensors.reserve(groups.size());
-  for (const std::vector<NumberColumn>& columns : groups) {
-    tensors.emplace_back(DType::Float32, Shape{std::ssize(table.positions()), std::ssize(columns)});
-  }
-  NumberReader reader(table, options);
-  std::vector<double> ids;
-  const auto read_all = [&] {
-    size_t done = 0;
-    ids.clear();
-    table.visit([&](const Table::Row& row) {
-      for (size_t i = 0; i < groups.size(); ++i) {
-        float* out = tensors[i].values<float>().data() + done * groups[i].size();
-        for (const NumberColumn column : groups[i]) {
-          const double value = reader.read(row, column);
-          *out++ = static_cast<float>(value);
-          if (first_has_ids && i == 0) ids.push_back(value);
-        }
-      }
-      ++done;
-    });
-  };
-  if (!groups.empty()) read_all();
-  if (reader.settle_doubts()) read_all();
-  options.usual = reader.notation();
-  if (std::ranges::all_of(ids, [](double id) { return convert<int32_t>(id) == id; }) &&
-      std::ranges::any_of(ids, [](double id) { return static_cast<float>(id) != id; })) {
-    tensors[0] = Tensor::of(tensors[0].shape(), ids).cast(DType::Int32);
-  }
-  return tensors;
 }
 
 }  // namespace tahr::data

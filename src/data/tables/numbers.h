@@ -1,15 +1,10 @@
 #pragma once
 
-#include <tahr/core/tensor.h>
-#include <tahr/data/load.h>
-
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "data/tables/features/column.h"
-#include "data/tables/table.h"
+// What one cell says, as people and programs write numbers and gaps.
 
 namespace tahr::data {
 
@@ -38,6 +33,9 @@ std::optional<Amount> amount_in(std::string_view cell);
 
 bool is_currency(std::string_view unit);
 
+/// Whether the unit is the currency of a country that writes a decimal point.
+bool has_decimal_point(std::string_view unit);
+
 std::optional<bool> truth_in(std::string_view cell);
 
 /// Whether the cell is empty, or holds what programs write for a value that is missing or failed.
@@ -45,21 +43,5 @@ bool is_missing_value(std::string_view cell);
 
 /// As is_missing_value(), or what people write where they lack a number, such as "-" and "unknown".
 bool is_missing_number(std::string_view cell);
-
-struct NumberColumn {
-  size_t place = 0;
-
-  /// Gives the unit, and lets a cell be missing, which reads as NaN. May be null.
-  const Column* description = nullptr;
-};
-
-/// A float32 tensor of shape (rows, columns) for each group of columns. True and false are 1 and 0.
-/// Unless `options.decimal` does, the other numbers of its column, or else of the file, or else
-/// `options.usual` decide what a number with two readings means; if not, it is rejected.
-/// Sets `options.usual` if the file shows its decimal mark. With `first_has_ids`, the first group
-/// is int32 if that holds all of its numbers, and float32 does not.
-std::vector<Tensor> read_numbers(const Table& table,
-                                 const std::vector<std::vector<NumberColumn>>& groups,
-                                 TableOptions& options, bool first_has_ids);
 
 }  // namespace tahr::data

@@ -20,7 +20,7 @@ constexpr double kHour = 3600;
 constexpr double kDay = 24 * kHour;
 
 // How the times of a column follow one another.
-class Course {
+class Trend {
  public:
   // Local time repeats an hour of the night when the clocks go back: `may_repeat` allows that.
   void add(double time, CsvPosition position, bool may_repeat = false) {
@@ -124,11 +124,11 @@ TimeColumns find_time_columns(const Table& table) {
   return found;
 }
 
-// A Course for each reading that all of the column's dates allow. Cells that are no dates are
+// A Trend for each reading that all of the column's dates allow. Cells that are no dates are
 // passed over.
-std::vector<Course> date_courses(const Table& table, size_t column, std::optional<size_t> clock) {
-  std::array<std::optional<Course>, kDateOrders.size()> courses;
-  courses.fill(Course());
+std::vector<Trend> date_trends(const Table& table, size_t column, std::optional<size_t> clock) {
+  std::array<std::optional<Trend>, kDateOrders.size()> trends;
+  trends.fill(Trend());
   table.visit([&](const Table::Row& row) {
     const std::optional<WrittenDate> date = WrittenDate::read(trimmed(row.cells[column]));
     if (!date || !date->has_date()) return;
@@ -136,17 +136,17 @@ std::vector<Course> date_courses(const Table& table, size_t column, std::optiona
     if (const auto time = clock ? WrittenDate::read(trimmed(row.cells[*clock])) : std::nullopt) {
       if (seconds.value_or(0) == 0) seconds = time->seconds();
     }
-    for (size_t i = 0; i < courses.size(); ++i) {
+    for (size_t i = 0; i < trends.size(); ++i) {
       const std::optional<int> days = date->days(kDateOrders[i]);
-      std::optional<Course>& course = courses[i];
-      if (!days) course.reset();
-      if (!days || !course) continue;
-      course->add(*days * kDay + seconds.value_or(0), row.position, seconds.has_value());
+      std::optional<Trend>& trend = trends[i];
+      if (!days) trend.reset();
+      if (!days || !trend) continue;
+      trend->add(*days * kDay + seconds.value_or(0), row.position, seconds.has_value());
     }
   });
-  std::vector<Course> possible;
-  for (const std::optional<Course>& course : courses) {
-    if (course) possible.push_back(*course);
+  std::vector<Trend> possible;
+  for (const std::optional<Trend>& trend : trends) {
+    if (trend) possible.push_back(*trend);
   }
   return possible;
 }
@@ -161,9 +161,9 @@ std::vector<Course> date_courses(const Table& table, size_t column, std::optiona
 
 // Refuses ties in a column whose times fall, since nothing tells whether rows of one time are
 // listed newest first too.
-void refuse_ties(const Table& table, size_t column, const Course& course) {
-  if (course.ties.unexcused == 0) return;
-  reject_order(table, course.ties.first, column,
+void refuse_ties(const Table& table, size_t column, const Trend& trend) {
+  if (trend.ties.unexcused == 0) return;
+  reject_order(table, trend.ties.first, column,
                "the newest row is first, and this one has the time of the one above");
 }
 
@@ -172,41 +172,41 @@ void refuse_ties(const Table& table, size_t column, const Course& course) {
 std::optional<bool> dates_fall(const Table& table, const TimeColumns& columns) {
   std::optional<std::pair<CsvPosition, size_t>> disorder;
   for (const size_t column : columns.dates) {
-    const std::vector<Course> courses = date_courses(table, column, columns.clock);
-    if (courses.empty()) continue;
-    const auto rising = std::ranges::find_if(courses, &Course::rises);
-    const auto falling = std::ranges::find_if(courses, &Course::falls);
-    if (rising != courses.end() && falling != courses.end()) {
+    const std::vector<Trend> trends = date_trends(table, column, columns.clock);
+    if (trends.empty()) continue;
+    const auto rising = std::ranges::find_if(trends, &Trend::rises);
+    const auto falling = std::ranges::find_if(trends, &Trend::falls);
+    if (rising != trends.end() && falling != trends.end()) {
       reject_order(table, table.positions()[0], column,
                    "the dates rise or fall, depending on which number is the day");
     }
-    if (rising != courses.end() && rising->forward.count == 0) continue;
-    if (rising != courses.end()) return false;
-    if (falling != courses.end()) {
+    if (rising != trends.end() && rising->forward.count == 0) continue;
+    if (rising != trends.end()) return false;
+    if (falling != trends.end()) {
       refuse_ties(table, column, *falling);
       return true;
     }
-    const auto turns = [](const Course& course) {
-      return course.mostly_falls() ? course.forward : course.backward;
+    const auto turns = [](const Trend& trend) {
+      return trend.mostly_falls() ? trend.forward : trend.backward;
     };
-    const Course& best = *std::ranges::min_element(
-        courses, {}, [&](const Course& course) { return turns(course).unexcused; });
+    const Trend& best = *std::ranges::min_element(
+        trends, {}, [&](const Trend& trend) { return turns(trend).unexcused; });
     if (!disorder) disorder = {turns(best).first, column};
   }
   if (disorder) reject_order(table, disorder->first, disorder->second, "the date is out of order");
   return std::nullopt;
 }
 
-Course course_of(const Table& table, size_t column) {
-  Course course;
+Trend trend_of(const Table& table, size_t column) {
+  Trend trend;
   table.visit([&](const Table::Row& row) {
     const std::string_view cell = trimmed(row.cells[column]);
     const Readings number = readings_of(cell);
     std::optional<double> time = number.with_point ? number.with_point : number.with_comma;
     if (const auto date = time ? std::nullopt : WrittenDate::read(cell)) time = date->seconds();
-    if (time) course.add(*time, row.position);
+    if (time) trend.add(*time, row.position);
   });
-  return course;
+  return trend;
 }
 
 // Under a name that tells nothing, times show themselves by falling in every row. A column that
@@ -254,17 +254,17 @@ std::optional<size_t> falling_column(const Table& table, std::span<const size_t>
 // For a table in which no column settles the order.
 void refuse_unknown_order(const Table& table, const TimeColumns& columns,
                           std::span<const size_t> label) {
-  const auto course = [&](size_t column) { return course_of(table, column); };
-  const auto rises = [&](size_t i) { return course(i).rises() && course(i).forward.count > 0; };
+  const auto trend = [&](size_t column) { return trend_of(table, column); };
+  const auto rises = [&](size_t i) { return trend(i).rises() && trend(i).forward.count > 0; };
   if (std::ranges::any_of(columns.doubtful, rises)) return;
   for (const size_t column : columns.doubtful) {
-    if (course(column).falls()) reject_falling(table, column);
+    if (trend(column).falls()) reject_falling(table, column);
   }
   if (const std::optional<size_t> column = falling_column(table, label)) {
     reject_falling(table, *column);
   }
   for (const size_t column : columns.written) {
-    if (std::ranges::count(columns.dates, column) > 0 && !date_courses(table, column, {}).empty()) {
+    if (std::ranges::count(columns.dates, column) > 0 && !date_trends(table, column, {}).empty()) {
       continue;
     }
     table.reject_cell(table.positions()[0], column,
@@ -280,14 +280,14 @@ bool is_newest_first(const Table& table, std::span<const size_t> label) {
   if (const std::optional<bool> falls = dates_fall(table, columns)) return *falls;
   // Numbers that run neither way may be measurements, such as a lap's time.
   for (const size_t column : columns.numbers) {
-    const Course course = course_of(table, column);
-    if (course.rises() && course.forward.count > 0) return false;
-    if (!course.falls()) continue;
-    refuse_ties(table, column, course);
+    const Trend trend = trend_of(table, column);
+    if (trend.rises() && trend.forward.count > 0) return false;
+    if (!trend.falls()) continue;
+    refuse_ties(table, column, trend);
     return true;
   }
   // A clock turns over at midnight.
-  if (columns.clock) return course_of(table, *columns.clock).mostly_falls();
+  if (columns.clock) return trend_of(table, *columns.clock).mostly_falls();
   refuse_unknown_order(table, columns, label);
   return false;
 }

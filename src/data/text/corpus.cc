@@ -14,7 +14,7 @@ namespace {
 
 // The Tokenizer's default filters and the space. A carriage return too, so that Windows's line
 // ends change nothing.
-constexpr std::array<bool, 256> kPartsWords = [] {
+constexpr std::array<bool, 256> kSeparatesWords = [] {
   std::array<bool, 256> parts = {};
   for (const char c : std::string_view("!\"#$%&()*+,-./:;<=>?@[\\]^_`{|}~\t\n\r ")) {
     parts[static_cast<uint8_t>(c)] = true;
@@ -22,7 +22,7 @@ constexpr std::array<bool, 256> kPartsWords = [] {
   return parts;
 }();
 
-bool parts_words(char c) { return kPartsWords[static_cast<uint8_t>(c)]; }
+bool separates_words(char c) { return kSeparatesWords[static_cast<uint8_t>(c)]; }
 
 std::span<const std::string> entries_in_use(const DataOptions& options) {
   const std::span<const std::string> all = options.vocabulary;
@@ -38,9 +38,9 @@ void visit_words(std::string_view text, const Visit& visit) {
   const std::string lower = storage::lower_case(storage::composed(text));
   std::string word;
   for (auto end = lower.begin();;) {
-    const auto begin = std::find_if_not(end, lower.end(), parts_words);
+    const auto begin = std::find_if_not(end, lower.end(), separates_words);
     if (begin == lower.end()) break;
-    end = std::find_if(begin, lower.end(), parts_words);
+    end = std::find_if(begin, lower.end(), separates_words);
     visit(word.assign(begin, end));
   }
 }
@@ -112,7 +112,8 @@ Dataset Corpus::tokens(const DataOptions& options) && {
   return Dataset(sequence_source({name_, {"text"}}, std::move(texts_), padding, {}));
 }
 
-void check_knows_a_word(const Corpus& corpus, const Purpose& purpose, const DataOptions& options) {
+void check_has_known_word(const Corpus& corpus, const Purpose& purpose,
+                          const DataOptions& options) {
   if (corpus.has_any_of(entries_in_use(options))) return;
   const std::string cause = corpus.name() + ": none of its words is in the model's vocabulary";
   if (purpose.use == Use::Train) reject("{}, so nothing can be learned from it", cause);

@@ -14,7 +14,7 @@
 
 namespace tahr::data {
 
-// Entries of a vocabulary that no word can equal, as brackets part words.
+// Entries of a vocabulary that no word can equal, as brackets separate words.
 inline constexpr std::string_view kUnknownEntry = "[UNK]";
 /// If the vocabulary has this entry, it starts each text.
 inline constexpr std::string_view kStartEntry = "[START]";
@@ -57,7 +57,7 @@ void settle_text_options(const Corpus& corpus, std::span<const int64_t> training
                          const Purpose& purpose, DataOptions& options);
 
 /// Texts that have no word of the vocabulary are refused for training, and else draw a warning.
-void check_knows_a_word(const Corpus& corpus, const Purpose& purpose, const DataOptions& options);
+void check_has_known_word(const Corpus& corpus, const Purpose& purpose, const DataOptions& options);
 
 /// Text is cut to the length that the model takes, as images are resized to it.
 void take_maxlen_from_model(const Purpose& purpose, DataOptions& options);

@@ -50,7 +50,7 @@ FileList read_all(const FileList& list, const Purpose& purpose, const DataOption
   size_t broken = 0;
   std::string faults;
   size_t guesses = 0;
-  const auto tell_first = [&](std::string_view guess) {
+  const auto warn_of_first = [&](std::string_view guess) {
     if (guesses++ == 0) warn(options, guess);
   };
   for (size_t i = 0; i < list.files.size(); ++i) {
@@ -59,7 +59,7 @@ FileList read_all(const FileList& list, const Purpose& purpose, const DataOption
     try {
       // Skipping a file would shift the predictions of the files after it.
       if (!is_text) reject("{}: is not named .txt", (list.folder / list.files[i]).string());
-      corpus.add(read_one(list.folder / list.files[i], tell_first));
+      corpus.add(read_one(list.folder / list.files[i], warn_of_first));
     } catch (const InputError& error) {
       if (++broken <= kMostListed) faults.append("\n  ").append(error.what());
       continue;
@@ -100,7 +100,7 @@ Dataset load_files(Corpus corpus, FileList list, const Purpose& purpose, DataOpt
                       learns ? training_places(rows.stratified(static_cast<bool>(labels)), options)
                              : std::vector<int64_t>(),
                       purpose, options);
-  check_knows_a_word(corpus, purpose, options);
+  check_has_known_word(corpus, purpose, options);
   std::vector<Dataset> fields = {std::move(corpus).tokens(options)};
   Schema schema = fields[0].source().schema();
   if (labels) {

@@ -4,7 +4,7 @@
 #include "recipe/events.h"
 #include "recipe/exports/exporter.h"
 #include "recipe/input_files.h"
-#include "recipe/inputs.h"
+#include "recipe/load_data.h"
 #include "train/reporting/progress.h"
 
 namespace tahr {
@@ -21,7 +21,7 @@ void export_model(const Recipe& recipe, const std::string& to, const std::string
   const recipe::ExportTarget target = recipe::ExportTarget::named(format, to);
   if (!collective::world().leads()) return;
   const collective::Group::BusyScope exporting(collective::world());
-  recipe::InputFiles(recipe).check_spared(target.to);
+  recipe::InputFiles(recipe).check_not_replaced_by(target.to);
   recipe::Exporter exporter(target);
   const std::string place = exporter.write(recipe::model_to_export(recipe.settings()));
   if (options.verbose) train::print_message("Saved " + place);

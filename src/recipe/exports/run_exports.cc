@@ -28,11 +28,8 @@ ExportTarget read_target(const Config& entry, const fs::path& folder) {
     reject_at(entry, "an export needs 'to', a path or an s3:// URL, and it is missing or empty");
   }
   const std::string name = format != nullptr ? format->as_string() : "";
-  try {
-    return ExportTarget::named(name, path_under(to->as_string(), folder));
-  } catch (const InputError& error) {
-    reject_at(entry, error.what());
-  }
+  return reported_at(
+      entry, [&] { return ExportTarget::named(name, path_under(to->as_string(), folder)); });
 }
 
 std::string anchored(const std::string& path) {
@@ -70,7 +67,7 @@ RunExports::RunExports(const std::vector<ExportTarget>& targets, std::vector<fs:
     }
     reserved.emplace_back(target.to);
     exporters_.emplace_back(target);
-    inputs.check_spared(target.to);
+    inputs.check_not_replaced_by(target.to);
   }
 }
 

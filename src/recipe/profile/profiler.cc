@@ -35,14 +35,14 @@ void separate_waiting(trace::Record& record, Group& group) {
 }
 
 // Packs a profile into bytes or, given bytes, unpacks them. All processes run one build.
-class Parcel {
+class ProfileCodec {
  public:
-  Parcel() = default;
-  explicit Parcel(std::string bytes) : bytes_(std::move(bytes)), read_(0) {}
+  ProfileCodec() = default;
+  explicit ProfileCodec(std::string bytes) : bytes_(std::move(bytes)), read_(0) {}
 
   std::string take() { return std::move(bytes_); }
 
-  void carry(ProcessProfile& process) {
+  void pack_or_unpack(ProcessProfile& process) {
     std::string machine = storage::to_json(process.machine);
     sequence(machine);
     process.machine = storage::parse_json(machine, "a process's machine");
@@ -91,9 +91,9 @@ class Parcel {
 
 // Gathers all the profiles on the first process. Empty on any other.
 std::vector<ProcessProfile> gather(ProcessProfile own, Group& group) {
-  Parcel parcel;
-  if (!group.leads()) parcel.carry(own);
-  std::string bytes = parcel.take();
+  ProfileCodec codec;
+  if (!group.leads()) codec.pack_or_unpack(own);
+  std::string bytes = codec.take();
   std::vector<int64_t> sizes(group.size());
   sizes[group.rank()] = std::ssize(bytes);
   group.maximum(sizes);
@@ -102,7 +102,7 @@ std::vector<ProcessProfile> gather(ProcessProfile own, Group& group) {
   for (int rank = 1; rank < group.size(); ++rank) {
     if (group.leads()) bytes.resize(sizes[rank]);
     group.transfer(bytes.data(), sizes[rank], rank, 0);
-    if (group.leads()) Parcel(bytes).carry(all.emplace_back());
+    if (group.leads()) ProfileCodec(bytes).pack_or_unpack(all.emplace_back());
   }
   return all;
 }

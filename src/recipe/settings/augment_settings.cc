@@ -55,11 +55,7 @@ class AugmentReader {
     const Config* value = given(augment_, key);
     if (value == nullptr) return;
     option = convert(*value);
-    try {
-      data::check_augmentation(random);
-    } catch (const InputError& error) {
-      reject_at(*value, error.what());
-    }
+    reported_at(*value, [&] { data::check_augmentation(random); });
   }
 
   void refuse(std::string_view key, std::string_view advice) {
@@ -78,16 +74,6 @@ class AugmentReader {
   const Config& augment_;
   std::vector<std::string_view> known_;
 };
-
-bool changes_anything(const Augmentation& random) {
-  const auto shifts = [](const ShiftRange& range) {
-    return range.limit != 0 || !range.choices.empty();
-  };
-  return random.rotation_range != 0 || shifts(random.width_shift_range) ||
-         shifts(random.height_shift_range) || random.brightness_range || random.shear_range != 0 ||
-         random.zoom_range.low != 1 || random.zoom_range.high != 1 ||
-         random.channel_shift_range != 0 || random.horizontal_flip || random.vertical_flip;
-}
 
 }  // namespace
 
@@ -136,7 +122,9 @@ AugmentSettings read_augment(const Config& settings) {
   if (all.rescale != nullptr && given(section(settings, "data"), "scale") != nullptr) {
     reject_at(*all.rescale, "give 'augment.rescale' or 'data.scale', not both");
   }
-  if (changes_anything(random)) all.random = std::move(random);
+  if (data::moves_pixels(random) || random.brightness_range || random.channel_shift_range != 0) {
+    all.random = std::move(random);
+  }
   return all;
 }
 

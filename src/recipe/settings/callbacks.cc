@@ -43,11 +43,7 @@ class CallbackReader {
   template <typename Factory, typename Options>
   CallbackPtr make(const Factory& factory, const Options& options) const {
     check_keys(options_, known_);
-    try {
-      return factory(options);
-    } catch (const InputError& error) {
-      reject_at(options_, error.what());
-    }
+    return reported_at(options_, [&] { return factory(options); });
   }
 
  private:
@@ -100,8 +96,9 @@ CallbackPtr model_checkpoint(CallbackReader& read, const RunFiles& run) {
   if (options.save_best_only) check_not_reserved(path_under(options.filepath, run.folder), run);
   if (!options.filepath.empty()) options.filepath = path_under(options.filepath, folder);
   const auto make = [&](const ModelCheckpointOptions& given) {
-    return train::checked_model_checkpoint(
-        given, [inputs = run.inputs](const std::string& path) { inputs.check_spared(path); });
+    return train::checked_model_checkpoint(given, [inputs = run.inputs](const std::string& path) {
+      inputs.check_not_replaced_by(path);
+    });
   };
   return read.make(make, options);
 }
@@ -111,7 +108,7 @@ CallbackPtr csv_logger(CallbackReader& read, const RunFiles& run) {
   read("filename", options.filename)("separator", options.separator)("append", options.append);
   if (!options.filename.empty()) options.filename = path_under(options.filename, run.folder);
   check_not_reserved(options.filename, run);
-  run.inputs.check_spared(options.filename);
+  run.inputs.check_not_replaced_by(options.filename);
   return read.make(CSVLogger, options);
 }
 

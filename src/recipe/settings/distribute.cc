@@ -29,11 +29,7 @@ DistributeOptions distribute_options(const Config& settings) {
     const Config* value = given(map, key);
     if (value == nullptr) return;
     option = std::invoke(convert, *value);
-    try {
-      options = strategy::checked(options);
-    } catch (const InputError& error) {
-      reject_at(*value, error.what());
-    }
+    reported_at(*value, [&] { options = strategy::checked(options); });
   };
   read("strategy", options.strategy, &Config::as_string);
   read("replicas", options.replicas, &Config::as_int);
@@ -48,18 +44,6 @@ DistributeOptions distribute_options(const Config& settings) {
   read("change_step", options.change_step, &Config::as_int);
   read("monitor", options.monitor, read_monitors);
   return options;
-}
-
-Config settings_behind_result(const Config& settings) {
-  Config kept = Config::Map{};
-  for (const char* key : {"augment", "class_weight", "callbacks", "data"}) {
-    if (const Config* value = given(settings, key)) kept[key] = *value;
-  }
-  // The rows themselves are compared, wherever they lie and however they are fetched.
-  for (const char* key : {"source", "validation", "prefetch", "cache_mb"}) {
-    if (kept.find("data") != nullptr) kept["data"].erase(key);
-  }
-  return kept;
 }
 
 }  // namespace tahr::recipe

@@ -8,7 +8,4 @@ namespace tahr::recipe {
 /// The recipe's `distribute` section, checked.
 DistributeOptions distribute_options(const Config& settings);
 
-/// The settings that shape the result and that fit() cannot see for itself.
-Config settings_behind_result(const Config& settings);
-
 }  // namespace tahr::recipe

@@ -1,6 +1,5 @@
 #include "recipe/settings/fine_tuning.h"
 
-#include <tahr/core/error.h>
 #include <tahr/formats/keras.h>
 #include <tahr/nn/fine_tuning.h>
 
@@ -20,11 +19,7 @@ Layer read_pretrained(const Config& options, const std::string& name) {
     if (const Config* value = given(options, key)) *text = value->as_string();
   }
   if (const Config* trainable = given(options, "trainable")) read.trainable = trainable->as_bool();
-  try {
-    return Pretrained(read);
-  } catch (const InputError& error) {
-    reject_at(options, error.what());
-  }
+  return reported_at(options, [&] { return Pretrained(read); });
 }
 
 void change_pretrained(Config& model, const std::function<void(Config& options)>& change) {
@@ -45,11 +40,7 @@ void apply_trainable(const Config& trainable, Model& model) {
       patterns.push_back(pattern.as_string());
     }
   }
-  try {
-    set_trainable(model, patterns);
-  } catch (const InputError& error) {
-    reject_at(trainable, error.what());
-  }
+  reported_at(trainable, [&] { set_trainable(model, patterns); });
 }
 
 }  // namespace tahr::recipe

@@ -18,11 +18,7 @@ constexpr std::string_view kStandardize = "standardize";
 
 std::string as_resize(const Config& value) {
   const std::string& name = value.as_string();
-  try {
-    data::resize_mode_named(name);
-  } catch (const InputError& error) {
-    reject_at(value, error.what());
-  }
+  reported_at(value, [&] { data::resize_mode_named(name); });
   return name;
 }
 
@@ -117,11 +113,7 @@ std::function<Dataset(const Dataset&)> augmentation_of(const Config& settings) {
   const std::optional<Augmentation> random = read_augment(settings).random;
   if (!random) return {};
   return [random = *random, where = settings.at("augment")](const Dataset& rows) {
-    try {
-      return augment(rows, random);
-    } catch (const InputError& error) {
-      reject_at(where, error.what());
-    }
+    return reported_at(where, [&] { return augment(rows, random); });
   };
 }
 

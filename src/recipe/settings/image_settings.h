@@ -4,7 +4,7 @@
 #include <tahr/data/load.h>
 #include <tahr/nn/model.h>
 
-#include "recipe/inputs.h"
+#include "recipe/load_data.h"
 
 // What a recipe says about images, and what of it is saved with the model as its preprocessing.
 

@@ -180,11 +180,7 @@ FitOptions fit_options(const Config& settings) {
   if (const Config* shuffle = given(settings, "shuffle")) options.shuffle = shuffle->as_bool();
   if (const Config* precision = given(settings, "precision")) {
     options.precision = precision->as_string();
-    try {
-      backend::check_precision(options.precision);
-    } catch (const InputError& error) {
-      reject_at(*precision, error.what());
-    }
+    reported_at(*precision, [&] { backend::check_precision(options.precision); });
   }
   options.class_weight = section(settings, "class_weight");
   data::check_class_weight(options.class_weight);

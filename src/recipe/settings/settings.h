@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tahr/core/config.h>
+#include <tahr/core/error.h>
 #include <tahr/recipe/run.h>
 #include <tahr/train/fit.h>
 
@@ -8,6 +9,8 @@
 #include <functional>
 #include <string>
 #include <string_view>
+
+#include "core/config_check.h"
 
 // Reading a recipe's keys.
 
@@ -27,6 +30,16 @@ Config with_origin(Config value, std::string origin);
 int64_t as_count(const Config& value, int64_t lowest);
 double as_finite(const Config& value);
 double as_rate(const Config& value);
+
+/// Returns what `action` does. An InputError that it throws is reported where `value` was written.
+template <typename Action>
+auto reported_at(const Config& value, const Action& action) {
+  try {
+    return action();
+  } catch (const InputError& error) {
+    reject_at(value, error.what());
+  }
+}
 
 /// Gathers the InputErrors of several checks, so that all are reported at once.
 class Checks {

@@ -8,7 +8,7 @@
 #include "data/sources/file_names.h"
 #include "data/tables/load_table.h"
 #include "data/tables/table_files.h"
-#include "recipe/inputs.h"
+#include "recipe/load_data.h"
 #include "recipe/settings/data_options.h"
 #include "recipe/settings/settings.h"
 #include "recipe/yaml/yaml.h"
@@ -95,7 +95,7 @@ class Chooser {
 
   Recipe choose(const std::string& file) && {
     DataOptions options = read_data_options(data());
-    options.on_warning = [](std::string_view /*told_when_it_is_loaded*/) {};
+    options.on_warning = [](std::string_view) {};  // load_data() gives the warnings.
     const data::Task task =
         data::task_of_table(data::read_table_file(file, options), file, options);
     const bool is_series = options.table.window > 0;

@@ -59,7 +59,7 @@ class Transfer {
   }
 
   [[noreturn]] void reject_download(std::string_view cause) const {
-    reject("{}: cannot be downloaded: {}", request_.url, cause);
+    reject("{}: cannot be downloaded: {}", without_secrets(request_.url), cause);
   }
 
   int64_t received() const { return static_cast<int64_t>(file_.size()); }

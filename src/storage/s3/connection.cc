@@ -35,7 +35,7 @@ std::string header(const Response& response, const char* name) {
 }
 
 // The end of a multipart upload may fail with the status 200, so the code counts too.
-bool is_passing(const Response& response) {
+bool is_transient(const Response& response) {
   const long status = response.status;
   const std::string& code = response.code;
   return status == 408 || status == 429 || (status >= 500 && status != 501) ||
@@ -98,7 +98,7 @@ Response Connection::send(const Request& request, int most_attempts) {
         mark_credentials_stale();
         if (renew_credentials(request)) continue;
       }
-      if (!is_passing(response)) return response;
+      if (!is_transient(response)) return response;
       tried.cause = describe(response);
     }
     failures = received > furthest ? 1 : failures + 1;

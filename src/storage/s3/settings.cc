@@ -15,7 +15,7 @@ constexpr int kMostAttempts = 100;
 std::string read_endpoint(const Profile& profile) {
   const std::string endpoint =
       first_of({variable("AWS_ENDPOINT_URL_S3"), variable("AWS_ENDPOINT_URL"),
-                variable("S3_ENDPOINT"), profile["endpoint_url"]});
+                variable("S3_ENDPOINT"), profile["s3.endpoint_url"], profile["endpoint_url"]});
   if (endpoint.empty()) return {};
   const bool lacks_tls =
       endpoint.find("://") == std::string::npos && is_off(variable("S3_USE_HTTPS"));
@@ -55,7 +55,8 @@ std::string endpoint_address(std::string endpoint, std::string_view subject) {
 }
 
 Settings Settings::read() {
-  const Profile profile = Profile::read(first_of({variable("AWS_PROFILE"), "default"}));
+  const Profile profile = Profile::read(
+      first_of({variable("AWS_PROFILE"), variable("AWS_DEFAULT_PROFILE"), "default"}));
   Settings settings;
   settings.region = first_of({variable("AWS_REGION"), variable("AWS_DEFAULT_REGION"),
                               variable("S3_REGION"), profile["region"], settings.region});

@@ -83,10 +83,11 @@ std::string ask(const Route& route, const Request& request) {
     pugi::xml_document document;
     document.load_buffer(response.body.data(), response.body.size());
     const std::string code = document.child("ErrorResponse").child("Error").child_value("Code");
-    const bool is_passing = has_answer ? response.status == 429 || response.status >= 500 ||
-                                             code == "Throttling" || code == "IDPCommunicationError"
-                                       : tried.fault != Attempt::Fault::Permanent;
-    if (!is_passing || attempts == kAttempts) {
+    const bool is_transient = has_answer
+                                  ? response.status == 429 || response.status >= 500 ||
+                                        code == "Throttling" || code == "IDPCommunicationError"
+                                  : tried.fault != Attempt::Fault::Permanent;
+    if (!is_transient || attempts == kAttempts) {
       if (!has_answer) reject("{}", tried.cause);
       reject("HTTP {}{}", response.status, code.empty() ? "" : ", " + excerpt(code));
     }

@@ -14,6 +14,9 @@ namespace {
 
 std::string key_of_number(double number) { return fmt::format("{}", number + 0.0); }
 
+// "01.02.2024" is written only where the day comes first.
+bool is_dotted(std::string_view date) { return date.substr(0, 3).find('.') != date.npos; }
+
 }  // namespace
 
 std::string category_key(std::string_view cell) {
@@ -85,20 +88,36 @@ DateOrder best_order(const Cells& cells, std::optional<DateOrder> usual) {
   for (const Cells::Word& word : cells.words()) {
     const std::optional<WrittenDate> date = WrittenDate::read(word.text);
     if (!date) continue;
-    has_points |= word.text.substr(0, 3).find('.') != std::string::npos;
+    has_points |= is_dotted(word.text);
     for (size_t i = 0; i < kDateOrders.size(); ++i) {
       const std::optional<double> time = date->time(kDateOrders[i]);
       readable[i] += time ? 1 : 0;
       past_the_first[i] += time && part_of_time(*time, "day") > 1 ? 1 : 0;
     }
   }
-  // Monthly figures are dated on the first, and "01.02.2024" is written where the day comes first.
+  // A model that was trained on 2024-03-15 must not take a spreadsheet's 15/03/24 for 2015.
+  if (usual == DateOrder::YearFirst) usual.reset();
   const DateOrder customary = has_points ? DateOrder::DayFirst : DateOrder::MonthFirst;
+  // Monthly figures are dated on the first, so an order that gives no other day is preferred.
   return std::ranges::max(kDateOrders, {}, [&](DateOrder order) {
     const auto i = static_cast<size_t>(order);
     return std::tuple(readable[i], order == usual, past_the_first[i] == 0,
                       order == customary && past_the_first[i] > 0, order == DateOrder::DayFirst);
   });
+}
+
+const Cells::Word* first_ambiguous_date(const Cells& cells) {
+  const Cells::Word* first = nullptr;
+  for (const Cells::Word& word : cells.words()) {
+    const std::optional<WrittenDate> date = WrittenDate::read(word.text);
+    if (!date) continue;
+    const std::optional<double> day_first = date->time(DateOrder::DayFirst);
+    const std::optional<double> month_first = date->time(DateOrder::MonthFirst);
+    if (day_first == month_first) continue;
+    if (!day_first || !month_first || is_dotted(word.text)) return nullptr;
+    if (first == nullptr) first = &word;
+  }
+  return first;
 }
 
 }  // namespace tahr::data

@@ -58,7 +58,12 @@ class Cells {
 /// Reads the cells of each of the table's columns. Columns that are not `wanted` stay empty.
 std::vector<Cells> read_cells(const Table& table, std::span<const size_t> wanted);
 
-/// The order in which most of the dates can be read. `usual` wins a tie.
+/// The order in which most of the dates can be read. `usual` wins a tie, unless it has the year
+/// first.
 DateOrder best_order(const Cells& cells, std::optional<DateOrder> usual = {});
+
+/// The first date that reads differently with the day first and with the month first. Null if there
+/// is none, or if another of the dates shows the order.
+const Cells::Word* first_ambiguous_date(const Cells& cells);
 
 }  // namespace tahr::data

@@ -79,18 +79,18 @@ class ColumnEncoder {
     // Among only a few categories, a new one is likely a typing error.
     constexpr size_t kFewValues = 20;
     const bool has_few = column_.kind == Kind::Category && column_.values.size() <= kFewValues;
-    if (column_.kind == Kind::Date && strange_ > 0) {
+    if (column_.kind == Kind::Date && unknown_cells_ > 0) {
       return fmt::format("{} has no date in {} of its cells, such as {}; each counts as a gap",
-                         storage::excerpt(column_.name), strange_,
-                         storage::excerpt(first_strange_));
+                         storage::excerpt(column_.name), unknown_cells_,
+                         storage::excerpt(first_unknown_));
     }
-    if (is_new && !column_.values.empty() && strange_ > (has_few ? 0 : rows * 4 / 5)) {
+    if (is_new && !column_.values.empty() && unknown_cells_ > (has_few ? 0 : rows * 4 / 5)) {
       const std::string name = storage::excerpt(column_.name);
       if (column_.kind == Kind::Text)
         return fmt::format("most texts of {} have no known word", name);
       return fmt::format("{} has {} cell{} whose value was rare or absent in training, such as {}",
-                         name, strange_, strange_ == 1 ? "" : "s",
-                         storage::excerpt(first_strange_));
+                         name, unknown_cells_, unknown_cells_ == 1 ? "" : "s",
+                         storage::excerpt(first_unknown_));
     }
     if (unflagged_gaps_ == 0 || column_.kind == Kind::Category) return {};
     return fmt::format("{} has {} gap{}, filled with its training median",
@@ -109,8 +109,8 @@ class ColumnEncoder {
       if (column_.log_scale != 0) set(1, std::asinh(value / column_.log_scale));
       return is_missing;
     }
-    if (is_missing && !data_.cells->key_at(row).empty() && strange_++ == 0) {
-      first_strange_ = data_.cells->key_at(row);
+    if (is_missing && !data_.cells->key_at(row).empty() && unknown_cells_++ == 0) {
+      first_unknown_ = data_.cells->key_at(row);
     }
     int64_t feature = 0;
     for (const std::string& part : column_.values) {
@@ -127,7 +127,7 @@ class ColumnEncoder {
     if (key.empty() && column_.has_flag) return true;
     const auto found = places_.find(key);
     set(found != places_.end() ? found->second : std::ssize(column_.values), 1);
-    if (found == places_.end() && strange_++ == 0) first_strange_ = key;
+    if (found == places_.end() && unknown_cells_++ == 0) first_unknown_ = key;
     return key.empty();
   }
 
@@ -140,7 +140,7 @@ class ColumnEncoder {
       }
     }
     for (const int64_t feature : known) set(feature, 1);
-    strange_ += known.empty() && !words.empty() ? 1 : 0;
+    unknown_cells_ += known.empty() && !words.empty() ? 1 : 0;
     return false;
   }
 
@@ -150,8 +150,8 @@ class ColumnEncoder {
   int64_t width_;
   std::unordered_map<std::string, int64_t> places_;
   int64_t unflagged_gaps_ = 0;
-  int64_t strange_ = 0;  // Cells with nothing that training made a feature of.
-  std::string first_strange_;
+  int64_t unknown_cells_ = 0;  // Cells with nothing that training made a feature of.
+  std::string first_unknown_;
 };
 
 }  // namespace

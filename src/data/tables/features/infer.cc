@@ -73,11 +73,20 @@ bool numbers_the_rows(const std::vector<std::string>& name, bool is_first, const
          tally.most - tally.least < 1.5 * static_cast<double>(cells.size());
 }
 
-bool holds_dates_in_digits(const Cells& cells, const Tally& tally) {
-  return tally.words.empty() && time_of_digits(tally.least) &&
-         std::ranges::all_of(cells.numbers(), [](double number) {
-           return std::isnan(number) || time_of_digits(number).has_value();
-         });
+// Numbers like 20240131, or under a name for dates a spreadsheet's counts of days, like 45322.
+bool holds_dates_in_digits(const std::vector<std::string>& name, const Cells& cells,
+                           const Tally& tally) {
+  const auto all_read_by = [&](std::optional<double> (*time_of)(double)) {
+    return time_of(tally.least) && std::ranges::all_of(cells.numbers(), [&](double number) {
+             return std::isnan(number) || time_of(number).has_value();
+           });
+  };
+  // "sales to date" and "visits per day" are quantities.
+  const bool names_dates = name.size() == 1 ? is_among(name[0], {"date", "datetime", "day"})
+                                            : name.size() == 2 && name[1] == "date";
+  return tally.words.empty() &&
+         (all_read_by(time_of_digits) ||
+          (names_dates && tally.unit.empty() && all_read_by(time_of_serial)));
 }
 
 bool holds_dates(const Tally& tally) {
@@ -134,7 +143,7 @@ Kind kind_of_words(const Cells& cells, const Tally& tally, bool is_code, bool is
 
 // Whether the words are typing errors in a column of numbers, and not values of a category such as
 // "3+".
-bool are_slips(const Tally& tally) {
+bool are_typos(const Tally& tally) {
   if (tally.numbers <= tally.word_cells) return false;
   const bool recur = std::ranges::all_of(tally.words, [](const Word* w) { return w->count >= 3; });
   if (tally.has_few_numbers() && (recur || !tally.unit.empty())) return false;
@@ -209,7 +218,7 @@ Column infer_column(const Table& table, size_t column, const Cells& cells, bool 
   }
   const bool is_code = (names_a_code(name_words) || cells.has_leading_zeros()) && tally.are_whole &&
                        (!is_wanted || !tally.words.empty());
-  if (!is_code && holds_dates_in_digits(cells, tally)) {
+  if (!is_code && holds_dates_in_digits(name_words, cells, tally)) {
     return {.name = name, .kind = Kind::Date, .order = std::string(name_of(DateOrder::YearFirst))};
   }
   if (!is_code && (tally.words.empty() || tally.words_mark_gaps())) {
@@ -221,7 +230,7 @@ Column infer_column(const Table& table, size_t column, const Cells& cells, bool 
     return {.name = name, .kind = Kind::Date, .order = std::string(name_of(best_order(cells)))};
   }
   const bool may_be_code = is_code || is_among(name_words.back(), {"no", "nr", "#"});
-  if (!may_be_code && are_slips(tally)) {
+  if (!may_be_code && are_typos(tally)) {
     const Word& word = *tally.words[0];
     table.reject_cell(
         table.positions()[word.first_row], column,

@@ -75,6 +75,17 @@ void TableInput::take_saved() {
     if (column.is_input() && column.kind != Kind::Number) with_words.push_back(places_.back());
   }
   cells_ = read_cells(table_, with_words);
+  for (size_t i = 0; i < columns_.size(); ++i) {
+    const Column& column = columns_[i];
+    if (column.kind != Kind::Date || column.order == "dmy" || column.order == "mdy") continue;
+    if (const Cells::Word* date = first_ambiguous_date(cells_[places_[i]])) {
+      table_.reject_cell(
+          table_.positions()[date->first_row], places_[i],
+          storage::excerpt(date->text) +
+              " is ambiguous: neither the other dates nor those of training show whether the day "
+              "or the month is first; write the dates as 2024-01-31");
+    }
+  }
 }
 
 void TableInput::infer(bool wants_all) {
@@ -194,7 +205,7 @@ std::vector<std::string> TableInput::feature_columns() const {
   return names;
 }
 
-void TableInput::spare_indicators(DataOptions& options) const {
+void TableInput::keep_indicators_unscaled(DataOptions& options) const {
   size_t feature = 0;
   for (const Column& column : columns_) {
     for (const bool is_quantity : column.quantities()) {

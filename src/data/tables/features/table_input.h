@@ -11,7 +11,7 @@
 #include "data/sources/source.h"
 #include "data/tables/columns.h"
 #include "data/tables/features/features.h"
-#include "data/tables/numbers.h"
+#include "data/tables/read_numbers.h"
 
 namespace tahr::data {
 
@@ -32,9 +32,9 @@ class TableInput {
   /// The column that each feature comes from.
   std::vector<std::string> feature_columns() const;
 
-  /// Gives the features that are 0 or 1 a mean of 0 and a stddev of 1, as a rare one would else
-  /// become huge.
-  void spare_indicators(DataOptions& options) const;
+  /// Gives the features that are 0 or 1 a mean of 0 and a stddev of 1, as a rare one would
+  /// otherwise become huge.
+  void keep_indicators_unscaled(DataOptions& options) const;
 
   std::shared_ptr<const std::vector<Identifier>> identifiers() const;
 

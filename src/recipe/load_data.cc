@@ -1,9 +1,9 @@
-#include "recipe/inputs.h"
+#include "recipe/load_data.h"
 
-#include <tahr/formats/keras.h>
 #include <tahr/recipe/data.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/advice.h"
 #include "core/config_check.h"
@@ -17,15 +17,11 @@
 #include "data/text/load_text.h"
 #include "formats/config_edits.h"
 #include "formats/keras/keras_preprocessing.h"
-#include "nn/model/compile.h"
 #include "nn/model/label_scaling.h"
 #include "nn/model/model_impl.h"
-#include "nn/model/recipe_model.h"
 #include "nn/model/summary.h"
 #include "nn/preprocessing.h"
-#include "nn/transfer/trained_base.h"
 #include "recipe/settings/data_options.h"
-#include "recipe/settings/fine_tuning.h"
 #include "recipe/settings/image_settings.h"
 #include "recipe/settings/settings.h"
 #include "recipe/tables/labels.h"
@@ -33,105 +29,6 @@
 
 namespace tahr::recipe {
 namespace {
-
-Layer read_bare_pretrained(const Config& options, const std::string& name) {
-  const Layer base = read_pretrained(options, name);
-  return Layer(
-      std::make_shared<nn::TrainedBase>(dynamic_cast<nn::Network&>(*base.impl()), Config()));
-}
-
-// The options of a recipe's first layer, if it is of that class.
-const Config* first_layer(const Config& model, std::string_view class_name) {
-  const Config& layers = formats::entry(model, "layers");
-  if (!layers.is_list() || layers.as_list().empty() || !layers.as_list()[0].is_map())
-    return nullptr;
-  return layers.as_list()[0].find(class_name);
-}
-
-bool follows_data(const Config& settings) {
-  const Config& model = section(settings, "model");
-  return model.is_map() && given(model, "input") == nullptr && given(model, "inputs") == nullptr &&
-         given(section(settings, "data"), "source") != nullptr &&
-         first_layer(model, "Pretrained") == nullptr && first_layer(model, "Sequential") == nullptr;
-}
-
-// `input` is for a model that follows its data, and may be empty.
-Model load_or_define(const Config& settings, Defaults defaults, Shape input) {
-  Config model = settings.at("model");
-  if (model.is_string()) return load_model(model.as_string());
-  if (follows_data(settings)) {
-    if (input.empty()) input = input_for_data(settings);
-    model["input"] =
-        Config::Map{{"shape", Config::List(input.begin(), input.end())},
-                    {"dtype", first_layer(model, "Embedding") != nullptr ? "int32" : "float32"}};
-  }
-  Model defined = nn::model_from_recipe(
-      model, defaults == Defaults::First ? read_bare_pretrained : read_pretrained);
-  const auto is_loaded = [](const nn::Weight* weight) { return weight->variable != nullptr; };
-  const std::vector<nn::Weight*> weights = defined.impl().network->weights();
-  defined.impl().untrained = weights.empty() || !std::ranges::all_of(weights, is_loaded);
-  return defined;
-}
-
-void compile(const Config& settings, Model& model) {
-  Checks checks;
-  const auto apply = [&](std::string_view key, void (*set)(Model&, const Config&)) {
-    if (const Config* value = given(settings, key)) checks.run([&] { set(model, *value); });
-  };
-  apply("optimizer", nn::set_optimizer);
-  apply("loss", nn::set_loss);
-  apply("loss_weights", nn::set_loss_weights);
-  apply("metrics", nn::set_metrics);
-  apply("weighted_metrics", nn::set_weighted_metrics);
-  checks.throw_if_failed();
-
-  const CompileOptions options = nn::compile_options(model);
-  if (options.optimizer.is_null() && !options.loss.is_null() &&
-      nn::compile_problems(model).empty()) {
-    nn::set_optimizer(model, CompileOptions().optimizer);
-  }
-}
-
-// The rate that the recipe itself names, if any.
-const Config* named_rate(const Config& settings) {
-  if (const Config* rate = given(settings, "learning_rate")) return rate;
-  const Config& optimizer = section(settings, "optimizer");
-  if (!optimizer.is_map() || optimizer.as_map().size() != 1) return nullptr;
-  return given(optimizer.as_map()[0].second, "learning_rate");
-}
-
-// Call after compiling, so that the optimizer can take its state from the file of weights.
-void take_weights(const Config& settings, Model& model) {
-  const bool is_file = settings.at("model").is_string();
-  const bool replaces_optimizer = is_file && given(settings, "optimizer") != nullptr;
-  const Config* reset = given(settings, "reset_optimizer");
-  const bool resets = reset != nullptr ? reset->as_bool() : replaces_optimizer;
-
-  const Config fresh = nn::compile_options(model).optimizer;
-  if (const Config* weights = given(settings, "weights")) {
-    load_weights(model, weights->as_string());
-  } else {
-    const Config* seed = given(settings, "seed");
-    model.impl().seed = seed != nullptr && seed->is_number() ? seed->as_int() : 0;
-  }
-  if (resets && !model.scalar_names().empty()) nn::set_optimizer(model, fresh);
-
-  if (const Config* rate = named_rate(settings)) {
-    if (!rate->is_map()) as_rate(*rate);
-    // Without an optimizer nothing can be trained, and the attempt says why.
-    if (!nn::compile_options(model).optimizer.is_null()) nn::set_learning_rate(model, *rate);
-  }
-}
-
-// The preprocessing without the settings that a recipe can give.
-Config learned_part(const Config& preprocessing) {
-  Config learned;
-  for (const char* key :
-       {"class_names", "text", "features", "mean", "stddev", "vocabulary", "standardize"}) {
-    if (const Config* value = given(preprocessing, key)) learned[key] = *value;
-  }
-  return learned;
-}
 
 void show_downloads(DataOptions& options) {
   options.on_download = [last = std::string()](std::string_view url, int64_t, int64_t) mutable {
@@ -208,7 +105,7 @@ bool is_trained_embedding(const nn::Weight* weight) {
 }
 
 // Words that are numbered anew would meet the rows of the Embedding that other words trained.
-void check_keeps_its_words(const Model& model, const DatasetParts& parts) {
+void check_vocabulary_is_known(const Model& model, const DatasetParts& parts) {
   const std::vector<std::string>& words = parts.options.vocabulary;
   const bool is_imdbs = std::ranges::count(words, data::kStartEntry) > 0;
   const nn::Optimizer* optimizer = model.impl().optimizer.get();
@@ -235,8 +132,7 @@ Config preprocessing_of_weights(const Config& settings) {
 
 // A label is scaled where its features first are, or for a new head. A trained model goes on in the
 // units that it has learned, unless it was scaled for another label.
-bool is_time_to_scale_labels(const Config& settings, const Model& model,
-                             const DatasetParts& parts) {
+bool should_scale_labels(const Config& settings, const Model& model, const DatasetParts& parts) {
   if (parts.options.table.columns.is_null() || !parts.train || !parts.train.class_names().empty() ||
       parts.train.source().schema().target_is_input) {
     return false;
@@ -250,44 +146,7 @@ bool is_time_to_scale_labels(const Config& settings, const Model& model,
           (model.impl().untrained && given(settings, "weights") == nullptr));
 }
 
-Model build_with_input(const Config& settings, Defaults defaults, const Shape& input) {
-  Checks checks;
-  checks.run([&] { check_settings(settings); });
-  std::optional<Model> model;
-  checks.run([&] {
-    if (given(settings, "model") == nullptr) {
-      reject_at(settings,
-                "the recipe has no 'model'; only train chooses one, and only for a table. To use a "
-                "trained model, give it first, and the data with --data");
-    }
-    model = load_or_define(settings, defaults, input);
-    if (const Config* trainable = given(settings, "trainable")) apply_trainable(*trainable, *model);
-    compile(settings, *model);
-    const Config own = model->preprocessing();
-    take_weights(settings, *model);
-    if (defaults == Defaults::First) {
-      model->set_preprocessing(own.is_null() ? learned_part(model->preprocessing()) : own);
-    }
-  });
-  checks.throw_if_failed();
-  return *model;
-}
-
 }  // namespace
-
-Model build_model(const Config& settings, Defaults defaults) {
-  Model model = build_with_input(settings, defaults, {});
-  for (const std::string& note : model.impl().notes) train::print_message("note: " + note);
-  return model;
-}
-
-Model build_again(const Config& settings, Defaults defaults, const Model& model) {
-  Model again = build_with_input(settings, defaults, facts_of(model).input);
-  again.set_preprocessing(model.preprocessing());
-  if (given(model.preprocessing(), nn::kLabelScalingKey) != nullptr)
-    nn::apply_label_scaling(again.impl());
-  return again;
-}
 
 Shape input_for_data(const Config& settings) {
   const Config& data = section(settings, "data");
@@ -308,21 +167,12 @@ Shape input_for_data(const Config& settings) {
   options.images = purpose.asked->images;
   options.normalize = false;
   options.stratify = false;
-  options.on_warning = [](std::string_view /*told_when_it_is_loaded*/) {};
+  options.on_warning = [](std::string_view) {};  // load_data() gives the warnings.
   const std::vector<Shape> shapes =
       load(data.at("source"), options, data::kParts, purpose).for_evaluation().input_shapes();
   if (shapes.size() != 1)
     reject_at(settings.at("model"), "'inputs' is missing, and the data has several");
   return shapes[0].empty() ? Shape{1} : shapes[0];
-}
-
-Model trained_model(const Config& settings) {
-  Model model = build_model(settings);
-  if (!model.impl().untrained) return model;
-  if (const Config& file = settings.at("model"); file.is_string()) {
-    reject("{}: it holds only an architecture; give its weights with --weights", file.as_string());
-  }
-  reject_at(settings, "the recipe's model is not trained; give the saved model, or --weights");
 }
 
 Model model_to_export(const Config& settings) {
@@ -336,25 +186,6 @@ Model model_to_export(const Config& settings) {
   standardize_images(settings, /*trains=*/false, preprocessing, none);
   model.set_preprocessing(std::move(preprocessing));
   return model;
-}
-
-void check_compiled(const Config& settings, const Model& model, nn::Mode mode) {
-  nn::Problems problems;
-  const auto gather = [&](const nn::Problems& found, std::string_view remedy) {
-    for (const std::string& line : found.lines()) problems.add({}, line + std::string(remedy));
-  };
-  nn::Problems of_optimizer;
-  if (mode == nn::Mode::Train) model.impl().check_optimizer(of_optimizer);
-  gather(of_optimizer, "; --optimizer replaces it");
-  nn::Problems of_objectives;
-  model.impl().read_objectives(of_objectives);
-  gather(of_objectives, "; --loss and --set 'metrics=[...]' replace the file's");
-  problems.raise();
-
-  if (!nn::compile_options(model).loss.is_null()) return;
-  const Config& source = settings.at("model");
-  reject("{}: the model has no loss; give one with --loss, or with the recipe's 'loss'",
-         source.is_string() ? source.as_string() : settings.origin());
 }
 
 Data load_data(const Config& settings, Model& model, nn::Mode mode, int threads,
@@ -382,10 +213,10 @@ Data load_data(const Config& settings, Model& model, nn::Mode mode, int threads,
     const Shape input = loaded.parts.train.input_shapes()[0];
     if (input != purpose.model->input) model = build_with_input(settings, defaults, input);
   }
-  const bool scales_labels = trains && defaults == Defaults::Current &&
-                             is_time_to_scale_labels(settings, model, loaded.parts);
+  const bool scales_labels =
+      trains && defaults == Defaults::Current && should_scale_labels(settings, model, loaded.parts);
   if (is_current && options.vocabulary.empty() && given(data, "vocabulary") == nullptr) {
-    check_keeps_its_words(model, loaded.parts);
+    check_vocabulary_is_known(model, loaded.parts);
   }
   if (const Config learned = loaded.parts.preprocessing(); trains && !learned.is_null()) {
     for (const auto& [key, value] : learned.as_map()) preprocessing[key] = value;

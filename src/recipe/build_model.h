@@ -1,15 +1,13 @@
 #pragma once
 
 #include <tahr/core/config.h>
-#include <tahr/data/load.h>
 #include <tahr/nn/model.h>
 
-#include <string>
-#include <vector>
+#include <string_view>
 
 #include "nn/step/step_graph.h"
 
-// Turns a recipe's settings into its model and its data.
+// Turns a recipe's settings into its model.
 
 namespace tahr::recipe {
 
@@ -27,38 +25,25 @@ enum class Defaults {
 /// sets replaces what a file holds. The same settings always give the same weights.
 Model build_model(const Config& settings, Defaults defaults = Defaults::Current);
 
+/// As build_model(), but prints no notes. `input` is the shape of a row, for a model that
+/// follows_data(). If it is empty, the data is read to find it.
+Model build_with_input(const Config& settings, Defaults defaults, const Shape& input);
+
 /// Builds the model again, with the input and the preprocessing that load_data() has given to
 /// `model`.
 Model build_again(const Config& settings, Defaults defaults, const Model& model);
 
-/// The shape of a row of the recipe's data, or of that which its `weights` were trained on.
-Shape input_for_data(const Config& settings);
-
 /// As build_model(), but all of its weights must come from files.
 Model trained_model(const Config& settings);
-
-/// As trained_model(), with the preprocessing that a prediction from this recipe would apply.
-Model model_to_export(const Config& settings);
 
 /// Throws InputError, with the remedy, if the model lacks a loss or a file brought something
 /// unsupported that `mode` needs.
 void check_compiled(const Config& settings, const Model& model, nn::Mode mode);
 
-struct Data {
-  DatasetParts parts;
-  Dataset validation;  ///< What `data.validation` names, if anything.
-};
+/// Whether the recipe's model states no input, and so takes the shape of its data.
+bool follows_data(const Config& settings);
 
-/// Preprocesses as the recipe says, or else as the model was saved, and records that in the model.
-/// Unless it trains, it may read only the part that is scored. A model that states no input is
-/// built anew if the training rows turn out to give another width.
-Data load_data(const Config& settings, Model& model, nn::Mode mode, int threads = 0,
-               Defaults defaults = Defaults::Current);
-
-/// A row of tokens for each text, by the vocabulary that was saved with the model.
-Dataset load_texts(const Config& settings, const Model& model,
-                   const std::vector<std::string>& texts);
-
-void warn_of_raw_pixels(const Dataset& dataset, const Model& model);
+/// The options of the first layer of a recipe's `model`, if it is of that class.
+const Config* first_layer(const Config& model, std::string_view class_name);
 
 }  // namespace tahr::recipe
