@@ -1,10 +1,10 @@
 """Times unchanged scripts that make many small calls, under Keras and under `python -m tahr`.
 
 They take turns. Each script times its own work, without its imports. `ratio` is the median over
-rounds of the faster back end's time to Tahr's. The Python needs Keras, JAX, TensorFlow and
-KerasTuner, and `./dev test` builds the package.
+rounds of the faster back end's time to Tahr's. `./dev bench` builds the package and makes the
+environment.
 
-  python bench/small_calls.py [--rounds N] [dqn] [tuner] [predict]
+  .cache/peers/bin/python bench/small_calls.py [--rounds N] [dqn] [tuner] [predict]
 """
 
 import argparse

@@ -31,7 +31,7 @@ nb::tuple to_python(const CallbackState& state) {
   return nb::make_tuple(state.values.as_string(), arrays);
 }
 
-// Stands for all of Keras's callbacks. python/tahr/_loop.py has its other half.
+// Stands for all of Keras's callbacks. python/tahr/_training/loop.py has its other half.
 class PythonCallback final : public Callback {
  public:
   nb::handle target;     // The Python object, which owns the run.
@@ -105,9 +105,10 @@ struct Run {
                 std::move(backend), {is_sharded, allows_nan}) {}
 
   Config identity(const std::string& own) const {
+    const Config added = parse(own);
+    if (added.is_null()) return {};
     Config all = train::identify(stepper.options());
-    for (const Config added = parse(own); const auto& [key, value] : added.as_map())
-      all[key] = value;
+    for (const auto& [key, value] : added.as_map()) all[key] = value;
     return all;
   }
 

@@ -1,14 +1,14 @@
 """Tahr trains Keras models: write `tahr.fit(model, ...)` where `model.fit(...)` stood."""
 
 from . import _native
-from ._check import check
 from ._enable import disable, enable
 from ._errors import Error, InputError, UnsupportedError
 from ._export import export
-from ._fit import fit
-from ._inference import evaluate, predict
-from ._plan import plan
 from ._saved import History, Model, load_model
+from ._scoring.inference import evaluate, predict
+from ._training.check import check
+from ._training.fit import fit
+from ._training.plan import plan
 
 __all__ = [
     "Error",

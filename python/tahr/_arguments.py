@@ -23,7 +23,7 @@ def check_types(kind: Any, what: str, **arguments: Any) -> None:
             raise InputError(f"{name} must be {what}, got {value!r}")
 
 
-def limited(live: LiveModel, name: str, value: Any) -> Any:
+def capped_by_config(live: LiveModel, name: str, value: Any) -> Any:
     """The value, capped by keras.config's max_epochs or max_steps_per_epoch."""
     most = getattr(getattr(live.keras, "config", None), f"max_{name}", lambda: None)()
     if not most or (value is not None and value <= most):
@@ -33,6 +33,7 @@ def limited(live: LiveModel, name: str, value: Any) -> Any:
 
 
 def count(name: str, value: Any) -> int | None:
+    """The argument as a positive int, or None if it sets no limit."""
     if value is None or ("steps" in name and value in (-1, 0)):  # For Keras, these mean all.
         return None
     if "steps" in name and isinstance(value, float) and 0 < value < math.inf:

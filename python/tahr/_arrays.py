@@ -34,7 +34,7 @@ def is_sparse(value: Any) -> bool:
 def to_array(value: Any) -> Array:
     """Shares the memory of an array or a tensor, where it can."""
     if isinstance(value, np.ndarray):
-        array = value
+        array = np.asarray(value)  # A subclass, such as np.matrix, may index differently.
     elif is_sparse(value):
         return value.toarray()
     elif type(value).__module__.startswith("jax.experimental.sparse"):

@@ -10,28 +10,43 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-from . import _inference, _native
-from ._data import rereadable
+from . import _native
+from ._arrays import to_array
+from ._data.carriers import preprocessing_of
+from ._data.feeds import WHOLE
+from ._data.preprocessing import is_frame_of_numbers
+from ._data.sources import rereadable
+from ._data.streams import for_keras
 from ._engine import kept_by
 from ._errors import InputError, UnsupportedError
-from ._feeds import WHOLE
-from ._fit import fit, train_on_batch
-from ._overrides import defining_class, replacement
+from ._keras.overrides import defining_class, replacement
+from ._keras.wrapping import wrap
 from ._patching import Patches
-from ._streams import for_keras
+from ._scoring.inference import evaluate, predict
 from ._tracing.recorder import active
+from ._training.fit import fit, train_on_batch
 from ._wrapped_optimizers import distribution_of
-from ._wrapping import wrap
 
 _PACKAGES = ("keras", "tf_keras")
 _OF_WHOLE_RUN = {
     *("run_dir", "resume", "checkpoint_every", "time_limit", "profile", "batch_size_per_replica")
 }
 
-# A model's own method has run by the time that Keras's is called.
+# These skip a model's override, which has already run when Keras's method is called.
 _fit = inspect.unwrap(fit)
-_evaluate = inspect.unwrap(_inference.evaluate)
-_predict = inspect.unwrap(_inference.predict)
+_evaluate = inspect.unwrap(evaluate)
+_predict = inspect.unwrap(predict)
+
+
+def _fit_as_keras(model: Any, x: Any = None, y: Any = None, *arguments: Any, **options: Any) -> Any:
+    """Takes a DataFrame of numbers as an array, as Keras does.
+
+    Remembering its columns would add layers to the files that an unchanged script saves.
+    """
+    may_hold_labels = y is None and getattr(model, "loss", None)
+    if not may_hold_labels and is_frame_of_numbers(x) and not preprocessing_of(wrap(model)):
+        x = to_array(x)
+    return _fit(model, x, y, *arguments, **options)
 
 
 def _test_on_batch(
@@ -55,7 +70,7 @@ def _own_arguments(function: Callable[..., Any]) -> set[str]:
 
 # For each method: what takes its place, and which of Tahr's options that has.
 _METHODS: dict[str, tuple[Callable[..., Any], set[str]]] = {
-    "fit": (_fit, _own_arguments(_fit)),
+    "fit": (_fit_as_keras, _own_arguments(_fit)),
     "evaluate": (_evaluate, _own_arguments(_evaluate)),
     "predict": (_predict, _own_arguments(_predict)),
     "train_on_batch": (train_on_batch, _own_arguments(_fit) - _OF_WHOLE_RUN),

@@ -6,14 +6,14 @@ from typing import Any
 
 from . import _native
 from ._arrays import Rows, dtype_name, to_json
-from ._carriers import recall
-from ._data import scoring_feed, zero_rows
+from ._data.carriers import preprocessing_of
+from ._data.feeds import Reading
+from ._data.sources import scoring_feed, zero_rows
 from ._engine import Engine, Tracer, kept_by
 from ._errors import InputError, UnsupportedError, refusing_to
-from ._feeds import Reading
+from ._keras.wrapping import wrap
 from ._live import LiveModel
 from ._nests import leaves, map_leaves
-from ._wrapping import wrap
 
 
 def export(
@@ -65,7 +65,9 @@ def _sample(live: LiveModel, x: Any) -> Rows:
     if x is None and not live.input_shapes():
         x = kept_by(live.model).last_inputs
     if x is not None:
-        feed = scoring_feed(live, (x, None, None), Reading("x", use="predict"), recall(live))
+        feed = scoring_feed(
+            live, (x, None, None), Reading("x", use="predict"), preprocessing_of(live)
+        )
         return Rows(feed.sample().nest[0])
     specs = live.specs()[0]
     if specs is None or any(None in tuple(spec.shape)[1:] for spec in leaves(specs)):
@@ -98,7 +100,7 @@ def _through_tape(live: LiveModel, sample: Rows) -> _native.Model:
     inputs = list(zip(input_names, map(dtype_name, sample.fields), strict=True))
     native = _native.model_of_tape(plan.tape, live.model.name, inputs, output_names)
     # The live model scales its input in layers of its own.
-    native.set_preprocessing(_native.without_arithmetic(to_json(recall(live))))
+    native.set_preprocessing(_native.without_arithmetic(to_json(preprocessing_of(live))))
     return native
 
 

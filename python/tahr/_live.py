@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from ._arrays import Rows
-from ._methods import refused_methods
+from ._data.streams import Stream
+from ._keras.methods import refused_methods
 from ._nests import leaves
-from ._streams import Stream
 from ._tracing.built_in import has_own_method, is_built_in, is_variable, replaced_methods
 from ._tracing.escapes import as_in_a_graph
 from ._tracing.journal import Journal

@@ -15,7 +15,7 @@ class _Script:
     """This process's place in its script, as the others need to know it."""
 
     fits = 0  # The calls of fit that are under way.
-    patience: _native.Busy | None = None  # Entered whenever there is none.
+    patience: _native.Busy | None = None  # This is entered whenever no fit is under way.
 
 
 def gathered(own: T, call: str = "fit") -> list[T]:

@@ -9,9 +9,10 @@ from typing import Any
 
 from . import _native
 from ._arrays import Array, Rows, to_array, to_arrays, to_json, to_native
+from ._data.preprocessing import Preprocessing, as_trained, column_names, columns_learned
+from ._data.sources import is_path
 from ._errors import InputError
 from ._nests import leaves
-from ._preprocessing import Settings, as_trained, column_names, columns_learned
 
 Path = str | os.PathLike[str]
 
@@ -90,8 +91,9 @@ class Model:
         seed: int = 0,
     ) -> History:
         """As Keras's fit, with callbacks as in a recipe: [{"EarlyStopping": {"patience": 2}}]."""
-        data: dict[str, Any] = {"validation_split": validation_split}
-        if _is_path(validation_data):
+        split = validation_split if validation_data is None else 0
+        data: dict[str, Any] = {"validation_split": split}
+        if is_path(validation_data):
             data["validation"] = os.fspath(validation_data)
         settings: dict[str, Any] = {
             "batch_size": batch_size,
@@ -114,19 +116,16 @@ class Model:
                 numbers = "".join(f" - {name}: {value:.4f}" for name, value in logs)
                 print(f"Epoch {index + 1}/{epochs} - {seconds:.1f}s{numbers}", flush=True)
 
-        with self._learning_from(x, y, validation_split):
+        with self._learning_from(x, y, split):
             rows, validation = self._load(x, y, sample_weight, "train", data)
-            if validation_data is not None and not (
-                _is_path(validation_data) or column_names(validation_data)
-            ):
-                validation = self._load_validation(*validation_data)
-            elif validation is None and validation_data is not None:
-                validation = self._load_validation(validation_data)
-            elif validation_split:
+            if split:
                 validation = None
+            elif isinstance(validation_data, tuple | list):
+                validation = self._load_validation(*validation_data)
+            elif validation_data is not None and not (validation and "validation" in data):
+                validation = self._load_validation(validation_data)
             settings["data"] = data | {
-                "source": os.fspath(x) if _is_path(x) else None,  # So that no callback replaces it.
-                "validation_split": 0 if validation else validation_split,
+                "source": os.fspath(x) if is_path(x) else None,  # So that no callback replaces it.
             }
             self._native.fit(rows, validation, to_json(settings), device, threads or 0, on_epoch)
         return history
@@ -178,7 +177,7 @@ class Model:
         """
         return self._native.export(os.fspath(path), format or "")
 
-    def _preprocessing(self) -> Settings:
+    def _preprocessing(self) -> Preprocessing:
         return json.loads(self._native.preprocessing()) or {}
 
     @contextmanager
@@ -201,7 +200,7 @@ class Model:
     ) -> tuple[_native.Dataset, _native.Dataset | None]:
         settings, needs_labels = self._preprocessing(), use != "predict"
         with as_trained(x, y, settings, self._native.tokens, needs_labels) as (x, y):
-            if not _is_path(x):
+            if not is_path(x):
                 return self._dataset(x, y, weight), None
             if y is not None or weight is not None:
                 raise InputError("y and sample_weight go only with arrays; a path brings its own")
@@ -217,10 +216,6 @@ class Model:
         fields = list(map(to_native, rows.fields))
         dataset = _native.Dataset("the data", rows.names, fields, len(leaves(x)))
         return dataset if weight is None else dataset.weighted(to_native(to_array(weight)))
-
-
-def _is_path(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)
 
 
 def _in_order(nest: Any, names: list[str], kind: str) -> Any:

@@ -18,7 +18,7 @@ class Distribution:
 
 
 class _OnlyInFit:
-    """Stands before a method of an optimizer, which alone would use this process's gradients."""
+    """Refuses an optimizer's method outside fit, where the gradients would not be shared."""
 
     def __init__(self, optimizer: Any, name: str) -> None:
         self._optimizer, self._name = optimizer, name
@@ -43,7 +43,7 @@ def mark(optimizer: Any, keys: dict[str, Any]) -> Any:
 
 
 def distribution_of(model: Any) -> Distribution | None:
-    """That of the model's optimizer, or of one that it keeps for its own step."""
+    """The mark of the model's optimizer, or of one that it keeps for its own step."""
     if "tahr._peers" not in sys.modules:
         return None
     for held in leaves([getattr(model, "optimizer", None), *vars(model).values()]):

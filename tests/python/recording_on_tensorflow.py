@@ -12,7 +12,7 @@ from python.twins import ROWS, classes
 
 import tahr
 from python import edge_values, keras_api, recording_cases
-from tahr._wrapping import wrap
+from tahr._keras.wrapping import wrap
 
 
 def raw_variables_are_read_and_assigned_in_each_step():
@@ -142,6 +142,58 @@ def keras_2_records_what_only_looks_like_its_own():
     assert_refused(model, "gradient_transformers")
 
 
+def keras_2_casts_the_data_to_the_type_of_its_input():
+    def make():
+        centring = tf_keras.layers.Lambda(lambda x: (x - 128) / 128)
+        model = tf_keras.Sequential([tf_keras.Input((4,)), centring, tf_keras.layers.Dense(1)])
+        model.compile("sgd", "mse", run_eagerly=True)
+        return model
+
+    alike(make, classes(256, 4).astype("uint8"))
+    ids = tf_keras.Input((4,), dtype="int32")
+    model = tf_keras.Model(ids, tf_keras.layers.IntegerLookup(vocabulary=[0, 1])(ids))
+    np.testing.assert_array_equal(tahr.predict(model, X, verbose=0), model(X))
+
+
+def keras_2_squeezes_what_a_loss_function_compares():
+    def make(shape):
+        stack = tf_keras.layers.Dense(np.prod(shape, dtype=int)), tf_keras.layers.Reshape(shape)
+        model = tf_keras.Sequential([tf_keras.Input((4,)), *stack])
+        model.compile("sgd", lambda y, p: tf.reduce_sum((y - p) ** 2, -1), run_eagerly=True)
+        return model
+
+    alike(lambda: make((4, 1)), y=X)
+    alike(lambda: make(()))
+
+
+def keras_2_passes_on_the_training_flag_in_each_of_its_ways():
+    class Flagged(tf_keras.layers.Layer):
+        def call(self, x, **options):
+            noisy = tf_keras.backend.in_train_phase(x + 1 + 0 * tf.random.normal(()), x)
+            return noisy * (2 if options.get("training") else 1)
+
+    class Part(tf_keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.flagged, self.norm = Flagged(), tf_keras.layers.BatchNormalization()
+
+        def call(self, x, training=True):
+            return self.flagged(self.norm(x, training))
+
+    class OwnStep(Part):
+        def train_step(self, data):
+            return {"loss": tf.reduce_mean(self(data[0]) ** 2)}
+
+    def make(kind):
+        model = kind()
+        model(X)
+        model.compile("sgd", "mse", run_eagerly=True)
+        return model
+
+    alike(lambda: make(Part), y=X, validation_data=(X, X))
+    alike(lambda: make(OwnStep))
+
+
 def keras_2_heeds_its_seed():
     def loss(seed):
         tf_keras.utils.set_random_seed(seed)
@@ -182,6 +234,9 @@ CASES = [
     a_product_beyond_32_bits_is_refused,
     keras_2_records_what_only_looks_like_its_own,
     a_graph_shows_more_logits_and_is_not_eager,
+    keras_2_casts_the_data_to_the_type_of_its_input,
+    keras_2_squeezes_what_a_loss_function_compares,
+    keras_2_passes_on_the_training_flag_in_each_of_its_ways,
     keras_2_heeds_its_seed,
     keras_2_keeps_its_recording,
     both_apis_are_decided,

@@ -6,6 +6,7 @@ import sys
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 from keras import layers
 from python.twins import TOLERANCE, assert_same_values, numbers, twins
@@ -63,6 +64,23 @@ def test_no_steps_mean_all_and_empty_validation_data_means_none(enabled):
     history = model.fit(X, Y, 8, verbose=0, validation_data=(X, Y), validation_steps=0).history
     assert history["val_loss"] == pytest.approx(model.evaluate(X, Y, verbose=0)[:1])
     assert model.train_function is None
+
+
+def test_a_frame_of_numbers_is_an_array_and_adds_no_layer_to_a_saved_model(enabled, tmp_path):
+    model = make()
+    model.fit(pd.DataFrame(X, columns=list("abcd")), Y, verbose=0)
+    renamed = model.predict(pd.DataFrame(X, columns=list("efgh")), verbose=0)
+    np.testing.assert_array_equal(renamed, model.predict(X, verbose=0))
+    model.save(tmp_path / "m.keras")
+    loaded = keras.saving.load_model(tmp_path / "m.keras")
+    assert [layer.name for layer in loaded.layers] == [layer.name for layer in model.layers]
+
+
+def test_training_a_frozen_model_draws_a_warning_as_in_keras(enabled):
+    model = make()
+    model.trainable = False
+    with pytest.warns(UserWarning, match="no trainable weights"):
+        model.train_on_batch(X, Y)
 
 
 def test_what_tahr_lacks_is_left_to_keras_with_one_warning(enabled):

@@ -236,6 +236,18 @@ def test_every_kind_of_data_gives_the_same_history(tmp_path):
         assert_same_history(history(iter(batches())), {k: v[:1] for k, v in expected.items()})
 
 
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_the_matrices_of_todense_are_arrays():
+    def history(kind):
+        model = perceptron()
+        model.set_weights(start)
+        model.compile("sgd", "categorical_crossentropy")
+        return tahr.fit(model, kind(X), kind(np.eye(3)[Y]), class_weight={0: 3}, verbose=0).history
+
+    start = perceptron().get_weights()
+    assert history(np.matrix) == history(np.array)
+
+
 def test_steps_per_epoch_go_on_through_the_arrays():
     with pytest.warns(UserWarning, match="ran out"):
         assert_trains_alike(perceptron, X, Y, epochs=3, steps_per_epoch=2)
@@ -401,6 +413,15 @@ def test_what_a_callback_compiles_freezes_or_resets_holds_from_the_next_step():
 
     tahr.fit(model, X, Y, epochs=2, verbose=0, callbacks=[callbacks.LambdaCallback(None, freeze)])
     assert [np.array_equal(*pair) for pair in zip(*seen[-2:], strict=True)] == [1, 1, 0, 0]
+
+
+def test_python_values_that_on_train_begin_sets_are_traced():
+    class Preparing(callbacks.Callback):
+        def on_train_begin(self, logs=None):
+            self.model.layers[0].activation = keras.activations.relu
+            self.model.optimizer.beta_1 = 0.1
+
+    assert_trains_alike(perceptron, X, Y, batch_size=11, each=lambda: {"callbacks": [Preparing()]})
 
 
 def test_steps_per_execution_spaces_the_hooks():

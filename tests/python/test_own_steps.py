@@ -13,20 +13,20 @@ from python.twins import TOLERANCE, assert_trains_alike, numbers
 from xla.conftest import cpu_plugin  # noqa: F401
 
 from hosts import MPIRUN
-from python import own_steps
+from python import own_steps_on_jax
 
 
-@pytest.mark.parametrize("case", own_steps.CASES["jax"], ids=lambda case: case.__name__)
+@pytest.mark.parametrize("case", own_steps_on_jax.CASES, ids=lambda case: case.__name__)
 def test_on_jax(case):
     case()
 
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="needs mpirun, from Open MPI")
 def test_processes_give_what_replicas_give(tmp_path):
-    command = [*MPIRUN, "-np", "2", sys.executable, "-m", "python.own_steps", tmp_path]
+    command = [*MPIRUN, "-np", "2", sys.executable, "-m", "python.own_steps_on_jax", tmp_path]
     environment = os.environ | {"KERAS_BACKEND": "jax", "OMPI_MCA_orte_tmpdir_base": str(tmp_path)}
     subprocess.run(command, env=environment, check=True, timeout=300)
-    expected = own_steps.contrastive_run(replicas=2)
+    expected = own_steps_on_jax.contrastive_run(replicas=2)
     for rank in (0, 1):
         shared, sharded = np.load(tmp_path / f"{rank}.npy")
         np.testing.assert_array_equal(shared, expected)
@@ -34,15 +34,17 @@ def test_processes_give_what_replicas_give(tmp_path):
 
 
 def test_through_pjrt(cpu_plugin):  # noqa: F811
-    found = own_steps.contrastive_run(device=f"pjrt:{cpu_plugin}", precision="float32", replicas=2)
-    np.testing.assert_allclose(found, own_steps.contrastive_run(), **TOLERANCE)
+    found = own_steps_on_jax.contrastive_run(
+        device=f"pjrt:{cpu_plugin}", precision="float32", replicas=2
+    )
+    np.testing.assert_allclose(found, own_steps_on_jax.contrastive_run(), **TOLERANCE)
 
 
 def test_on_torch():
     if not (python := os.environ.get("TAHR_TORCH_PYTHON")):
         pytest.skip("needs TAHR_TORCH_PYTHON, a Python of this version with Keras and PyTorch")
     environment = os.environ | {"KERAS_BACKEND": "torch"}
-    subprocess.run([python, "-m", "python.own_steps"], env=environment, check=True)
+    subprocess.run([python, "-m", "python.own_steps_on_torch"], env=environment, check=True)
 
 
 def test_rows_may_mix():

@@ -12,7 +12,7 @@ from keras import layers, ops
 from python.twins import numbers
 
 import tahr
-from tahr._wrapping import wrap
+from tahr._keras.wrapping import wrap
 
 X, Y = numbers(4), numbers(1)
 GAIN = 1.0

@@ -64,6 +64,9 @@ class Jitter(callbacks.Callback):
         super().__init__()
         self.random = np.random.default_rng(0)
 
+    def on_train_begin(self, logs=None):
+        self.model.gain, self.model.optimizer.beta_1 = 3.0, 0.5
+
     def on_epoch_end(self, epoch, logs=None):
         self.model.optimizer.learning_rate = self.random.uniform(0, 0.1)
 

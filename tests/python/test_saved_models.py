@@ -49,6 +49,15 @@ def test_it_trains_scores_and_saves_as_keras_does(saved, tmp_path):
         assert all(map(np.array_equal, again.get_weights(), model.get_weights()))
 
 
+def test_validation_data_overrides_validation_split(saved, tmp_path):
+    for name, y in ("train", Y), ("other", 3 - Y):
+        np.savez(tmp_path / f"{name}.npz", x0=X["a"], x1=X["b"], y=y)
+    model, other = tahr.load_model(tmp_path / "model.keras"), tmp_path / "other.npz"
+    history = model.fit(tmp_path / "train.npz", validation_data=other, validation_split=0.5).history
+    assert history["loss"] == pytest.approx(saved.evaluate(X, Y, verbose=0)[:1], rel=1e-4)
+    assert history["val_loss"] == pytest.approx(model.evaluate(other)[:1])
+
+
 def test_it_exports_beside_onnx_runtime(saved, tmp_path):
     model = tahr.load_model(tmp_path / "model.keras")
     session = onnxruntime.InferenceSession(model.export(tmp_path / "model.onnx"))

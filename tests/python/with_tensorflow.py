@@ -32,7 +32,7 @@ from python.twins import (
 )
 
 import tahr
-from python import mirrored, own_steps, recording_on_tensorflow, survey
+from python import mirrored, own_steps_on_tensorflow, recording_on_tensorflow, survey
 
 PROGRAM = Path(tahr._native.__file__).parents[2] / "bin/tahr"
 WORDS = np.array(["good", "bad", "film", "plot", "dull"])
@@ -392,7 +392,7 @@ CASES = [
     keras_2_with_what_tutorials_switch_on,
     what_keras_on_jax_cannot_run,
     raw_ops_in_layers_and_losses,
-    *own_steps.CASES["tensorflow"],
+    *own_steps_on_tensorflow.CASES,
     survey.keras_ops_and_layers_train_as_counted,
     *recording_on_tensorflow.CASES,
     *mirrored.CASES,

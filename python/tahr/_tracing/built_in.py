@@ -26,6 +26,8 @@ OUTSIDE_STEPS = frozenset(
     )
 )
 
+METRIC_METHODS = ("result", "reset_state", "update_state")
+
 # The activations of tf.nn that equal Keras's of the same name.
 _TENSORFLOW_ACTIVATIONS = (
     *("relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "silu", "swish", "tanh", "sigmoid"),

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._arrays import dtype_name, to_array
-from .._links import read_variable, variable_name
+from .._links import WHOLE_FLOATS, read_variable, variable_name
 from .._nests import leaves
 from .built_in import is_variable
 from .recorder import BATCH, OUT_OF_DATE, Branch, Refusal, active, current
@@ -14,8 +14,6 @@ from .tensor import OPS, Displaced, RowCount, Traced, refuse_mixing
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Operands = Iterable[tuple[str, Any]]
-
-_WHOLE_FLOATS = 2**24  # Up to here, float32 holds every integer.
 
 _LINEAR = frozenset(
     ("add", "subtract", "negative", "sum", "mean", "view", "spread", "concatenate", "get_item")
@@ -62,9 +60,9 @@ class _Read(Traced):
             return recorder.read(variable)
         with recorder.eagerly():
             largest = np.abs(read_variable(variable)).max()
-        if largest >= _WHOLE_FLOATS:
+        if largest >= WHOLE_FLOATS:
             raise Refusal(
-                f"the weight '{variable_name(variable)}' has integers from {_WHOLE_FLOATS:,} up, "
+                f"the weight '{variable_name(variable)}' has integers from {WHOLE_FLOATS:,} up, "
                 "but weights are held in float32; make it a constant array"
             )
         # The replicas' mean of one integer may fall just short of it.

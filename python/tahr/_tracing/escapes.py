@@ -206,7 +206,7 @@ class _NoWriter:
 
 
 def _refuse_summaries(patches: Patches) -> None:
-    """Without a writer they would do nothing, and TensorBoard's callback sets its own later."""
+    """A summary without a writer would pass unnoticed, so this sets a writer that refuses."""
     state = sys.modules["tensorflow.python.ops.summary_ops_v2"]._summary_state  # This thread's.
     for name, value in (("writer", _NoWriter()), ("step", 0), ("is_recording", True)):
         patches.set(state, name, value)

@@ -38,7 +38,7 @@ def _alike(x: Traced, value: int) -> Traced:
     return result
 
 
-def told_apart(value: Any) -> Traced:
+def distinct_source(value: Any) -> Traced:
     """The same value, as a source that shares its gradient with no other use of the value."""
     x = traced(value)
     return _from_pieces(x, [view(joined(piece), piece.dims, piece.folded) for piece in _pieces(x)])
@@ -66,7 +66,7 @@ def gradients(
     recorder = current()
     spans = [(0, position())] if spans is None else spans
     # Outside the spans, a seed is a constant for this gradient, though not for a later one.
-    seeds = [w if w is None else told_apart(w) for w in keras.tree.flatten(seed)]
+    seeds = [w if w is None else distinct_source(w) for w in keras.tree.flatten(seed)]
     start = position()
     recorder.journal.note_unrepeatable()
     targets = [traced(x) for x in leaves(target)]
@@ -120,7 +120,7 @@ def value_and_grad(
     def differentiated(*arguments: Any, **options: Any) -> tuple[Any, Any]:
         given = list(arguments)
         for place in leaves(argnums):
-            given[place] = keras.tree.map_structure(told_apart, given[place])
+            given[place] = keras.tree.map_structure(distinct_source, given[place])
         result = function(*given, **options)
         value = traced(result[0] if has_aux else result)
         if is_scalar and value.ndim:
@@ -192,10 +192,10 @@ def grad(f: Callable[..., Any], argnums: Any = 0) -> Callable[..., Any]:
 @op()
 def jvp(fun: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = False) -> Any:
     """The gradient is linear in its seed, so a second one turns it round."""
-    inputs = keras.tree.map_structure(told_apart, tuple(primals))
+    inputs = keras.tree.map_structure(distinct_source, tuple(primals))
     output, *aux = fun(*inputs) if has_aux else [fun(*inputs)]
     outputs = keras.tree.flatten(output)
-    seeds = [told_apart(ops.zeros_like(y)) for y in outputs]
+    seeds = [distinct_source(ops.zeros_like(y)) for y in outputs]
     products = [y * seed for y, seed in zip(outputs, seeds, strict=True)]
     found = gradients(products, keras.tree.flatten(inputs))
     pairs = zip(found, keras.tree.flatten(tangents), strict=True)

@@ -97,7 +97,7 @@ def call_on_host(layer: Any, arguments: tuple[Any, ...], options: dict[str, Any]
         if kinds & _LOOK_UPS:
             raise Refusal("Keras runs it in the loader, so only another such may come before it")
         return None
-    current().plan.pads_each_batch |= any(
+    current().plan.has_batchwise_inputs |= any(
         part._output_mode == "int" and part._output_sequence_length is None
         for part in layer._flatten_layers()
         if hasattr(part, "_output_sequence_length")
@@ -106,5 +106,5 @@ def call_on_host(layer: Any, arguments: tuple[Any, ...], options: dict[str, Any]
         return run_on_host(host_transform, layer.name)
     with noticing_change() as notices:
         outputs = run_on_host(host_transform, layer.name)
-    current().plan.pads_each_batch |= bool(notices)
+    current().plan.has_batchwise_inputs |= bool(notices)
     return outputs

@@ -4,6 +4,7 @@ Keras 2 has no keras.ops. Its users' layers and losses call other layers and Ten
 """
 
 import inspect
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,7 +20,7 @@ from . import all_ops  # noqa: F401
 from .built_in import has_own_method, is_built_in, is_library_code, is_plain, is_variable
 from .emit import joined, ops, traced
 from .escapes import intercept_escapes, while_recording
-from .host_transform import call_on_host, traced_sample
+from .host_transform import call_on_host, host_transform_of, traced_sample
 from .journal import listen_to_calls
 from .keras2_own_step import intercept_step_parts
 from .natives import (
@@ -29,7 +30,6 @@ from .natives import (
     is_nameable,
     is_native,
     log_native_metric,
-    mask_of,
     native_loss,
     own_activation,
     update_in_keras,
@@ -38,10 +38,10 @@ from .natives import (
 )
 from .own_step import record_own_step
 from .raw import intercept_frameworks
-from .raw.tensorflow_ops import call_by_symbol
+from .raw.tensorflow_patches import call_by_symbol
 from .recorder import BATCH, Abandoned, Phase, Recorder, Refusal, current, recording
-from .rows import own_rows, whole
-from .tensor import OPS, Traced
+from .rows import mask_of, own_rows, whole
+from .tensor import Traced
 
 
 def _tensorflow_op(symbol: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -59,6 +59,41 @@ def _as_input(x: Any) -> Any:
     if not isinstance(x, np.ndarray):
         return x
     return tf.constant(x.astype("float32") if x.dtype.kind == "f" else x)
+
+
+def _conformed(x: Any, expected: Any) -> Any:
+    """As a Functional model gives a tensor the rank and the type of its Input."""
+    if x.dtype == "string":
+        return x
+    if x.ndim == len(expected.shape) - 1 and expected.shape[-1] == 1:
+        x = ops.expand_dims(x, -1)
+    elif x.ndim == len(expected.shape) + 1 and x.shape[-1] == 1:
+        x = ops.squeeze(x, -1)
+    if x.dtype == expected.dtype or (x.dtype.is_floating and expected.dtype.is_floating):
+        return x
+    cast = ops.cast(x, expected.dtype)
+    if cast is not x:
+        cast.host_transform = host_transform_of(tf.cast, (x, expected.dtype), {})
+    return cast
+
+
+def _as_column(y_true: Any, y_pred: Any) -> Any:
+    """As Keras 2 gives a vector of labels the second axis that the predictions have."""
+    return y_true[:, None] if (y_true.ndim, y_pred.ndim) == (1, 2) else y_true
+
+
+def _squeezed(y_true: Any, y_pred: Any) -> tuple[Any, Any]:
+    """As Keras 2 calls a loss function: without a last axis of 1 that only one of them has."""
+    if y_true.ndim == y_pred.ndim + 1 and y_true.lengths[-1] == 1:
+        return y_true[..., 0], y_pred
+    if y_pred.ndim == y_true.ndim + 1 and y_pred.lengths[-1] == 1:
+        return y_true, y_pred[..., 0]
+    return y_true, y_pred
+
+
+def _passed(name: str, layer: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """The argument of that name in a layer's call, whether by position or by keyword, or None."""
+    return (dict(zip(layer._call_spec.arg_names, arguments, strict=False)) | options).get(name)
 
 
 def _normalize(layer: Any, x: Traced, is_training: bool) -> Any:
@@ -86,10 +121,10 @@ def _over_items(function: Callable[[Any], Any], inputs: Any) -> Any:
 
 
 class _Step:
-    def __init__(self, keras: Any, recorder: Recorder, training: bool) -> None:
+    def __init__(self, keras: Any, recorder: Recorder, training: bool | None) -> None:
         self._keras = keras
         self._recorder = recorder
-        self._training = training
+        self.training = training  # The flag of the call that is running, if it has one.
         self.added_losses: list[Any] = []
         self.added_metrics: dict[str, list[Any]] = {}
 
@@ -102,9 +137,11 @@ class _Step:
 
     def call(self, layer: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """Replaces Layer.__call__ while tracing."""
-        outer = self._training
-        if options.get("training") is not None:
-            self._training = bool(options["training"])
+        outer = self.training
+        # The call's own flag counts first, then its caller's, and then the default of call().
+        own = _passed("training", layer, arguments, options)
+        default = layer._call_spec.default_training_arg
+        self.training = next((bool(f) for f in (own, outer, default) if f is not None), None)
         try:
             with self._recorder.running(describe_layer(layer)):
                 outputs = self._call(layer, arguments, options)
@@ -115,12 +152,17 @@ class _Step:
             self._recorder.add_problem(describe_layer(layer), error)
             return self._stand_ins(layer)
         finally:
-            self._training = outer
+            self.training = outer
 
     def _call(self, layer: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         arguments = (*map_leaves(_as_input, arguments[:1]), *arguments[1:])
-        signature = inspect.signature(layer.call)
-        flags = {"training": self._training} if "training" in signature.parameters else {}
+        spec = layer._call_spec
+        options = {name: value for name, value in options.items() if name != "training"}
+        if layer._expects_training_arg:
+            arguments, options = spec.set_arg_value(
+                "training", self.training, arguments, options, inputs_in_args=True
+            )
+        flags = {name: value for name, value in options.items() if name == "training"}
         if (outputs := call_on_host(layer, arguments, flags)) is not None:
             return outputs
         if is_built_in(layer) and hasattr(layer, "symbol"):
@@ -129,21 +171,22 @@ class _Step:
         if is_recurrent and len(leaves(arguments)) > 1:  # A Functional model passes them as one.
             sequence, *states = leaves(arguments)
             arguments, options = (sequence,), options | {"initial_state": states}
-        masks = map_leaves(mask_of, arguments[0] if arguments else None)
-        if not flags and not any(p.kind == p.VAR_KEYWORD for p in signature.parameters.values()):
-            options = {name: value for name, value in options.items() if name != "training"}
-        options = options | flags
-        bound = signature.bind(*arguments, **options)
         is_model = isinstance(layer, self._keras.Model)
         if not is_model and self._is_native(layer):
+            bound = inspect.signature(layer.call).bind(*arguments, **options)
             return self._call_natively(layer, bound.arguments)
 
-        if is_recurrent and is_built_in(layer):  # Whose own loop cannot be traced.
+        if is_recurrent and is_built_in(layer):  # Keras 2's loop cannot be traced.
             raise Refusal("in Keras 2, its cell and its activations must be Keras's own, unpatched")
-        if "mask" in signature.parameters and "mask" not in bound.arguments and leaves(masks):
+        masks = map_leaves(mask_of, arguments[0] if arguments else None)
+        if spec.arg_was_passed("mask", arguments, options, inputs_in_args=True):
+            masks = _passed("mask", layer, arguments, options)
+        elif layer._expects_mask_arg and leaves(masks):
             options = options | {"mask": masks}
         if is_model and layer.inputs:
-            arguments = (self._with_expected_rank(layer, arguments[0]), *arguments[1:])
+            pairs = zip(layer._flatten_to_reference_inputs(arguments[0]), layer.inputs, strict=True)
+            inputs = [_conformed(*pair) for pair in pairs]
+            arguments = (inputs if len(inputs) > 1 else inputs[0], *arguments[1:])
         if is_model and not has_own_method(layer, "call"):
             return layer.call(*arguments, **options)
         given = arguments, options
@@ -181,7 +224,7 @@ class _Step:
         )
 
     def _regularize(self, model: Any) -> None:
-        """With the weights' regularizers, and the functions that were given to add_loss."""
+        """Adds the losses of the weights' regularizers, and of functions given to add_loss."""
         for layer in model._flatten_layers():
             for tagged in layer._callable_losses:
                 function, variables = tagged.args[0], ()
@@ -193,18 +236,6 @@ class _Step:
                 except Exception as error:
                     self._recorder.add_problem(f"a regularizer of {describe_layer(layer)}", error)
 
-    def _with_expected_rank(self, model: Any, inputs: Any) -> list[Any]:
-        conformed = []
-        for x, expected in zip(
-            model._flatten_to_reference_inputs(inputs), model.inputs, strict=True
-        ):
-            if x.ndim == len(expected.shape) - 1 and expected.shape[-1] == 1:
-                x = OPS["expand_dims"](x, -1) if x.dtype != "string" else x
-            elif x.ndim == len(expected.shape) + 1 and x.dims[-1] == 1 and x.dtype != "string":
-                x = OPS["squeeze"](x, -1)
-            conformed.append(x)
-        return conformed if len(conformed) > 1 else conformed[0]
-
     def _config(self, layer: Any) -> dict[str, Any]:
         with Patches() as patches:
             if own_activation(layer):
@@ -213,7 +244,7 @@ class _Step:
                 if name.endswith(("_constraint", "_activity_regularizer")):
                     patches.set(layer, name, None)
             config = without_weight_rules(layer.get_config())
-        if getattr(layer, "synchronized", False):  # Which Keras 2's config leaves out.
+        if getattr(layer, "synchronized", False):  # Keras 2's config leaves this out.
             config["synchronized"] = True
         return {"class_name": type(layer).__name__, "config": config}
 
@@ -244,7 +275,7 @@ class _Step:
         logs = self._recorder.plan.logs
         logs["loss"] = 0
         self._recorder.plan.metrics["loss"] = losses.metrics[0]
-        total: Any = sum(map(OPS["sum"], self.added_losses))
+        total: Any = sum(map(ops.sum, self.added_losses))
         for i, prediction in enumerate(predictions):
             if losses._losses[i] is None or targets[i] is None:
                 continue
@@ -289,9 +320,10 @@ class _Step:
     def _own_loss(self, loss: Any, y_true: Any, y_pred: Any, weight: Any) -> Any:
         if mask_of(y_pred) is not None:
             raise Refusal("in Keras 2, only Keras's own losses can have a mask")
-        if y_true.ndim == y_pred.ndim - 1 and (y_true.ndim == 1 or y_pred.dims[-1] == 1):
-            y_true = y_true[..., None]
+        y_true = _as_column(y_true, y_pred)
         is_wrapper = not has_own_method(loss, "call") and hasattr(loss, "fn")
+        if is_wrapper:
+            y_true, y_pred = _squeezed(y_true, y_pred)
         function = partial(loss.fn, **loss._fn_kwargs) if is_wrapper else loss.call
         subject = self._recorder.subject
         losses = self._recorder.journal.run(subject, loss, function, ((y_true, y_pred), {}))
@@ -310,9 +342,8 @@ class _Step:
             place = None
         if place is not None:
             return place
-        if y_true.ndim == 1 and y_pred.ndim > 1:
-            y_true = y_true[:, None]
-        update_in_keras(metric, with_mask_as_weight(y_true, y_pred, weight), _real_tensor)
+        call = with_mask_as_weight(_as_column(y_true, y_pred), y_pred, weight)
+        update_in_keras(metric, call, _real_tensor)
         return metric
 
 
@@ -325,7 +356,7 @@ def trace_step(
 ) -> None:
     """Traces one step. Whatever cannot be traced is added to the recorder's problems."""
     training = phase == "train"
-    step = _Step(keras, recorder, training and not recorder.is_own_step)
+    step = _Step(keras, recorder, None if recorder.is_own_step else training)
 
     def call(layer: Any, *arguments: Any, **options: Any) -> Any:
         return step.call(layer, arguments, options)
@@ -341,7 +372,11 @@ def trace_step(
             ("add_metric", step.add_metric),
         ):
             patches.set(layers.Layer, name, while_recording(method, getattr(layers.Layer, name)))
-        # It would make a graph of its layers, for each shape that it is called with.
+        # keras.backend.in_train_phase reads the flag from the context that __call__ would enter.
+        context = sys.modules[layers.Layer.__module__].base_layer_utils.CallContext
+        flag = while_recording(lambda _: step.training, context.training.fget)
+        patches.set(context, "training", property(flag))
+        # A Sequential would make a graph of its layers for each shape that it is called with.
         infer = keras.Sequential._build_graph_network_for_inferred_shape
         patches.set(
             keras.Sequential,

@@ -125,7 +125,7 @@ def _binary(function: str, dtype: str | None, x1: Any, x2: Any) -> Traced:
             getattr(np, function)(*map(float, given)).astype(result.dtype).item()
         )
     if function == "add" and isinstance(given[1], int):
-        vars(result)["terms"] = given  # Which tell the length of x[i : i + n].
+        vars(result)["terms"] = given  # get_item finds the length of x[i : i + n] from these.
     if function in ("multiply", "power") and result.dtype in ("int64", "uint32", "uint64"):
         check_32_bits(function, x1, x2)
     return _wrapped(result, result.dtype)

@@ -13,7 +13,7 @@ from .emit import before_change, common_dtype, joined, note_mixing, read, traced
 from .journal import Call
 from .limits import check_ahead, check_positions
 from .recorder import DEFAULT_EPSILON, NO_VALUE, current
-from .rows import Stacked, as_batch, on_batches, whole
+from .rows import Stacked, as_batch, mask_of, on_batches, whole
 from .tensor import OPS, Displaced, Traced
 
 MakeTensor = Callable[[Array, Any], Any]  # From its values, and its mask or None.
@@ -57,7 +57,7 @@ def is_native(layer: Any, apart: tuple[str, ...] = ()) -> bool:
 
 
 def without_weight_rules(config: Any) -> Any:
-    """The weights are there, each has its own constraint, and their regularizers are traced."""
+    """Drops initializers, constraints and regularizers, which are all applied elsewhere."""
     if isinstance(config, list | tuple):
         return [without_weight_rules(item) for item in config]
     if not isinstance(config, dict):
@@ -76,10 +76,6 @@ def is_nameable_constraint(constraint: Any, epsilon: float) -> bool:
 
 def is_plain_batch(x: Any) -> bool:
     return isinstance(x, Traced) and x.batched and not x.folded and not isinstance(x, Displaced)
-
-
-def mask_of(x: Any) -> Any:
-    return getattr(x, "_keras_mask", None)
 
 
 def id_of(x: Any) -> int:

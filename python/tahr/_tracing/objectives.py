@@ -10,7 +10,7 @@ from .._arrays import Array
 from .._errors import InputError, ShapeError
 from .._patching import Patches, patched
 from .backend import VariableScope, eagerly
-from .built_in import has_own_method, is_built_in, is_plain, replaced_methods
+from .built_in import METRIC_METHODS, has_own_method, is_built_in, is_plain, replaced_methods
 from .emit import traced
 from .journal import Call
 from .natives import (
@@ -23,8 +23,6 @@ from .natives import (
 from .recorder import Recorder, Refusal, active
 from .replay import with_mask
 from .tensor import RowCount, Traced
-
-_METRIC_METHODS = {"update_state", "result", "reset_state"}
 
 
 def _config(measure: Any) -> Any:
@@ -69,7 +67,7 @@ class Metrics:
         self._calls: dict[int, list[Call]] = {}
         self._leaves: list[Any] = []
         self.build_error: Exception | None = None
-        self._own_methods: dict[int, set[str]] = {}  # As they were before these patches.
+        self._own_methods: dict[int, set[str]] = {}  # By metric, from before it was patched.
         for container in (model._compile_loss, model._compile_metrics):
             if container is not None:
                 patches.set(container, "build", functools.partial(self._build, container.build))
@@ -107,7 +105,7 @@ class Metrics:
         """Fills in the plan's logs. `step` has the arguments of compute_metrics."""
         earlier = {key: calls[:] for key, calls in self._calls.items()}
         are_the_logs = self._are_the_logs(step)
-        for metric in self._leaves:  # The loss ran before they were known, and so reserved.
+        for metric in self._leaves:  # Some were built, and reserved, only after the loss ran.
             if any(id(variable) in self._recorder.reached for variable in metric.variables):
                 raise Refusal(f"the loss uses the variables of '{metric.name}'; give it its own")
         if loss.ndim or self._recorder.is_read_by_callbacks(self._model._loss_tracker):
@@ -149,7 +147,7 @@ class Metrics:
         calls = self._calls[id(metric)]
         if metric is self._model._loss_tracker and not calls:
             return 0
-        is_own = bool(self._own_methods[id(metric)] & _METRIC_METHODS)
+        is_own = not self._own_methods[id(metric)].isdisjoint(METRIC_METHODS)
         is_own |= self._recorder.is_read_by_callbacks(metric)
         for attempt in (self._log_natively, self._log_mean) if calls and not is_own else ():
             try:
@@ -158,9 +156,9 @@ class Metrics:
             except Exception:
                 continue  # Keras can run what cannot be traced.
         heeds_mask = isinstance(metric, keras.metrics.Mean | keras.metrics.Sum)
-        is_kerass = "update_state" not in self._own_methods[id(metric)]
+        has_usual_update = "update_state" not in self._own_methods[id(metric)]
         for call in calls:
-            if is_kerass and not heeds_mask:
+            if has_usual_update and not heeds_mask:
                 call = with_mask_as_weight(*call[0], **call[1])
             update_in_keras(metric, call, _real_tensor)
         return metric

@@ -11,8 +11,8 @@ from typing import Any
 import keras
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 
+from .._keras.strategies import strategy_scope
 from .._patching import Patches
-from .._strategies import strategy_scope
 from .backend import run_eagerly
 from .escapes import while_recording
 from .recorder import current

@@ -9,14 +9,12 @@ from typing import Any
 from .._arrays import Array, OwnBatch
 from .._nests import leaves, map_leaves
 from .._patching import Patches
-from .built_in import package_of
+from .built_in import METRIC_METHODS, package_of
 from .emit import assign, joined, ops, read, traced
 from .natives import expose_outputs
 from .recorder import Phase, Recorder, Refusal, current
 from .rows import whole
 from .tensor import Traced
-
-_METRIC_METHODS = ("result", "reset_state", "update_state")
 
 
 class StepLogs:
@@ -72,7 +70,7 @@ def _call_statelessly(model: Any, phase: Phase, data: Any) -> Any:
 def _use_own_methods(metrics: list[Any], patches: Patches) -> None:
     """Restores the metrics' own methods, which an earlier fit may have replaced with stand-ins."""
     for metric in metrics:
-        for name in _METRIC_METHODS:
+        for name in METRIC_METHODS:
             if package_of(getattr(vars(metric).get(name), "__module__", "")) == "tahr":
                 patches.set(metric, name, getattr(type(metric), name).__get__(metric))
         _use_own_methods(getattr(metric, "metrics", []), patches)

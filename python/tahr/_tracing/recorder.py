@@ -99,7 +99,7 @@ class Plan:
     rows: int = 0  # If not 0, the one batch size that the plan serves.
 
     expects_nan: bool = False
-    pads_each_batch: bool = False  # Also set for other inputs that must be made batch by batch.
+    has_batchwise_inputs: bool = False  # Whether an input depends on its batch, as padding does.
     limits: list[Callable[[_native.Dataset, str], None]] = field(default_factory=list)
 
     def check_rows(self, data: _native.Dataset, name: str) -> None:

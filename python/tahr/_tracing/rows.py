@@ -13,10 +13,9 @@ from .._errors import InputError
 from .._nests import leaves, map_leaves
 from .._patching import patched
 from .emit import common_dtype, emit_all, ops, traced, view
+from .journal import Call
 from .recorder import BATCH, Refusal, current
 from .tensor import OPS, Displaced, RowCount, Traced, refuse_mixing
-
-Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 _MOST_PARTS = 4  # A value with the rows of more batches than this is not split into parts.
 
@@ -48,7 +47,7 @@ class Stacked(Traced):
         return (StackedCount(self.dims[1], len(self.parts)), *self.dims[2:])
 
 
-def _mask_of(x: Any) -> Any:
+def mask_of(x: Any) -> Any:
     return getattr(x, "_keras_mask", None)
 
 
@@ -68,7 +67,7 @@ def stacked(parts: Sequence[Traced]) -> Traced:
         refuse_mixing("joining batches of different shapes")
     for part in parts:
         part.resolve()
-    masks = list(map(_mask_of, parts))
+    masks = list(map(mask_of, parts))
     return _with_mask(Stacked(parts), None if masks[0] is None else stacked(masks))
 
 
@@ -98,7 +97,7 @@ def whole(x: Any) -> Any:
         result = emit_all("all_rows", operands, x.dtype, count=current().fix_rows())[0]
         result = view(result, [int(n) for n in x.lengths])
     result.pooled, result.memory = True, x.memory
-    return _with_mask(result, whole(_mask_of(x)))
+    return _with_mask(result, whole(mask_of(x)))
 
 
 def own_rows(x: Any, like: RowCount | None = None) -> Traced:
@@ -112,7 +111,7 @@ def own_rows(x: Any, like: RowCount | None = None) -> Traced:
         table = view(x, (count, x.dims[0] // count * _row_size(x)))
         rows = emit_all("gather", [("table", table), ("indices", places())], x.dtype)[0]
         result = ops.reshape(rows, [RowCount(times), *x.dims[1:]])
-    mask = _mask_of(x)
+    mask = mask_of(x)
     return _with_mask(result, None if mask is None else own_rows(mask, like))
 
 
@@ -151,7 +150,7 @@ def _part_by_part(function: Callable[[Any], Any], nest: Any, count: int, has_sha
 
     def part(x: Any, index: int) -> Any:
         if isinstance(x, Stacked) and len(x.parts) == count:
-            return _with_mask(x.parts[index], part(_mask_of(x), index))
+            return _with_mask(x.parts[index], part(mask_of(x), index))
         if isinstance(x, RowCount) and has_shapes and x.times % count == 0:
             return RowCount(x.times // count)
         if isinstance(x, Traced) and x.elements and has_shapes:

@@ -59,9 +59,9 @@ def draws(distribution: str, shape: Any, seed: Any = None) -> Any:
 
 
 def _shared_draws(distribution: str, dims: tuple[int, ...], seed: Any) -> Any:
-    """Draws that are no batch.
+    """Draws without a batch axis.
 
-    Only rows draw, so these are the first row's, or parts from all rows.
+    The tape draws only for rows. So a few numbers are the first row's, and many are cut from all.
     """
     recorder, size = current(), math.prod(dims)
     if dims[:1] == (recorder.rows,) and recorder.rows > 1:
@@ -88,7 +88,7 @@ def _fixed_draws(draw: Callable[[tuple[int, ...]], Any], shape: Any) -> Any:
         first = lengths[0].times * rows
         return to_array(draw((first, *lengths[1:]))).reshape(rows, *dims[1:])
 
-    recorder.plan.pads_each_batch = True
+    recorder.plan.has_batchwise_inputs = True
     host_transform = HostTransform(lambda batch: for_rows(batch.rows.count))
     with recorder.eagerly():
         sample = recorder.sample[host_transform]

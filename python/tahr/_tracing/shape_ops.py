@@ -367,7 +367,7 @@ def _take_traced(x: Traced, indices: Traced, axis: int) -> Traced:
         refuse_mixing("indexing a batch by a tensor")
     if indices.batched:
         return emit_all("take", [("x", x), ("indices", indices)], x.dtype, axis=axis)[0]
-    if axis == 0 and x.ndim > 1 and x.dtype == "float32":  # Whose gradient is a sum of rows.
+    if axis == 0 and x.ndim > 1 and x.dtype == "float32":  # A gather's gradient is a sum of rows.
         ids = OPS["cast"](indices, "int32")
         ids = OPS["clip"](OPS["where"](ids < 0, ids + x.dims[0], ids), 0, x.dims[0] - 1)
         operands = [("table", reshape(x, [x.dims[0], -1])), ("indices", ids)]

@@ -74,7 +74,7 @@ def _trace_objectives(
 
 
 def _trace_regularizers(model: Any, recorder: Recorder) -> bool:
-    """Those of users, each by itself, so that a fault has a name. Returns whether all went well."""
+    """Traces each custom regularizer alone, so that a fault names it. False after a fault."""
     known_problems = len(recorder.problems)
     for variable in model.trainable_weights:
         if (regularizer := variable.regularizer) is not None and not is_built_in(regularizer):

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from .._engine import kept_by
 from .._errors import InputError
+from .._keras.wrapping import wrap
 from .._peers import keras_in_use, rank, size
 from .._processes import gathered
-from .._scores import numbers_in
+from .._scoring.scores import numbers_in
 from .._wrapped_optimizers import distribution_of, passes_per_step
-from .._wrapping import wrap
 from . import broadcast_object
 
 if TYPE_CHECKING:
@@ -76,8 +76,8 @@ def _also_without_rate_first(is_old: Callable[[tuple[Any, ...], dict[str, Any]],
 class LearningRateScheduleCallback(_Callback):
     """The rate is `initial_lr` times `multiplier(epoch)`.
 
-    A number multiplies the rate in each epoch. Without `initial_lr`, which was optional only in the
-    releases where a number was constant, it is that.
+    A number as `multiplier` is applied again in each epoch. It is a constant factor if `initial_lr`
+    is left out, as in the old releases of Horovod that allowed that.
     """
 
     @_also_without_rate_first(

@@ -207,7 +207,11 @@ void Stepper::replace_model(Model model, StepProgramPtr first, Config identity) 
   catch_up();
   average_weights();
   model_ = std::move(model);
-  identify(std::move(identity));
+  if (identity.is_null()) {  // The run keeps the identity that it has.
+    model_state_.emplace(model_);
+  } else {
+    identify(std::move(identity));
+  }
   model_state_->mark();
   program_ = std::move(first);
   compile(*program_);

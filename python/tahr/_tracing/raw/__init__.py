@@ -7,7 +7,7 @@ from functools import partial
 from ..._patching import Patches
 from ..recorder import current
 
-_MODULES = {"tensorflow": "tensorflow_ops", "jax": "jax_ops", "torch": "torch_ops"}
+_MODULES = {"tensorflow": "tensorflow_patches", "jax": "jax_ops", "torch": "torch_ops"}
 
 
 def intercept_frameworks(patches: Patches) -> None:

@@ -84,7 +84,7 @@ def _attention(
     return ops.dot_product_attention(query, key, value, bias, mask, scale, is_causal)
 
 
-def _like_kerass(name: str, original: Callable[..., Any]) -> Callable[..., Any] | None:
+def _from_keras_ops(name: str, original: Callable[..., Any]) -> Callable[..., Any] | None:
     """Keras's function of that name, since both follow NumPy. Options are matched by name."""
     function = getattr(keras.ops.numpy, name, None)
     if function is None:
@@ -343,7 +343,7 @@ def _grad(fun: Callable[..., Any], argnums: Any = 0, has_aux: bool = False) -> C
 
 
 def _vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
-    inputs = keras.tree.map_structure(gradients.told_apart, primals)
+    inputs = keras.tree.map_structure(gradients.distinct_source, primals)
     output, *aux = fun(*inputs) if has_aux else [fun(*inputs)]
 
     def pull_back(cotangent: Any) -> Any:
@@ -359,7 +359,7 @@ def _vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
 
 def _jacobian(fun: Callable[..., Any]) -> Callable[..., Any]:
     def run(x: Any, *others: Any) -> Any:
-        x = gradients.told_apart(x)
+        x = gradients.distinct_source(x)
         return gradients.jacobian(traced(fun(x, *others)), x)
 
     return run
@@ -456,7 +456,7 @@ def _replacements() -> list[tuple[Any, str, Any]]:
                 ours = checking_options(path, original, table[name])
             else:
                 ours = _unknown(
-                    path, original, _like_kerass(name, original) if module is jax.numpy else None
+                    path, original, _from_keras_ops(name, original) if module is jax.numpy else None
                 )
             ours = _draw(original, ours) if module is jax.random and name in table else ours
             replacement = standing_in(original, ours, module is jax.lax and name in _CONTROL)

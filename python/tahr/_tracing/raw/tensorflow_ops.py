@@ -1,42 +1,25 @@
-"""TensorFlow's functions. Tensors that are not traced, and other threads, get the real ones."""
+"""The functions of tf, tf.math, tf.linalg and tf.random, written with the traced ops."""
 
-import functools
-import inspect
 import math
 import sys
 from collections.abc import Callable, Sequence
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ..._arrays import to_array
-from ..._nests import leaves
-from ..._patching import Patches
-from .. import gradients
-from ..built_in import KERAS, package_of
 from ..emit import is_traced, is_whole, lengths_in, ops, positive_axis, traced
-from ..escapes import while_recording
 from ..library import draws
-from ..library.indexing import At
-from ..recorder import Refusal, active
-from ..rows import whole
+from ..recorder import Refusal
 from ..tensor import Traced
 from . import tensorflow_image
-from .gradient_tape import intercept_gradient_tapes
 from .tables import (
     Table,
     by_position,
-    checking_options,
     each,
-    has_only_lengths,
-    standing_in,
     unit_length,
-    with_fixed_rows,
 )
-
-_MODULES = ("", "math", "nn", "linalg", "random", "image", "signal", "debugging")
 
 
 def _known(value: Any) -> Any:
@@ -201,72 +184,6 @@ def _segment_extreme(op: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def _spatial(numbers: Any, rank: int, data_format: str | None) -> Any:
-    """Strides or sizes, which may also be given for the batch and the channels."""
-    numbers = leaves(1 if numbers is None else numbers)
-    if len(numbers) == rank + 2:
-        return numbers[2:] if (data_format or "").startswith("NC") else numbers[1:-1]
-    return numbers * rank if len(numbers) == 1 else numbers
-
-
-def _layout(data_format: str | None) -> str:
-    return "channels_first" if (data_format or "").startswith("NC") else "channels_last"
-
-
-def _convolution(op: Callable[..., Any]) -> Callable[..., Any]:
-    def convolve(
-        input: Any,
-        filters: Any = None,
-        strides: Any = None,
-        padding: Any = "VALID",
-        data_format: str | None = None,
-        dilations: Any = None,
-        stride: Any = None,
-        filter: Any = None,
-    ) -> Any:
-        rank = ops.ndim(input) - 2
-        if not isinstance(padding, str):
-            input, padding = ops.pad(input, padding), "valid"
-        steps, gaps = (_spatial(n, rank, data_format) for n in (strides or stride, dilations))
-        kernel = filter if filters is None else filters
-        return op(input, kernel, steps, padding, _layout(data_format), gaps)
-
-    return convolve
-
-
-def _pooling(op: Callable[..., Any]) -> Callable[..., Any]:
-    def pool(input: Any, ksize: Any, strides: Any, padding: str, data_format: Any = None) -> Any:
-        size, steps = (_spatial(n, ops.ndim(input) - 2, data_format) for n in (ksize, strides))
-        return op(input, size, steps, padding.lower(), _layout(data_format))
-
-    return pool
-
-
-def _batch_normalization(
-    x: Any, mean: Any, variance: Any, offset: Any, scale: Any, variance_epsilon: Any
-) -> Any:
-    y = ops.subtract(x, mean) * ops.rsqrt(ops.add(variance, variance_epsilon))
-    y = y if scale is None else y * scale
-    return y if offset is None else y + offset
-
-
-def _ctc_loss(
-    labels: Any,
-    logits: Any,
-    label_length: Any,
-    logit_length: Any,
-    logits_time_major: bool = True,
-    blank_index: int | None = None,
-) -> Any:
-    logits = ops.swapaxes(logits, 0, 1) if logits_time_major else logits
-    return ops.ctc_loss(labels, logits, label_length, logit_length, blank_index or 0)
-
-
-def _ctc_batch_cost(y_true: Any, y_pred: Any, input_length: Any, label_length: Any) -> Any:
-    logits = ops.log(ops.add(y_pred, 1e-7))
-    return ops.ctc_loss(y_true, logits, label_length, input_length, -1)[:, None]
-
-
 def _sequence_mask(lengths: Any, maxlen: Any = None, dtype: Any = "bool") -> Any:
     if maxlen is None:
         raise Refusal("the mask's length would depend on a tensor's values; give maxlen")
@@ -301,28 +218,6 @@ def _switch_case(branch_index: Any, branch_fns: Any, default: Any = None) -> Any
         branch_fns = enumerate(branch_fns)
     branches = sorted(dict(branch_fns).items())
     return _case([(branch_index == place, function) for place, function in branches], default)
-
-
-def _bias_add(value: Any, bias: Any, data_format: str | None = None) -> Any:
-    if _layout(data_format) == "channels_first":
-        bias = ops.reshape(bias, [-1] + [1] * (ops.ndim(value) - 2))
-    return ops.add(value, bias)
-
-
-def _conv_transpose(
-    input: Any, filters: Any, output_shape: Any, strides: Any, padding: str = "SAME"
-) -> Any:
-    """The gradient of the convolution whose input has `output_shape`."""
-    rank, lengths = ops.ndim(input) - 2, [traced(input).lengths[0], *lengths_in(output_shape)[1:]]
-    steps = _spatial(strides, rank, None)
-    sizes = zip(lengths[1:-1], input.lengths[1:-1], steps, ops.shape(filters), strict=False)
-    y = ops.conv_transpose(input, filters, steps, "valid", None, "channels_last")
-    for axis, (wanted, length, step, taps) in enumerate(sizes, 1):
-        start = max(0, (length - 1) * step + taps - wanted) // 2 if padding == "SAME" else 0
-        missing = max(0, start + wanted - y.lengths[axis])
-        y = ops.pad(y, [[0, missing * (a == axis)] for a in range(y.ndim)])
-        y = y[(slice(None),) * axis + (slice(start, start + wanted),)]
-    return y
 
 
 def _bincount(
@@ -365,15 +260,6 @@ def _roll(input: Any, shift: Any, axis: Any) -> Any:
     return ops.take(input, (np.arange(length) - traced(shift)) % length, axis)
 
 
-def _softmax_crossentropy(labels: Any, logits: Any, axis: int = -1) -> Any:
-    return -ops.sum(ops.multiply(labels, ops.log_softmax(logits, axis)), axis)
-
-
-def _weighted_crossentropy(labels: Any, logits: Any, pos_weight: Any) -> Any:
-    y = traced(labels)
-    return -(y * pos_weight * ops.log_sigmoid(logits) + (1 - y) * ops.log_sigmoid(-traced(logits)))
-
-
 def _convert(value: Any, dtype: Any = None, dtype_hint: Any = None) -> Any:
     return ops.convert_to_tensor(value, dtype)
 
@@ -398,7 +284,7 @@ _REDUCTIONS = (
     "reduce_all:all reduce_variance:var reduce_std:std reduce_logsumexp:logsumexp"
 )
 
-_MATH: Table = {
+MATH: Table = {
     **by_position(_UNARY, "x"),
     **by_position(_BINARY, "x", "y"),
     **by_position("atan2:arctan2", "y", "x"),
@@ -444,7 +330,7 @@ _MATH: Table = {
     "in_top_k": lambda targets, predictions, k: ops.in_top_k(targets, predictions, k),
 }
 
-_ARRAYS: Table = {
+ARRAYS: Table = {
     **by_position("reshape", "tensor", "shape"),
     **by_position("broadcast_to", "input", "shape"),
     **by_position("expand_dims", "input", "axis"),
@@ -506,7 +392,7 @@ _ARRAYS: Table = {
     "debugging.assert_all_finite": lambda x, message: x,
 }
 
-_LINALG: Table = {
+LINALG: Table = {
     **by_position("inv det cholesky", "input"),
     **by_position("solve", "matrix", "rhs"),
     "matmul": _matmul,
@@ -528,54 +414,8 @@ _LINALG: Table = {
     "logdet": lambda matrix: ops.logdet(matrix),
 }
 
-_NN: Table = {
-    **by_position("relu relu6 elu selu silu", "features"),
-    **each(
-        "softmax log_softmax",
-        lambda op: lambda logits, axis=None: op(logits, -1 if axis is None else axis),
-    ),
-    **each("conv1d:conv conv2d:conv conv3d:conv convolution:conv", _convolution),
-    **each("depthwise_conv2d:depthwise_conv", _convolution),
-    **each("max_pool max_pool1d:max_pool max_pool2d:max_pool", _pooling),
-    **each("avg_pool:average_pool avg_pool1d:average_pool avg_pool2d:average_pool", _pooling),
-    **each(
-        "depth_to_space space_to_depth",
-        lambda op: lambda input, block_size: op(input, block_size),
-    ),
-    "leaky_relu": lambda features, alpha=0.2: ops.leaky_relu(features, alpha),
-    "gelu": lambda features, approximate=False: ops.gelu(features, approximate),
-    "bias_add": _bias_add,
-    "crelu": lambda features, axis=-1: ops.relu(ops.concatenate([features, -features], axis)),
-    **dict.fromkeys(("conv1d_transpose", "conv2d_transpose", "conv3d_transpose"), _conv_transpose),
-    "separable_conv2d": lambda input, depthwise_filter, pointwise_filter, strides, padding: (
-        ops.separable_conv(
-            input, depthwise_filter, pointwise_filter, strides[1:3], padding, "channels_last"
-        )
-    ),
-    "pool": lambda input, window_shape, pooling_type, strides=None, padding="VALID": _pooling(
-        ops.max_pool if pooling_type == "MAX" else ops.average_pool
-    )(input, window_shape, strides, padding),
-    "l2_loss": lambda t: ops.sum(ops.square(t)) / 2,
-    "moments": lambda x, axes, shift=None, keepdims=False: ops.moments(x, axes, keepdims),
-    "batch_normalization": _batch_normalization,
-    "embedding_lookup": lambda params, ids: ops.take(params, ids, 0),
-    "ctc_loss": _ctc_loss,
-    "compute_average_loss": lambda per_example_loss, global_batch_size=None: (
-        ops.sum(per_example_loss)
-        / (ops.shape(per_example_loss)[0] if global_batch_size is None else global_batch_size)
-    ),
-    "softmax_cross_entropy_with_logits": _softmax_crossentropy,
-    "sparse_softmax_cross_entropy_with_logits": lambda labels, logits: (
-        ops.sparse_categorical_crossentropy(labels, logits, True)
-    ),
-    "sigmoid_cross_entropy_with_logits": lambda labels, logits: ops.binary_crossentropy(
-        labels, logits, True
-    ),
-    "weighted_cross_entropy_with_logits": _weighted_crossentropy,
-}
-
 # These functions are recorded even if no argument is traced. Draws follow from the run's seed.
-_ALWAYS: Table = {
+ALWAYS: Table = {
     **each(
         "random.normal:normal random.truncated_normal:truncated_normal",
         lambda op: (
@@ -604,171 +444,3 @@ _ALWAYS: Table = {
     "foldl": lambda fn, elems, initializer=None: _scan(fn, elems, initializer)[-1],
     "recompute_grad": lambda f: f,
 }
-
-_ADVICE = {
-    **dict.fromkeys(
-        ("py_function", "numpy_function"),
-        "Python cannot run inside a step; write it with ops, or move it into the data",
-    ),
-    "boolean_mask": "its shape would depend on values; use tf.where(mask, x, 0)",
-    "print": "a step cannot print; return the value among its logs",
-}
-
-
-_OF_OPERATORS = {
-    "__operators__.add": "add",
-    "__operators__.eq": "equal",
-    "__operators__.ne": "not_equal",
-    "floor_div": "math.floordiv",
-}
-
-
-def _find(path: str) -> Any:
-    names = path.split(".") if path else ()
-    return functools.reduce(lambda owner, name: getattr(owner, name, None), names, tf)
-
-
-def _without_name(function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*arguments: Any, name: Any = None, **options: Any) -> Any:
-        return function(*arguments, **options)
-
-    return call
-
-
-class _Unknown(Refusal):
-    """Of a type of its own, or the failure to convert a tensor would be taken for the cause."""
-
-
-def _refusal(name: str) -> Refusal:
-    advice = _ADVICE.get(name, "write it with the functions of keras.ops")
-    if "assert_" in name.lower() or name.endswith("Assert"):
-        advice = "a step cannot raise an error; check the data before it"
-    return _Unknown(f"tf.{name} is not supported: {advice}")
-
-
-@functools.cache
-def _stand_ins() -> dict[int, tuple[Callable[..., Any], bool]]:
-    """By the id of TensorFlow's function: our stand-in, and whether it takes real tensors too."""
-
-    def refusing(name: str) -> Callable[..., Any]:
-        def refuse(*arguments: Any, **options: Any) -> None:
-            raise _refusal(name)
-
-        return refuse
-
-    tables = {
-        "math.": _MATH,
-        "": _ARRAYS,
-        "linalg.": _LINALG,
-        "nn.": _NN,
-        "image.": tensorflow_image.FUNCTIONS,
-    }
-    paths = {prefix + name: f for prefix, table in tables.items() for name, f in table.items()}
-    paths |= _ALWAYS | {name: refusing(name) for name in _ADVICE}
-    found = {}
-    for path, function in paths.items():
-        theirs = _find(path)
-        function = _without_name(checking_options(f"tf.{path}", theirs, function))
-        while theirs is not None:  # The dispatcher is given one from inside its decorators.
-            found[id(theirs)] = function, path in _ALWAYS
-            theirs = getattr(theirs, "__wrapped__", None)
-    return found
-
-
-def call_by_symbol(symbol: str, arguments: Any, options: dict[str, Any]) -> Any:
-    """Calls a TensorFlow function that stands between the layers of a Keras 2 Functional model."""
-    path = symbol.removeprefix("compat.v1.")
-    original = _find(_OF_OPERATORS.get(path, path))
-    function, _ = _stand_ins().get(id(getattr(original, "_tahr_original", original)), (None, 0))
-    if function is None:
-        raise _refusal(symbol)
-    # TensorFlow passes on the defaults of options that ours lack.
-    given = {key: x for key, x in options.items() if x is not None and x is not False}
-    return function(*arguments, **given)
-
-
-@functools.cache
-def _replacements() -> list[tuple[Any, str, Any]]:
-    found = []
-    # Keras 2's own code calls those of compat.v2.
-    paths = [*_MODULES, *(f"compat.v2.{name}".rstrip(".") for name in _MODULES)]
-    for module in dict.fromkeys(map(_find, paths)):
-        for name, function in list(vars(module).items()):
-            if id(function) in _stand_ins():
-                replacement: Any = standing_in(function, *_stand_ins()[id(function)])
-                replacement._tahr_original = function
-                found.append((module, name, replacement))
-    return found
-
-
-class _Dispatcher(tf.__internal__.dispatch.GlobalOpDispatcher):
-    """TensorFlow asks it when a function cannot take its arguments, whatever name that goes by."""
-
-    def handle(self, op: Any, args: Any, kwargs: Any) -> Any:
-        function, always = _stand_ins().get(id(op), (None, False))
-        if not active() or not (always or is_traced((args, kwargs))):
-            return self.NOT_SUPPORTED
-        if function is not None:
-            return function(*args, **kwargs)
-        if package_of(op.__module__) in KERAS:  # Its code was recorded, and has its own error.
-            return self.NOT_SUPPORTED
-        if has_only_lengths((args, kwargs)):
-            return with_fixed_rows(op, args, kwargs)
-        raise _refusal(_public_name(op))
-
-
-def _public_name(op: Any) -> str:
-    inner = inspect.unwrap(op)
-    for path in reversed(_MODULES):
-        for name, function in vars(_find(path)).items():
-            if isinstance(function, FunctionType) and inspect.unwrap(function) is inner:
-                return f"{path}.{name}".lstrip(".")
-    return f"compat.v1.{op.__name__}"
-
-
-def _intercept_objects(patches: Patches) -> None:
-    """The methods of tf.random.Generator, and the writes to a part of a variable."""
-
-    def replace(kind: type, name: str, ours: Callable[..., Any]) -> None:
-        patches.set(kind, name, while_recording(_without_name(ours), getattr(kind, name)))
-
-    for name in ("normal", "truncated_normal", "uniform"):
-        draw = _ALWAYS[f"random.{name}"]
-        replace(tf.random.Generator, name, lambda _, *given, f=draw, **named: f(*given, **named))
-
-    def scatter(how: str, variable: Any, indices: Any, updates: Any) -> Any:
-        return variable.assign(_ARRAYS[f"tensor_scatter_nd_{how}"](variable, indices, updates))
-
-    def scatter_rows(how: str, variable: Any, sparse_delta: Any) -> Any:
-        return scatter(how, variable, traced(sparse_delta.indices)[..., None], sparse_delta.values)
-
-    kind = sys.modules["tensorflow.python.ops.resource_variable_ops"].ResourceVariable
-    for how in ("update", "add", "sub", "max", "min"):
-        for name, method in ((f"scatter_nd_{how}", scatter), (f"scatter_{how}", scatter_rows)):
-            replace(kind, name, functools.partial(method, how))
-
-    def part(variable: Any, key: Any) -> Any:
-        result = traced(variable)[key]
-        result.assign = lambda value: variable.assign(At(traced(variable))[key].set(whole(value)))
-        return result
-
-    replace(kind, "__getitem__", part)
-
-
-def intercept(patches: Patches) -> None:
-    for module, name, function in _replacements():
-        patches.set(module, name, function)
-    dispatch = sys.modules["tensorflow.python.util.dispatch"]
-    patches.set(dispatch, "_GLOBAL_DISPATCHERS", [_Dispatcher(), *dispatch._GLOBAL_DISPATCHERS])
-    custom = sys.modules["tensorflow.python.ops.custom_gradient"]
-    decorated = while_recording(gradients.custom_gradient, custom._eager_mode_decorator)
-    patches.set(custom, "_eager_mode_decorator", decorated)
-    for name in (
-        "keras._tf_keras.keras.backend",
-        "tf_keras.backend",
-        "tf_keras.api._v2.keras.backend",
-    ):
-        if original := getattr(sys.modules.get(name), "ctc_batch_cost", None):
-            patches.set(sys.modules[name], "ctc_batch_cost", standing_in(original, _ctc_batch_cost))
-    _intercept_objects(patches)
-    intercept_gradient_tapes(patches)

@@ -5,22 +5,22 @@ import warnings
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from . import _fit
-from ._arguments import unknown_arguments
-from ._arrays import Rows
-from ._carriers import recall
-from ._data import make_feeds, zero_rows
-from ._engine import Engine
-from ._errors import UnsupportedError
-from ._feeds import Reading
-from ._live import LiveModel
-from ._nests import map_leaves
-from ._overrides import through_override
-from ._tracing.built_in import has_own_method
-from ._tracing.recorder import Phase
-from ._wrapping import wrap
+from .._arguments import unknown_arguments
+from .._arrays import Rows
+from .._data.carriers import preprocessing_of
+from .._data.feeds import Reading
+from .._data.sources import make_feeds, zero_rows
+from .._engine import Engine
+from .._errors import UnsupportedError
+from .._keras.overrides import through_override
+from .._keras.wrapping import wrap
+from .._live import LiveModel
+from .._nests import map_leaves
+from .._tracing.built_in import has_own_method
+from .._tracing.recorder import Phase
+from .fit import fit as tahr_fit
 
-_OF_FIT = inspect.signature(_fit.fit).parameters
+_OF_FIT = inspect.signature(tahr_fit).parameters
 
 
 class _Verdict(BaseException):
@@ -63,7 +63,9 @@ def _find_problems(
         samples = dict.fromkeys(phases, [] if is_own else _guess_samples(live))
     else:
         readings = Reading("the data", use="check"), Reading("the validation data", use="check")
-        feeds = list(filter(None, make_feeds(live, data, held_out, split, readings, recall(live))))
+        feeds = list(
+            filter(None, make_feeds(live, data, held_out, split, readings, preprocessing_of(live)))
+        )
         with ExitStack() as stack:
             for feed in feeds:
                 stack.callback(feed.close)

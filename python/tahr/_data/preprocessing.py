@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from . import _native
-from ._arrays import Array, dtype_name, to_array, to_arrays
-from ._errors import InputError
+from .. import _native
+from .._arrays import Array, dtype_name, to_array, to_arrays
+from .._errors import InputError
 
-Settings = dict[str, Any]  # A model's preprocessing.
+Preprocessing = dict[str, Any]
 Tokenize = Callable[[list[str]], Array]
 
 _LABEL_NAMES = ("label", "target", "class", "y")
@@ -31,9 +31,13 @@ def column_names(x: Any) -> list[str] | None:
     return [str(name) for name in x.columns]
 
 
+def is_frame_of_numbers(x: Any) -> bool:
+    return bool(column_names(x)) and (not hasattr(x, "to_csv") or _as_numbers(x) is not None)
+
+
 def columns_learned(
-    x: Any, y: Any, settings: Settings, model: _native.ModelFacts | None, split: float
-) -> Settings:
+    x: Any, y: Any, settings: Preprocessing, model: _native.ModelFacts | None, split: float
+) -> Preprocessing:
     """The preprocessing that training on x adds: a DataFrame describes its columns as a file does.
 
     `model` is None unless it takes one input of numbers, which the columns can be made into.
@@ -51,13 +55,13 @@ def columns_learned(
     if model.takes_integers or _as_numbers(x) is not None:
         return {"features": names}
     with _as_file(x, settings) as path:
-        learned: Settings = json.loads(_native.learn_columns(path, split, model))
+        learned: Preprocessing = json.loads(_native.learn_columns(path, split, model))
     return learned
 
 
 @contextmanager
 def as_trained(
-    x: Any, y: Any, settings: Settings, tokenize: Tokenize | None, needs_labels: bool
+    x: Any, y: Any, settings: Preprocessing, tokenize: Tokenize | None, needs_labels: bool
 ) -> Iterator[tuple[Any, Any]]:
     """Yields x and y as the model was trained on them: numbers in its order, or a table's path."""
     if isinstance(x, list | tuple) and len(x) == 1 and column_names(x[0]):
@@ -80,7 +84,7 @@ def as_trained(
 
 
 @contextmanager
-def _as_file(frame: Any, settings: Settings) -> Iterator[str]:
+def _as_file(frame: Any, settings: Preprocessing) -> Iterator[str]:
     """Writes the frame to a temporary file for the table reader. Numbers are exact as text."""
     has_header = settings.get("header") is not False
     if has_header and frame.index.dtype.kind != "M":
@@ -103,12 +107,12 @@ def _as_file(frame: Any, settings: Settings) -> Iterator[str]:
             raise InputError(message) from None
 
 
-def _inputs_in_index(frame: Any, settings: Settings) -> list[str]:
+def _inputs_in_index(frame: Any, settings: Preprocessing) -> list[str]:
     wanted = settings.get("features", ())
     return [name for name in frame.index.names if name in wanted and name not in frame.columns]
 
 
-def _is_plain(settings: Settings) -> bool:
+def _is_plain(settings: Preprocessing) -> bool:
     """Whether each input column is one feature: the number that it holds."""
     inputs = (c for c in settings.get("columns", ()) if c["kind"] not in ("identifier", "unused"))
     return all(c["kind"] == "number" and not c.keys() & {"flag", "log_scale"} for c in inputs)
@@ -122,14 +126,14 @@ def _as_numbers(frame: Any) -> Array | None:
         return None
 
 
-def _is_ready(frame: Any, settings: Settings) -> bool:
+def _is_ready(frame: Any, settings: Preprocessing) -> bool:
     if not _is_plain(settings) or _inputs_in_index(frame, settings):
         return False
     numbers = _as_numbers(_columns(frame, settings["features"]))
     return numbers is not None and not np.isnan(numbers).any()
 
 
-def _is_an_array(frame: Any, settings: Settings) -> bool:
+def _is_an_array(frame: Any, settings: Preprocessing) -> bool:
     """Whether the data can be taken as an array: a Series, or a frame of just the features."""
     if not hasattr(frame, "columns"):
         return True
@@ -138,7 +142,7 @@ def _is_an_array(frame: Any, settings: Settings) -> bool:
     return not is_whole and _is_plain(settings) and count == len(settings.get("features", ()))
 
 
-def _numbered_as_trained(frame: Any, settings: Settings) -> Any:
+def _numbered_as_trained(frame: Any, settings: Preprocessing) -> Any:
     """Numbers the columns by position, as in training data without a header.
 
     The label may be absent.
@@ -194,7 +198,7 @@ def _texts(value: Any) -> Array | None:
     return np.array(texts, object).reshape(array.shape)
 
 
-def _inputs(x: Any, settings: Settings, tokenize: Tokenize | None) -> Any:
+def _inputs(x: Any, settings: Preprocessing, tokenize: Tokenize | None) -> Any:
     if column_names(x) and (wanted := settings.get("features") or settings.get("text")):
         x = _columns(x, _as_list(wanted))
     takes_tokens = tokenize is not None and "features" not in settings and _is_plain(settings)
@@ -215,7 +219,7 @@ def _class_key(name: Any) -> str | float:
         return str(name).strip().casefold().removesuffix(".")
 
 
-def _labels(y: Any, settings: Settings) -> Any:
+def _labels(y: Any, settings: Preprocessing) -> Any:
     wanted = _as_list(settings.get("label", []))
     if len(wanted) > 1 and column_names(y):
         y = _columns(y, wanted)
@@ -223,8 +227,7 @@ def _labels(y: Any, settings: Settings) -> Any:
     if not names or y is None:
         return y
     given = _texts(y)
-    # Classes that are named by numbers, such as 1 to 3, are given by those numbers, not by their
-    # indices.
+    # Classes that are named by numbers, such as 1 to 3, are given by name and not by index.
     are_numbers = all(isinstance(_class_key(name), float) for name in names)
     if given is None and are_numbers and "columns" in settings and not isinstance(y, dict):
         given = np.asarray(y)

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from . import _native
-from ._links import Mirror
-from ._live import LiveModel
-from ._nests import leaves
-from ._tracing.built_in import is_built_in
-from ._tracing.recorder import Phase
+from .. import _native
+from .._links import Mirror
+from .._live import LiveModel
+from .._nests import leaves
+from .._tracing.built_in import is_built_in
+from .._tracing.recorder import Phase
 
 # These callbacks run on the first process alone, which then shares what BackupAndRestore has
-# restored. With each is the attribute that says where it writes, if the processes may differ in it.
+# restored. Each maps to the attribute that says where it writes, if the processes may differ in it.
 _WRITERS = {
     "BackupAndRestore": "",
     "CSVLogger": "filename",
@@ -50,7 +50,7 @@ def roles_of(live: LiveModel, given: Any) -> list[Role]:
 
 
 def own_callbacks(given: Any, roles: list[list[Role]], writes_apart: bool) -> Any:
-    """Those that this process runs, given every process's roles_of().
+    """The callbacks that this process runs, given every process's roles_of().
 
     If `writes_apart`, as in Horovod's scripts, a process may write files that no other does.
     """

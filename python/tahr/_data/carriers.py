@@ -8,9 +8,9 @@ import json
 import weakref
 from typing import Any
 
-from . import _native
-from ._live import LiveModel
-from ._preprocessing import Settings
+from .. import _native
+from .._live import LiveModel
+from .preprocessing import Preprocessing
 
 _CARRIER = "tahr_preprocessing_"
 _ATTRIBUTE = "_tahr_preprocessing"
@@ -19,7 +19,7 @@ _ATTRIBUTE = "_tahr_preprocessing"
 _without_any: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-def recall(live: LiveModel) -> Settings:
+def preprocessing_of(live: LiveModel) -> Preprocessing:
     """The preprocessing that an earlier tahr.fit learned, or else that of the model's file."""
     if live.model in _without_any:
         return {}
@@ -29,8 +29,8 @@ def recall(live: LiveModel) -> Settings:
     return settings
 
 
-def remember(live: LiveModel, settings: Settings) -> None:
-    if settings == recall(live):
+def set_preprocessing(live: LiveModel, settings: Preprocessing) -> None:
+    if settings == preprocessing_of(live):
         return
     _without_any.clear()  # The model may be a part of other models.
     saver = _Saver(live.model, live.keras, settings)
@@ -40,12 +40,12 @@ def remember(live: LiveModel, settings: Settings) -> None:
     )
 
 
-def _carried_by(model: Any) -> Settings:
+def _carried_by(model: Any) -> Preprocessing:
     if saver := vars(model).get(_ATTRIBUTE):
         return saver.settings()
     layers = getattr(model, "layers", ())  # Keras can also train a layer that is no Model.
     text, outputs = _native.read_carriers([layer.name for layer in layers])
-    settings: Settings = json.loads(text) or {}
+    settings: Preprocessing = json.loads(text) or {}
     bases = [layer for layer in layers if hasattr(layer, "layers")]
     found = [] if settings else [carried for base in bases if (carried := _carried_by(base))]
     if len(found) == 1:
@@ -54,7 +54,7 @@ def _carried_by(model: Any) -> Settings:
     return _for_outputs(model, outputs, settings)
 
 
-def _for_outputs(model: Any, outputs: list[str], settings: Settings) -> Settings:
+def _for_outputs(model: Any, outputs: list[str], settings: Preprocessing) -> Preprocessing:
     """A copy of the settings, without the labels if the model's last layers have been replaced."""
     stale = () if outputs == _output_layers(model) else ("label", "class_names", "label_scaling")
     return {key: value for key, value in settings.items() if key not in stale}
@@ -83,13 +83,13 @@ def _rename(config: dict[str, Any], old: str, new: str) -> None:
 
 
 class _Saver:
-    def __init__(self, model: Any, keras: Any, settings: Settings) -> None:
+    def __init__(self, model: Any, keras: Any, settings: Preprocessing) -> None:
         self._settings = settings
         self._outputs = _output_layers(model)
         self._model = model
         self._keras = keras
 
-    def settings(self) -> Settings:
+    def settings(self) -> Preprocessing:
         return _for_outputs(self._model, self._outputs, self._settings)
 
     def get_config(self) -> dict[str, Any]:

@@ -6,18 +6,18 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import _native
-from ._arguments import check_types, count, limited, unknown_arguments
-from ._arrays import to_json
-from ._data import as_stream, is_path, nothing_like
-from ._engine import Placement
-from ._errors import InputError
-from ._feeds import Reading
-from ._hooks import has_callback, own_callbacks, roles_of
-from ._live import LiveModel
-from ._processes import gathered, on_every_process
-from ._strategies import count_mirrors, strategy_of
-from ._wrapped_optimizers import distribution_of
+from .. import _native
+from .._arguments import capped_by_config, check_types, count, unknown_arguments
+from .._arrays import to_json
+from .._data.feeds import Reading
+from .._data.sources import as_stream, is_path, nothing_like
+from .._engine import Placement
+from .._errors import InputError
+from .._keras.hooks import has_callback, own_callbacks, roles_of
+from .._keras.strategies import count_mirrors, strategy_of
+from .._live import LiveModel
+from .._processes import gathered, on_every_process
+from .._wrapped_optimizers import distribution_of
 
 # Only the first process writes, so a script may give these to it alone. Scripts often seed each
 # process by its rank, but all must draw one order of the rows.
@@ -31,19 +31,19 @@ _OF_EACH_SHARD = ("steps_per_epoch", "validation_steps", "the kind of validation
 
 
 @dataclass
-class Setting:
+class FitSetup:
     placement: Placement
     recipe: dict[str, Any]  # With a recipe's keys, and `time_limit` and `timeout`.
     readings: tuple[Reading, Reading]
     problems: list[str] = field(default_factory=list)
 
 
-def settled(live: LiveModel, given: dict[str, Any]) -> Setting:
+def resolve_arguments(live: LiveModel, given: dict[str, Any]) -> FitSetup:
     """Checks `given`, which has all the arguments of tahr.fit, and fills in this call's values."""
     _check(given)
     given["distribute"] = keys = _distribution(given)
     _follow_wrappers(live, given)
-    given["epochs"] = max(0, limited(live, "epochs", int(given["epochs"])))
+    given["epochs"] = max(0, capped_by_config(live, "epochs", int(given["epochs"])))
     given["seed"] = (live.seed() if given["seed"] is None else int(given["seed"])) % 2**64
     given["run_dir"] = None if given["run_dir"] is None else os.fspath(given["run_dir"])
     given["sharded"] = bool(given["sharded"]) and _native.size() > 1
@@ -52,7 +52,7 @@ def settled(live: LiveModel, given: dict[str, Any]) -> Setting:
     for name in ("batch_size", "batch_size_per_replica", "checkpoint_every"):
         given[name] = count(name, given[name])
     for name in ("steps_per_epoch", "validation_steps"):
-        steps = limited(live, "steps_per_epoch", count(name, given[name]))
+        steps = capped_by_config(live, "steps_per_epoch", count(name, given[name]))
         # Keras always finishes a group of steps_per_execution steps, so the count is rounded up.
         given[name] = steps and steps + -steps % live.steps_per_execution()
     if _native.size() > 1:
@@ -78,7 +78,7 @@ def settled(live: LiveModel, given: dict[str, Any]) -> Setting:
     problems = unknown_arguments(given["others"])
     if given["shuffle"] == "batch":
         problems.append("shuffle='batch' is not supported")
-    return Setting(placement, recipe, _readings(live, given), problems)
+    return FitSetup(placement, recipe, _readings(live, given), problems)
 
 
 def _check(given: dict[str, Any]) -> None:

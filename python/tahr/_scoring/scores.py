@@ -4,13 +4,13 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from . import _native
-from ._arrays import Array
-from ._feeds import Batches
-from ._hooks import listed_callbacks
-from ._live import LiveModel
-from ._tracing.built_in import has_own_method, is_library_code, wrapped_by
-from ._tracing.python_state import loads
+from .. import _native
+from .._arrays import Array
+from .._data.feeds import Batches
+from .._keras.hooks import listed_callbacks
+from .._live import LiveModel
+from .._tracing.built_in import METRIC_METHODS, has_own_method, is_library_code, wrapped_by
+from .._tracing.python_state import loads
 
 Logs = dict[str, Any]
 
@@ -44,14 +44,12 @@ def variables_read_by(callbacks: Any) -> frozenset[str]:
 class _StandIn:
     """Gives a metric the result that Tahr has summed, until Keras resets or updates it."""
 
-    METHODS = ("result", "reset_state", "update_state")
-
     def __init__(self, metric: Any, as_tensor: Callable[[float], Any]) -> None:
         self.value = 0.0
         self.on_reset: Callable[[], None] | None = None
         self._metric = metric
         self._as_tensor = as_tensor
-        vars(metric).update({name: getattr(self, name) for name in self.METHODS})
+        vars(metric).update({name: getattr(self, name) for name in METRIC_METHODS})
 
     def result(self) -> Any:
         return self._as_tensor(self.value)
@@ -67,7 +65,7 @@ class _StandIn:
         return self._metric.update_state(*arguments, **options)
 
     def remove(self) -> None:
-        for name in self.METHODS:
+        for name in METRIC_METHODS:
             vars(self._metric).pop(name, None)
 
 

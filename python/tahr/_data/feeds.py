@@ -10,15 +10,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from . import _native
-from ._arrays import Array, Rows, to_native
-from ._engine import Tracer
-from ._errors import InputError, UnsupportedError
-from ._learnable import Judge
-from ._nests import leaves
-from ._processes import check_same_data, gathered
-from ._tracing.limits import TooLong
-from ._tracing.recorder import Plan
+from .. import _native
+from .._arrays import Array, Rows, to_native
+from .._engine import Tracer
+from .._errors import InputError, UnsupportedError
+from .._nests import leaves
+from .._processes import check_same_data, gathered
+from .._tracing.limits import TooLong
+from .._tracing.recorder import Plan
+from .learnable import Judge
 
 DEFAULT_BATCH_SIZE = 32
 WHOLE = 2**62  # A batch size that takes all the rows.

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from ._patching import Patches, patched
+from .._patching import Patches, patched
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

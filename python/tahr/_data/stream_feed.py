@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from . import _native
-from ._arrays import Array, OwnBatch, Rows, to_arrays
-from ._engine import Tracer
-from ._errors import InputError
-from ._feeds import Batches, Feed, Reading, Steps, as_dataset, bound, naming_long_rows
-from ._learnable import Judge, warn
-from ._nests import leaves, map_leaves
-from ._processes import check_same_data, gathered
-from ._streams import Stream
-from ._tracing.recorder import Plan
+from .. import _native
+from .._arrays import Array, OwnBatch, Rows, to_arrays
+from .._engine import Tracer
+from .._errors import InputError
+from .._nests import leaves, map_leaves
+from .._processes import check_same_data, gathered
+from .._tracing.recorder import Plan
+from .feeds import Batches, Feed, Reading, Steps, as_dataset, bound, naming_long_rows
+from .learnable import Judge, warn
+from .streams import Stream
 
 MOST_SECONDS_OF_WINDING = 300
 
@@ -32,10 +32,10 @@ class _Position:
     is_in_epoch: bool = False
     iterators: int = 0
     taken: int = 0  # From the last iterator, or from all if the stream is one-shot.
-    ends: list[int] = field(default_factory=list)  # How many of them, at each epoch's end.
+    ends: list[int] = field(default_factory=list)  # The value of `taken` at each epoch's end.
     first_checksum: int | None = None  # The first batch's checksum.
     last_checksum: int | None = None
-    # For each kind of batch. Its program is compiled for so many, and rounding depends on that.
+    # The largest batch of each shape. Its program is compiled for that, which affects rounding.
     most_rows: dict[str, int] = field(default_factory=dict)
 
 
@@ -248,7 +248,7 @@ class StreamFeed(Feed):
         return asdict(at) | {"goes_on": goes_on, "origin": self.stream.origin}
 
     def wind(self, position: Any) -> Iterator[bool]:
-        """Asks again for all that was asked. Yields after each epoch: was it given the same?"""
+        """Reads on to a saved position. After each epoch, yields whether the batches matched."""
         at, self.stream.origin = self._at, position.pop("origin")
         goes_on, wanted = position.pop("goes_on"), _Position(**position)
         stops = wanted.ends + [wanted.taken] * wanted.is_in_epoch if goes_on else []

@@ -9,25 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from . import _native
-from ._arrays import Array, Rows, to_json
-from ._engine import Tracer
-from ._errors import InputError
-from ._feeds import DatasetFeed, Feed, Reading, as_dataset, naming_long_rows
-from ._learnable import Judge, class_count
-from ._live import LiveModel
-from ._preprocessing import Settings, as_trained, column_names, columns_learned
-from ._processes import gathered
-from ._stream_feed import StreamFeed, borrowed
-from ._streams import Stream, stream_of
-from ._tracing.built_in import has_own_method
-from ._tracing.replay import ROWS as ROWS_CHECKED
+from .. import _native
+from .._arrays import Array, Rows, to_json
+from .._engine import Tracer
+from .._errors import InputError
+from .._live import LiveModel
+from .._processes import gathered
+from .._tracing.built_in import has_own_method
+from .._tracing.replay import ROWS as ROWS_CHECKED
+from .feeds import DatasetFeed, Feed, Reading, as_dataset, naming_long_rows
+from .learnable import Judge, class_count
+from .preprocessing import Preprocessing, as_trained, column_names, columns_learned
+from .stream_feed import StreamFeed, borrowed
+from .streams import Stream, stream_of
 
 SAMPLE_ROWS = 2
 OPEN_LENGTH = 64  # What is tried for an axis that the model leaves open.
 
-# The results of Keras's look-up layers on arrays are computed once, if they are no larger than
-# this.
+# Keras's look-up layers run over arrays only once, if their results are no larger than this.
 MOST_PREPARED_BYTES = 1 << 30
 PREPARED_ROWS = 4096
 
@@ -100,7 +99,7 @@ class ArrayFeed(DatasetFeed):
             return self
         size = sum(array[:1].nbytes for array in self._sampled) * self._most_rows
         is_batchwise = (
-            self.rows.is_sparse or self._plan.pads_each_batch or size > MOST_PREPARED_BYTES
+            self.rows.is_sparse or self._plan.has_batchwise_inputs or size > MOST_PREPARED_BYTES
         )
         if not any(gathered(is_batchwise) if self.reading.is_sharded else [is_batchwise]):
             return self
@@ -235,7 +234,7 @@ def file_feeds(
     source: Any,
     split: float,
     readings: tuple[Reading, Reading],
-    settings: Settings,
+    settings: Preprocessing,
 ) -> tuple[Feed, Feed | None]:
     """Reads as `settings` say, and adds to them what it learns."""
     train, held_out, text = _native.load_rows(
@@ -257,7 +256,7 @@ def make_feeds(
     validation: Any,
     split: float,
     readings: tuple[Reading, Reading],
-    settings: Settings,
+    settings: Preprocessing,
 ) -> tuple[Feed, Feed | None]:
     """The feeds for training and validation. `given` is x, y and sample_weight.
 
@@ -306,7 +305,7 @@ def make_feeds(
 
 
 def scoring_feed(
-    live: LiveModel, given: tuple[Any, Any, Any], reading: Reading, settings: Settings
+    live: LiveModel, given: tuple[Any, Any, Any], reading: Reading, settings: Preprocessing
 ) -> Feed:
     """A feed of data that nothing is learned from. `given` is x, y and sample_weight."""
     x, y, weight = given
@@ -337,7 +336,7 @@ def _stream_in(live: LiveModel, given: tuple[Any, Any, Any], reading: Reading) -
 
 
 def _as_trained(
-    x: Any, y: Any, settings: Settings, reading: Reading
+    x: Any, y: Any, settings: Preprocessing, reading: Reading
 ) -> AbstractContextManager[tuple[Any, Any]]:
     def tokenize(texts: list[str]) -> Array:
         return _native.tokens(to_json(settings), texts)

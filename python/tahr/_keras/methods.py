@@ -1,13 +1,13 @@
 """What becomes of each of Keras's methods that a user overrides, and of its settings.
 
 Whatever is not listed here is refused by name, so a release of Keras that adds a method is safe.
-tests/python/test_keras_api.py finds those.
+tests/python/keras_api.py finds those.
 """
 
 from typing import Any
 
-from ._tracing.built_in import OUTSIDE_STEPS, is_keras_class, replaced_methods
-from ._tracing.recorder import Phase
+from .._tracing.built_in import OUTSIDE_STEPS, is_keras_class, replaced_methods
+from .._tracing.recorder import Phase
 
 # Tahr calls these methods, or records them, as model.fit would.
 HONOURED = frozenset(
@@ -45,22 +45,7 @@ OF_JAX_STEPS: dict[str, tuple[Phase, ...]] = {  # With one of these, the whole s
     "stateless_call": ("train", "test", "predict"),
 }
 
-# The arguments of compile(). The last three change how Keras computes, and not what.
-COMPILE_ARGUMENTS = frozenset(
-    (
-        *("optimizer", "loss", "loss_weights", "metrics", "weighted_metrics", "run_eagerly"),
-        *("steps_per_execution", "jit_compile", "auto_scale_loss", "pss_evaluation_shards"),
-    )
-)
-
-# The readers in keras.config.
-HONOURED_SETTINGS = frozenset(
-    ("backend", "epsilon", "image_data_format", "dtype_policy", "max_epochs", "max_steps_per_epoch")
-)
-UNCONCERNED_SETTINGS = frozenset(
-    f"is_{name}_enabled"
-    for name in ("flash_attention", "interactive_logging", "traceback_filtering")
-)
+# The readers in keras.config that must give one of these values.
 REQUIRED_SETTINGS: dict[str, tuple[Any, ...]] = {
     "floatx": ("float32", "float64"),  # Layers whose weights are float64 are refused as such.
     "is_nnx_enabled": (False,),

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from . import _native
-from ._arrays import Rows, dtype_name, to_array, to_native
-from ._live import LiveModel
-from ._nests import leaves
+from .. import _native
+from .._arrays import Rows, dtype_name, to_array, to_native
+from .._live import LiveModel
+from .._nests import leaves
 
 
 def name_of(function: Any) -> str:

@@ -3,12 +3,12 @@
 import inspect
 from typing import Any
 
-from . import _native
-from ._feeds import Feed
-from ._learnable import name_of
-from ._live import LiveModel
-from ._nests import leaves
-from ._processes import gathered
+from .. import _native
+from .._data.feeds import Feed
+from .._data.learnable import name_of
+from .._live import LiveModel
+from .._nests import leaves
+from .._processes import gathered
 
 _STEPS_OF_SCHEDULE = (0, 1, 10, 100, 1000, 10_000)
 

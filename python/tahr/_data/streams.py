@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ._errors import UnsupportedError
+from .._errors import UnsupportedError
 
 
 class Stream:

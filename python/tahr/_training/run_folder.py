@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from . import _native
-from ._arrays import to_json
-from ._errors import InputError
-from ._nests import leaves
-from ._processes import gathered, on_every_process
+from .. import _native
+from .._arrays import to_json
+from .._errors import InputError
+from .._nests import leaves
+from .._processes import gathered, on_every_process
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGXCPU, signal.SIGUSR1)
 

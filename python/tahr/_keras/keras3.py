@@ -9,17 +9,17 @@ import numpy as np
 from keras.src.backend.common import global_state
 from keras.src.trainers import data_adapters
 
-from ._arrays import Rows, dtype_name
-from ._errors import UnsupportedError
-from ._live import LiveModel
-from ._methods import OF_JAX_STEPS, refused_settings
-from ._nests import map_leaves
-from ._patching import Patches, patched
-from ._streams import Stream
-from ._tracing.built_in import has_own_method, is_built_in, is_variable
-from ._tracing.natives import is_nameable_constraint
-from ._tracing.recorder import Phase, Recorder
-from ._tracing.step import trace_step
+from .._arrays import Rows, dtype_name
+from .._data.streams import Stream
+from .._errors import UnsupportedError
+from .._live import LiveModel
+from .._nests import map_leaves
+from .._patching import Patches, patched
+from .._tracing.built_in import has_own_method, is_built_in, is_variable
+from .._tracing.natives import is_nameable_constraint
+from .._tracing.recorder import Phase, Recorder
+from .._tracing.step import trace_step
+from .methods import OF_JAX_STEPS, refused_settings
 
 _RELEASE = tuple(map(int, keras.__version__.split(".")[:2]))
 
@@ -48,7 +48,7 @@ class Keras3Model(LiveModel):
             return True
         if phase != "train" or self.optimizer is None:
             return False
-        # Keras's usual step then serves as the model's own.
+        # For what Tahr's own step lacks, Keras's usual train_step is traced as a custom one.
         if any(isinstance(x, keras.layers.SpectralNormalization) for x in model._flatten_layers()):
             return True  # It assigns to its kernel.
         return (
@@ -62,7 +62,7 @@ class Keras3Model(LiveModel):
         )
 
     def _has_variable_options(self) -> bool:
-        """Such as a `beta_1` that a callback assigns. A config would keep its present value."""
+        """Whether an option, such as `beta_1`, is a variable. A config would freeze its value."""
         options = vars(self.optimizer).items()
         return any(is_variable(value) for name, value in options if not name.startswith("_"))
 

@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array, to_array
-from ._live import LiveModel
-from ._nests import leaves
-from ._tracing.built_in import is_variable
+from .._arrays import Array, to_array
+from .._live import LiveModel
+from .._nests import leaves
+from .._tracing.built_in import is_variable
 
 # Takes an array and what it is the value of, and returns what stands for it.
 Keep = Callable[[Array, Any], Any]
@@ -50,7 +50,7 @@ def _is_in_memory(value: Any) -> bool:
 
 
 def _encoded(value: Any, keep: Keep, depth: int = 0) -> Any:
-    """As JSON."""
+    """The value in a form that JSON can hold. Raises _NotData for anything else."""
     if depth > _DEEPEST:
         raise _NotData
     if value is None or type(value) in (bool, str) or (type(value) is int and abs(value) < 2**53):
@@ -75,7 +75,7 @@ def _encoded(value: Any, keep: Keep, depth: int = 0) -> Any:
 
 
 class _Decoder:
-    """It changes variables and containers in place, since the script may refer to them too."""
+    """Restores variables and containers in place, since the script may refer to them too."""
 
     def __init__(self, arrays: list[bytes], new_variable: Callable[[Array], Any]) -> None:
         self._arrays = arrays
@@ -131,7 +131,7 @@ def _summary(array: Array, _: Any) -> Any:
 
 
 def _with_metrics(things: Iterable[Any]) -> list[Any]:
-    """With the metrics that they hold, as an F1 score of the user's holds a Precision."""
+    """The things and the metrics that they hold, as a custom F1 score holds a Precision."""
     found, pending = {}, deque(things)
     while pending:
         if id(thing := pending.popleft()) not in found:

@@ -8,26 +8,26 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Literal
 
-from . import _native
-from ._carriers import recall, remember
-from ._data import ArrayFeed, make_feeds, rereadable, scoring_feed
-from ._engine import Engine, keep
-from ._errors import InputError, UnsupportedError, having_begun
-from ._feeds import WHOLE, DatasetFeed
-from ._fit_arguments import Setting, settled
-from ._hooks import Hooks
-from ._learnable import Judge
-from ._links import Mirror
-from ._live import LiveModel
-from ._loop import Loop
-from ._overrides import keras_method, through_override
-from ._processes import gathered, stopping_the_others
-from ._run_folder import RunFolder, claimed
-from ._scores import variables_read_by
-from ._stream_feed import StreamFeed
-from ._streams import for_keras
-from ._training import Feeds, engine_for, start, trace
-from ._wrapping import wrap
+from .. import _native
+from .._data.carriers import preprocessing_of, set_preprocessing
+from .._data.feeds import WHOLE, DatasetFeed
+from .._data.learnable import Judge
+from .._data.sources import ArrayFeed, make_feeds, rereadable, scoring_feed
+from .._data.stream_feed import StreamFeed
+from .._data.streams import for_keras
+from .._engine import Engine, keep
+from .._errors import InputError, UnsupportedError, having_begun
+from .._keras.hooks import Hooks
+from .._keras.overrides import keras_method, through_override
+from .._keras.wrapping import wrap
+from .._links import Mirror
+from .._live import LiveModel
+from .._processes import gathered, stopping_the_others
+from .._scoring.scores import variables_read_by
+from .arguments import FitSetup, resolve_arguments
+from .loop import Loop
+from .run_folder import RunFolder, claimed
+from .startup import Feeds, engine_for, start, trace
 
 
 @through_override
@@ -100,29 +100,29 @@ def fit(
     live = wrap(model)
     if not live.is_compiled():
         raise InputError("call compile() on the model before tahr.fit")
-    setting = settled(live, given)
+    setup = resolve_arguments(live, given)
     live.read_by_callbacks = frozenset().union(*gathered(variables_read_by(callbacks)))
     with stopping_the_others(), live.as_compiled(), ExitStack() as stack:
         folder = None if given["run_dir"] is None else stack.enter_context(claimed(model, given))
-        preprocessing = recall(live)
+        preprocessing = preprocessing_of(live)
         try:
             data, held_out = (x, y, sample_weight), given["validation_data"]
             feeds = make_feeds(
-                live, data, held_out, validation_split, setting.readings, preprocessing
+                live, data, held_out, validation_split, setup.readings, preprocessing
             )
             for feed in filter(None, feeds):
                 stack.callback(feed.close)
             # A profile needs new programs, and a checkpoint may have other replicas.
-            engine = engine_for(live, feeds, setting, is_new=folder is not None)
-            stepper = start(engine, feeds, setting, folder.files if folder else None)
-            trace(live, engine, feeds, setting.problems)
+            engine = engine_for(live, feeds, setup, is_new=folder is not None)
+            stepper = start(engine, feeds, setup, folder.files if folder else None)
+            trace(live, engine, feeds, setup.problems)
         except UnsupportedError as error:
             if not fallback or _native.size() > 1:
                 raise
             return _fall_back(model, given, error, folder)
-        remember(live, preprocessing)
-        keep(live, engine, setting.placement)
-        loop = _loop(live, engine, stepper, feeds, setting, given)
+        set_preprocessing(live, preprocessing)
+        keep(live, engine, setup.placement)
+        loop = _loop(live, engine, stepper, feeds, setup, given)
         stack.callback(_put_away, loop, given["distribute"], folder is not None)
 
         def train() -> _native.Outcome:
@@ -156,15 +156,18 @@ def train_on_batch(
     if not live.is_compiled():
         raise InputError("call compile() on the model before train_on_batch")
     given = _DEFAULTS | options | {"x": x, "class_weight": class_weight, "shuffle": False}
-    setting = settled(live, given)
-    setting.recipe["distribute"].pop("warmup_epochs", None)
-    setting.readings[0].batch_size = WHOLE
+    setup = resolve_arguments(live, given)
+    setup.recipe["distribute"].pop("warmup_epochs", None)
+    setup.readings[0].batch_size = WHOLE
     with stopping_the_others(), live.as_compiled():
-        feeds = scoring_feed(live, (x, y, sample_weight), setting.readings[0], recall(live)), None
-        engine = engine_for(live, feeds, setting, is_new=False)
-        stepper = start(engine, feeds, setting)
-        trace(live, engine, feeds, setting.problems)
-        keep(live, engine, setting.placement)
+        feeds = (
+            scoring_feed(live, (x, y, sample_weight), setup.readings[0], preprocessing_of(live)),
+            None,
+        )
+        engine = engine_for(live, feeds, setup, is_new=False)
+        stepper = start(engine, feeds, setup)
+        trace(live, engine, feeds, setup.problems)
+        keep(live, engine, setup.placement)
         hooks = Hooks(live, Mirror(hides=True), None, 0, 1)
         loop = Loop(live, engine, stepper, hooks, (feeds[0].prepared(), None), 1, lambda: engine)
         with loop.mirror.opened():
@@ -178,7 +181,7 @@ def _loop(
     engine: Engine,
     stepper: _native.Stepper,
     traced: Feeds,
-    setting: Setting,
+    setup: FitSetup,
     given: dict[str, Any],
 ) -> Loop:
     train, validation = feeds = traced[0].prepared(), traced[1] and traced[1].prepared()
@@ -188,7 +191,7 @@ def _loop(
     for feed in feeds:
         if isinstance(feed, StreamFeed) and feed.stream.captures:
             feed.before_batch = lambda held=feed.stream.captures: mirror.show_captured(held)  # type: ignore[misc]
-    epochs = setting.recipe["epochs"]
+    epochs = setup.recipe["epochs"]
     hooks = Hooks(live, mirror, given["callbacks"], given["verbose"], train.steps, epochs)
     is_free = not any(given[name] for name in ("validation_batch_size", "validation_steps"))
     if stepper.replicas > 1 and is_free and isinstance(validation, DatasetFeed):
@@ -196,10 +199,10 @@ def _loop(
 
     def trace_again() -> Engine:
         mirror.close()
-        anew = replace(setting, problems=[])
+        anew = replace(setup, problems=[])
         renewed = engine_for(live, feeds, anew, is_new=True, backend=engine.backend)
         trace(live, renewed, feeds, anew.problems)
-        keep(live, renewed, setting.placement)
+        keep(live, renewed, setup.placement)
         return renewed
 
     loop = Loop(live, engine, stepper, hooks, feeds, given["validation_freq"], trace_again)

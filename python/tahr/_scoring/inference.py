@@ -8,12 +8,14 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from . import _native
-from ._arguments import check_types, count, limited, unknown_arguments
-from ._arrays import Array
-from ._carriers import recall
-from ._data import scoring_feed
-from ._engine import (
+from .. import _native
+from .._arguments import capped_by_config, check_types, count, unknown_arguments
+from .._arrays import Array
+from .._data.carriers import preprocessing_of
+from .._data.feeds import Feed, Reading, as_dataset
+from .._data.sources import scoring_feed
+from .._data.streams import Stream
+from .._engine import (
     MOST_PROGRAMS,
     Engine,
     Placement,
@@ -23,18 +25,16 @@ from ._engine import (
     renewed_engine,
     unchanged_engine,
 )
-from ._errors import Error, InputError, having_begun, refusing_to
-from ._feeds import Feed, Reading, as_dataset
-from ._hooks import Hooks
-from ._links import Mirror
-from ._live import LiveModel
-from ._nests import leaves, map_leaves
-from ._overrides import through_override
-from ._scores import variables_read_by
-from ._scoring import Evaluation, Prediction, nested, new_scorer
-from ._streams import Stream
-from ._tracing.recorder import Phase
-from ._wrapping import wrap
+from .._errors import Error, InputError, having_begun, refusing_to
+from .._keras.hooks import Hooks
+from .._keras.overrides import through_override
+from .._keras.wrapping import wrap
+from .._links import Mirror
+from .._live import LiveModel
+from .._nests import leaves, map_leaves
+from .._tracing.recorder import Phase
+from .passes import Evaluation, Prediction, nested, new_scorer
+from .scores import variables_read_by
 
 T = TypeVar("T")
 
@@ -116,7 +116,7 @@ def predict(
         return outputs
     feed = _feed(live, (x, None, None), batch_size, steps, "predict")
     batches = _run(live, "predict", feed, placement, (callbacks, verbose, others), _prediction)
-    if is_plain and x.dtype != object and not recall(live):
+    if is_plain and x.dtype != object and not preprocessing_of(live):
         _note_shape(live, feed, x, batch_size)
     if len(batches) == 1:
         return batches[0]
@@ -136,7 +136,7 @@ def _predicted_again(live: LiveModel, placement: Placement, x: Array, batch_size
     """A fast path for an agent's loop. None unless a batch like this one was predicted before."""
     engine = unchanged_engine(live, placement, trains=False)
     known = engine and engine.by_shape.get((x.dtype, x.shape, batch_size))
-    if not engine or not known or recall(live):
+    if not engine or not known or preprocessing_of(live):
         return None
     plan, program = known
     rows = _native.BoundDataset(program, as_dataset("the data", plan, [x] * len(plan.inputs)))
@@ -158,9 +158,9 @@ def _placement(device: str, threads: int | None, precision: str | None) -> Place
 def _feed(
     live: LiveModel, given: tuple[Any, Any, Any], batch_size: Any, steps: Any, use: str
 ) -> Feed:
-    steps = limited(live, "steps_per_epoch", count("steps", steps))
+    steps = capped_by_config(live, "steps_per_epoch", count("steps", steps))
     reading = Reading("the data", count("batch_size", batch_size), steps, use, seed=live.seed())
-    return scoring_feed(live, given, reading, recall(live))
+    return scoring_feed(live, given, reading, preprocessing_of(live))
 
 
 def _evaluation(live: LiveModel, engine: Engine, hooks: Hooks, feed: Feed) -> dict[str, Any]:

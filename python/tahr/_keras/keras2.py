@@ -7,17 +7,17 @@ from typing import Any
 
 import tensorflow as tf
 
-from ._arrays import Rows
-from ._live import LiveModel
-from ._nests import leaves, map_leaves
-from ._overrides import defining_class
-from ._patching import Patches, patched
-from ._streams import Stream
-from ._tracing.built_in import has_own_method, is_built_in, is_library_code, is_variable
-from ._tracing.keras2_step import trace_step
-from ._tracing.natives import is_nameable_constraint
-from ._tracing.recorder import Phase, Recorder
-from ._weights import Weights
+from .._arrays import Rows
+from .._data.streams import Stream
+from .._live import LiveModel
+from .._nests import leaves, map_leaves
+from .._patching import Patches, patched
+from .._tracing.built_in import has_own_method, is_built_in, is_library_code, is_variable
+from .._tracing.keras2_step import trace_step
+from .._tracing.natives import is_nameable_constraint
+from .._tracing.recorder import Phase, Recorder
+from .._weights import Weights
+from .overrides import defining_class
 
 
 class Keras2Model(LiveModel):
@@ -36,7 +36,7 @@ class Keras2Model(LiveModel):
         return problems
 
     def _changing_options(self) -> list[str]:
-        """Those that a config would freeze, or leave out."""
+        """The optimizer's options that a config would freeze, or leave out."""
         options = {n: v for n, v in vars(self.optimizer).items() if not n.startswith("_")}
         changing = [name for name, value in options.items() if is_variable(value)]
         options |= {
@@ -52,7 +52,7 @@ class Keras2Model(LiveModel):
         model = self.model
         if has_own_method(model, f"{phase}_step") or phase == "predict":
             return has_own_method(model, f"{phase}_step")
-        # Keras's usual step then serves as the model's own.
+        # For what Tahr's own step lacks, Keras's usual train_step is traced as a custom one.
         names = ("compute_loss", "compute_metrics", "get_metrics_result")
         losses = [
             x for x in leaves(vars(model).get("loss")) if isinstance(x, self.keras.losses.Loss)

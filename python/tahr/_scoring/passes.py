@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import _native
-from ._arrays import Array
-from ._engine import Engine
-from ._feeds import Batches, Feed
-from ._hooks import Hooks, show_to_user_code
-from ._live import LiveModel
-from ._nests import map_leaves
-from ._processes import gathered
-from ._scores import Logs, Scores
+from .. import _native
+from .._arrays import Array
+from .._data.feeds import Batches, Feed
+from .._engine import Engine
+from .._keras.hooks import Hooks, show_to_user_code
+from .._live import LiveModel
+from .._nests import map_leaves
+from .._processes import gathered
+from .scores import Logs, Scores
 
 Sharing = _native.Sharing
 

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from . import _native
-from ._arguments import count
-from ._carriers import recall
-from ._data import make_feeds
-from ._engine import Engine, Tracer
-from ._errors import InputError, UnsupportedError
-from ._feeds import DEFAULT_BATCH_SIZE, Reading
-from ._overrides import through_override
-from ._stream_feed import StreamFeed
-from ._tracing.precision import is_mixed_where_large
-from ._wrapping import wrap
+from .. import _native
+from .._arguments import count
+from .._data.carriers import preprocessing_of
+from .._data.feeds import DEFAULT_BATCH_SIZE, Reading
+from .._data.sources import make_feeds
+from .._data.stream_feed import StreamFeed
+from .._engine import Engine, Tracer
+from .._errors import InputError, UnsupportedError
+from .._keras.overrides import through_override
+from .._keras.wrapping import wrap
+from .._tracing.precision import is_mixed_where_large
 
 
 class _Described(BaseException):
@@ -45,7 +45,7 @@ def _describe(model: Any, data: tuple[Any, Any, Any], batch_size: int | None) ->
         raise InputError("call compile() on the model before tahr.plan")
     reading = Reading("the data", batch_size, use="check")
     with live.as_compiled():
-        feed, _ = make_feeds(live, data, None, 0, (reading, reading), recall(live))
+        feed, _ = make_feeds(live, data, None, 0, (reading, reading), preprocessing_of(live))
         try:
             sample = feed.sample()
         finally:

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from . import _native
-from ._arrays import Array, to_array, to_json
-from ._callback_state import States
-from ._engine import Engine, optimizer_options
-from ._feeds import Batches, Feed
-from ._hooks import Hooks, show_to_user_code
-from ._identity import identify
-from ._live import LiveModel
-from ._overrides import is_overridden, redirected
-from ._processes import gathered, on_every_process
-from ._scores import Logs, Scores, numbers_in
-from ._scoring import Evaluation
-from ._stream_feed import StreamFeed
-from ._wrapped_optimizers import passes_per_step
+from .. import _native
+from .._arrays import Array, to_array, to_json
+from .._data.feeds import Batches, Feed
+from .._data.stream_feed import StreamFeed
+from .._engine import Engine, optimizer_options
+from .._keras.hooks import Hooks, show_to_user_code
+from .._keras.overrides import is_overridden, redirected
+from .._live import LiveModel
+from .._processes import gathered, on_every_process
+from .._scoring.passes import Evaluation
+from .._scoring.scores import Logs, Scores, numbers_in
+from .._wrapped_optimizers import passes_per_step
+from .callback_state import States
+from .identity import identify
 
 STATE_VERSION = 1
 
@@ -66,14 +66,23 @@ class Loop:
         self._form = self._present_form()
 
     def _present_form(self) -> Any:
-        """What a callback may change, and Keras's next step would heed."""
+        """All that a callback may change, and that Keras's next step would follow."""
         if not self._hooks.has_user_code:
             return None
-        live = self._live
+        return self._layout(), self._live.runs_eagerly() and self._python_values()
+
+    def _layout(self) -> Any:
+        """A key that changes when a callback compiles the model, or freezes or unfreezes a part."""
+        if not self._hooks.has_user_code:
+            return None
         trainable = [layer.trainable for layer in self._model._flatten_layers()]
         trainable += [link.variable.trainable for link in self.engine.weights.links]
-        in_python = live.runs_eagerly() and (live.recording_key(), optimizer_options(live))
-        return live.compilation(), trainable, in_python
+        return self._live.compilation(), trainable
+
+    def _python_values(self) -> Any:
+        """A key that changes with any Python value that a trace would fix."""
+        live = self._live
+        return self._hooks.has_user_code and (live.recording_key(), optimizer_options(live))
 
     def _identity(self) -> str:
         if not self._stepper.needs_identity:
@@ -109,8 +118,12 @@ class Loop:
     def run(self, ends_when_interrupted: bool) -> _native.Outcome:
         stepper = self._stepper
         vars(self._model)["stop_training"] = False
-        first_epoch = stepper.epoch
+        first_epoch, layout = stepper.epoch, self._layout()
         self._with_steps(stepper.begin, self, self._first.program)
+        if stepper.is_paused:
+            # A resumed run is compared with its checkpoint before on_train_begin has run. So the
+            # Python values that the hook sets must stay out of the run's identity.
+            self._follow_changes(keeps_identity=all(gathered(self._layout() == layout)))
         if self._saved is None:
             stepper.skip_to_epoch(self._live.backed_up_epoch(self._train.steps))
         is_begun = stepper.batch > 0
@@ -173,7 +186,7 @@ class Loop:
                 return
         if self._is_watched and stepper.batch % self._stride:
             self._end_execution(stepper.batch)
-        if self._stride > 1:  # Also where no callback watches, since one may elsewhere.
+        if self._stride > 1:  # A callback may watch the batches on another process.
             self._with_steps(stepper.agree)
 
     def _watch(self, batches: Batches) -> None:
@@ -183,8 +196,8 @@ class Loop:
         is_ending = bool(self._model.stop_training)
         self._stepper.watch_steps(self._is_watched_anywhere or needs_each_step or is_ending)
 
-    def _follow_changes(self) -> None:
-        """Records the model again, if a callback on any process has compiled, frozen or thawed."""
+    def _follow_changes(self, keeps_identity: bool = False) -> None:
+        """Traces the model again, if a callback on any process has changed it."""
         stepper = self._stepper
         if not stepper.is_paused:
             return
@@ -193,9 +206,8 @@ class Loop:
         self._first = self._train.first()
         if self._validation:
             self._validation.first()
-        self._with_steps(
-            stepper.replace_model, self.engine.holder, self._first.program, self._identity()
-        )
+        identity = "null" if keeps_identity else self._identity()
+        self._with_steps(stepper.replace_model, self.engine.holder, self._first.program, identity)
         self._scores.follow(self._first)
         if is_compiled_anew:
             self._scores.begin(self._first, lambda: stepper.tally)
@@ -258,10 +270,14 @@ class Loop:
         if self._saved is not None and self._states:
             self._states.reopen_logs(self._saved["callbacks"])
         self._scores.begin(self._first, lambda: self._stepper.tally)
+        before = self._python_values()
         self._call("on_train_begin")
+        if self._python_values() != before:  # Keras traces only after this hook.
+            self._stepper.pause()
         if self._states:
             self._states.note_changes()
-        # What the hook sets up need not be plain data. What it changes is then restored.
+        # on_epoch_begin may set up things that a checkpoint cannot hold, so it runs again.
+        # on_restored then undoes its changes to the state that was saved.
         if self._saved is not None and self._saved["is_in_epoch"]:
             self._restore_callbacks()
             self._call("on_epoch_begin", self._saved["epoch"])
@@ -347,13 +363,14 @@ class Loop:
         self._states.restore(self._saved["callbacks"], self._saved_arrays)
 
     def _wind_data(self, first_epoch: int) -> None:
+        """Reads the streams up to where the checkpoint left them, or else restarts the epoch."""
         stepper, feeds = self._stepper, (self._train, self._validation)
         windings = [
             feed.wind(position) if isinstance(feed, StreamFeed) else iter(())
             for feed, position in zip(feeds, self._saved["data"], strict=True)
         ]
         are_wound = [True, True]
-        # By turns, as they were read, since both may draw from one random generator.
+        # The streams take turns as they did before, since both may draw from one generator.
         with _native.Busy():
             for epoch in range(first_epoch, stepper.epoch + 1):
                 for i in (0, 1) if self._is_validated(epoch) else (0,):

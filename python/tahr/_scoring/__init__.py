@@ -1,0 +1,1 @@
+"""tahr.evaluate and tahr.predict, and the logs that they share with training."""

@@ -1,0 +1,1 @@
+"""tahr.fit with its loop and its run folder, and tahr.check and tahr.plan."""
