@@ -13,11 +13,13 @@ namespace {
 // The taps of one window that lie inside the image.
 struct Overlap {
   int64_t origin, begin, end;
+  bool is_pair;  // The window has two taps, and both lie inside.
 
   Overlap(const SlidingAxis& axis, int64_t output)
       : origin(output * axis.stride - axis.before),
         begin(std::max<int64_t>(0, -origin)),
-        end(std::min(axis.taps, axis.input - origin)) {}
+        end(std::min(axis.taps, axis.input - origin)),
+        is_pair(axis.taps == 2 && end - begin == 2) {}
 };
 
 // A row of the output, among those of all images.
@@ -56,57 +58,56 @@ HWY_INLINE Vec share_of(int64_t tap, Vec gradient, Vec argmax) {
   return hn::IfThenElseZero(hn::RebindMask(Floats(), won), gradient);
 }
 
-// kSide is the side of a square window that lies whole inside the image, or 0 for any window.
+// One window on an image. kSide is the side of a square one that lies whole inside the image, which
+// makes its loops' bounds constants, or 0 for any window.
 template <int kSide>
-HWY_INLINE void pool_window(const Sliding& pool, const float* x, Overlap rows, Overlap columns,
-                            float* y, float* argmax) {
-  const int64_t channels = pool.channels;
-  const int64_t pitch = pool.x.input * channels;
-  const int64_t width = kSide > 0 ? kSide : pool.x.taps;
-  if constexpr (kSide > 0) {
-    rows.begin = columns.begin = 0;
-    rows.end = columns.end = kSide;
-  }
-  const int64_t corner = rows.origin * pitch + columns.origin * channels;
-  for (int64_t c = 0; c < channels; c += kLanes) {
-    Winner winner = {load(x + (corner + rows.begin * pitch + columns.begin * channels + c)),
-                     tap_bits(rows.begin * width + columns.begin)};
-    _Pragma("GCC unroll 2") for (int64_t i = rows.begin; i < rows.end; ++i) {
-      _Pragma("GCC unroll 2") for (int64_t j = columns.begin; j < columns.end; ++j) {
-        if (kSide > 0 && i + j == 0) continue;
-        winner.challenge(load(x + (corner + i * pitch + j * channels + c)),
-                         tap_bits(i * width + j));
-      }
-    }
-    store(winner.value, y + c, channels - c);
-    if (argmax != nullptr) store(winner.tap, argmax + c, channels - c);
-  }
-}
+struct PoolWindow {
+  HWY_INLINE PoolWindow(const Sliding& pool, const Overlap& down, const Overlap& across)
+      : channels(pool.channels),
+        pitch(pool.x.input * channels),
+        width(kSide > 0 ? kSide : pool.x.taps),
+        corner(down.origin * pitch + across.origin * channels),
+        top(kSide > 0 ? 0 : down.begin),
+        bottom(kSide > 0 ? kSide : down.end),
+        left(kSide > 0 ? 0 : across.begin),
+        right(kSide > 0 ? kSide : across.end) {}
 
-template <int kSide>
-HWY_INLINE void unpool_window(const Sliding& pool, const float* dy, const float* argmax,
-                              Overlap rows, Overlap columns, bool adds, float* dx) {
-  const int64_t channels = pool.channels;
-  const int64_t pitch = pool.x.input * channels;
-  const int64_t width = kSide > 0 ? kSide : pool.x.taps;
-  if constexpr (kSide > 0) {
-    rows.begin = columns.begin = 0;
-    rows.end = columns.end = kSide;
+  HWY_INLINE int64_t tap(int64_t i, int64_t j) const { return i * width + j; }
+  HWY_INLINE int64_t pixel(int64_t i, int64_t j) const { return corner + i * pitch + j * channels; }
+
+  HWY_INLINE void find_maxima(const float* x, float* y, float* argmax) const {
+    for (int64_t c = 0; c < channels; c += kLanes) {
+      Winner winner = {load(x + (pixel(top, left) + c)), tap_bits(tap(top, left))};
+      _Pragma("GCC unroll 2") for (int64_t i = top; i < bottom; ++i) {
+        _Pragma("GCC unroll 2") for (int64_t j = left; j < right; ++j) {
+          if (kSide > 0 && i + j == 0) continue;
+          winner.challenge(load(x + (pixel(i, j) + c)), tap_bits(tap(i, j)));
+        }
+      }
+      store(winner.value, y + c, channels - c);
+      if (argmax != nullptr) store(winner.tap, argmax + c, channels - c);
+    }
   }
-  const int64_t corner = rows.origin * pitch + columns.origin * channels;
-  for (int64_t c = 0; c < channels; c += kLanes) {
-    const Vec gradient = load(dy + c);
-    const Vec winner = load(argmax + c);
-    _Pragma("GCC unroll 2") for (int64_t i = rows.begin; i < rows.end; ++i) {
-      _Pragma("GCC unroll 2") for (int64_t j = columns.begin; j < columns.end; ++j) {
-        float* to = dx + (corner + i * pitch + j * channels + c);
-        const Vec share = share_of(i * width + j, gradient, winner);
-        store(adds ? share + load(to) : share, to, channels - c);
+
+  HWY_INLINE void send_back(const float* dy, const float* argmax, bool adds, float* dx) const {
+    for (int64_t c = 0; c < channels; c += kLanes) {
+      const Vec gradient = load(dy + c);
+      const Vec winner = load(argmax + c);
+      _Pragma("GCC unroll 2") for (int64_t i = top; i < bottom; ++i) {
+        _Pragma("GCC unroll 2") for (int64_t j = left; j < right; ++j) {
+          float* to = dx + (pixel(i, j) + c);
+          const Vec share = share_of(tap(i, j), gradient, winner);
+          store(adds ? share + load(to) : share, to, channels - c);
+        }
       }
     }
   }
-}
 
+  int64_t channels, pitch, width, corner;
+  int64_t top, bottom, left, right;  // The taps inside the image.
+};
+
+// Whether each input lies in exactly one window, so that dx need not be zeroed first.
 bool tiles_exactly(const SlidingAxis& axis) {
   return axis.stride == axis.taps && axis.output * axis.stride - axis.before >= axis.input;
 }
@@ -120,14 +121,13 @@ void max_pool(const Sliding& shape, const float* x, int64_t begin, int64_t end, 
   for (OutputRow row(pool, begin); row.number < end; row.advance(pool)) {
     const float* image = x + row.image;
     const Overlap rows(pool.y, row.y);
-    const bool is_pair = pool.y.taps == 2 && pool.x.taps == 2 && rows.end - rows.begin == 2;
     for (int64_t ox = 0; ox < pool.x.output; ++ox, at += pool.channels) {
       const Overlap columns(pool.x, ox);
       float* winners = argmax != nullptr ? argmax + at : nullptr;
-      if (is_pair && columns.end - columns.begin == 2) {
-        pool_window<2>(pool, image, rows, columns, y + at, winners);
+      if (rows.is_pair && columns.is_pair) {
+        PoolWindow<2>(pool, rows, columns).find_maxima(image, y + at, winners);
       } else {
-        pool_window<0>(pool, image, rows, columns, y + at, winners);
+        PoolWindow<0>(pool, rows, columns).find_maxima(image, y + at, winners);
       }
     }
   }
@@ -146,13 +146,12 @@ void max_unpool(const Sliding& shape, const float* dy, const float* argmax, int6
                 image + pool.y.inputs_reached(row.y + 1) * pitch, 0.F);
     }
     const Overlap rows(pool.y, row.y);
-    const bool is_pair = pool.y.taps == 2 && pool.x.taps == 2 && rows.end - rows.begin == 2;
     for (int64_t ox = 0; ox < pool.x.output; ++ox, at += pool.channels) {
       const Overlap columns(pool.x, ox);
-      if (is_pair && columns.end - columns.begin == 2) {
-        unpool_window<2>(pool, dy + at, argmax + at, rows, columns, overlaps, image);
+      if (rows.is_pair && columns.is_pair) {
+        PoolWindow<2>(pool, rows, columns).send_back(dy + at, argmax + at, overlaps, image);
       } else {
-        unpool_window<0>(pool, dy + at, argmax + at, rows, columns, overlaps, image);
+        PoolWindow<0>(pool, rows, columns).send_back(dy + at, argmax + at, overlaps, image);
       }
     }
   }
