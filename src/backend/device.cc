@@ -45,9 +45,8 @@ DeviceInfo inspect_device(const std::string& name) {
 
 std::vector<DeviceInfo> list_devices() {
   std::vector<DeviceInfo> all = {{"cpu"}, {"cuda"}, {"tpu"}};
-  for (const auto& plugin : backend::xla::find_installed(backend::xla::kCpuPlugin)) {
-    if (all.back().name == "tpu") all.push_back({"pjrt:" + plugin.string()});
-  }
+  const auto cpu_plugins = backend::xla::find_installed(backend::xla::kCpuPlugin);
+  if (!cpu_plugins.empty()) all.push_back({"pjrt:" + cpu_plugins[0].string()});
   for (DeviceInfo& info : all) {
     try {
       if (info.name != "cpu") info.plugin = backend::xla::find_plugin(info.name);

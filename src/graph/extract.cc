@@ -1,8 +1,18 @@
 #include "graph/extract.h"
 
-#include <utility>
-
 namespace tahr::graph {
+
+std::vector<Value> Copier::copies_of(std::vector<Value> originals) const {
+  for (Value& value : originals) {
+    if (value) value = copies_.at(value);
+  }
+  return originals;
+}
+
+void Copier::copy(const Node& node) {
+  const Node& made = to_.add(node.op, copies_of(node.inputs), node.attributes, node.types[0]);
+  for (int i = 0; i < std::ssize(node.types); ++i) copies_[node.output(i)] = made.output(i);
+}
 
 std::vector<bool> ancestors(const Graph& graph, const std::vector<Value>& values) {
   std::vector<bool> needed(graph.nodes().size());
@@ -17,19 +27,14 @@ std::vector<bool> ancestors(const Graph& graph, const std::vector<Value>& values
 Graph extract(const Graph& whole, const std::vector<Value>& outputs) {
   const std::vector<bool> needed = ancestors(whole, outputs);
   Graph part;
-  std::vector<const Node*> copies(needed.size());
-  const auto copy_of = [&](Value value) { return copies[value.node().id]->output(value.output()); };
-  for (const Value input : whole.inputs())
-    copies[input.node().id] = &part.input(input.type()).node();
+  Copier copier(part);
+  for (const Value input : whole.inputs()) copier[input] = part.input(input.type());
   for (const Node& node : whole.nodes()) {
     if (!needed[node.id] || node.op == Op::Input) continue;
     const Graph::Scope scope(part, node.origin);
-    std::vector<Value> inputs;
-    inputs.reserve(node.inputs.size());
-    for (const Value input : node.inputs) inputs.push_back(copy_of(input));
-    copies[node.id] = &part.add(node.op, std::move(inputs), node.attributes, node.types[0]);
+    copier.copy(node);
   }
-  for (const Value output : outputs) part.add_output(copy_of(output));
+  for (const Value output : outputs) part.add_output(copier[output]);
   return part;
 }
 

@@ -3,7 +3,6 @@
 #include "graph/loops.h"
 
 #include <algorithm>
-#include <map>
 
 #include "core/fail.h"
 #include "graph/extract.h"
@@ -36,44 +35,36 @@ Value told_apart(Value x) { return mark(x, -1 - std::ssize(x.graph().nodes())); 
 
 // The body's outputs, written in the graph of `inputs`.
 Values inlined(const Graph& body, const Values& inputs) {
-  Graph& graph = inputs[0].graph();
-  std::map<Value, Value> copies;
-  const auto copies_of = [&](Values values) {
-    for (Value& value : values) value = copies.at(value);
-    return values;
-  };
+  Copier copier(inputs[0].graph());
   for (const Node& node : body.nodes()) {
     if (node.op == Op::Input) {
-      copies[node.output()] = inputs[node.get<int64_t>()];
-      continue;
+      copier[node.output()] = inputs[node.get<int64_t>()];
+    } else {
+      copier.copy(node);
     }
-    const Node& copy = graph.add(node.op, copies_of(node.inputs), node.attributes, node.types[0]);
-    for (int i = 0; i < std::ssize(node.types); ++i) copies[node.output(i)] = copy.output(i);
   }
-  return copies_of(body.outputs());
+  return copier.copies_of(body.outputs());
 }
 
 // Copies into `body` what leads from `placeholders` to `results`. Returns the other values that
 // this reads, which are the body's further inputs.
 Values extract_body(const Values& placeholders, const Values& results, Graph& body) {
   Graph& graph = placeholders[0].graph();
-  std::map<Value, Value> copies;
+  Copier copier(body);
   std::vector<bool> varies(graph.nodes().size());
   for (const Value value : placeholders) {
-    copies[value] = body.input(value.type());
+    copier[value] = body.input(value.type());
     varies[value.node().id] = true;
   }
   Values fixed;
-  const auto copies_of = [&](Values values) {
-    for (Value& value : values) {
-      Value& copy = copies[value];
-      if (!copy && value.op() == Op::Constant) {
-        copy = body.constant(value.node().get<ConstantData>().tensor);
-      }
-      if (!copy) copy = body.input(fixed.emplace_back(value).type());
-      value = copy;
+  // A value from outside the loop becomes a constant or a further input of the body.
+  const auto bring_in = [&](const Values& values) {
+    for (const Value value : values) {
+      Value& copy = copier[value];
+      if (copy) continue;
+      copy = value.op() == Op::Constant ? body.constant(value.node().get<ConstantData>().tensor)
+                                        : body.input(fixed.emplace_back(value).type());
     }
-    return values;
   };
   const std::vector<bool> needed = ancestors(graph, results);
   for (size_t id = std::ranges::min(placeholders).node().id; id < needed.size(); ++id) {
@@ -81,13 +72,15 @@ Values extract_body(const Values& placeholders, const Values& results, Graph& bo
     const auto is_varying = [&](Value input) -> bool { return varies[input.node().id]; };
     if (!needed[id] || std::ranges::none_of(node.inputs, is_varying)) continue;
     varies[id] = true;
-    const Node& copy = body.add(node.op, copies_of(node.inputs), node.attributes, node.types[0]);
-    for (int i = 0; i < std::ssize(node.types); ++i) copies[node.output(i)] = copy.output(i);
+    bring_in(node.inputs);
+    copier.copy(node);
   }
-  for (const Value result : copies_of(results)) body.add_output(result);
-  // A back end tells by a node's inputs whether it depends on a replica's rows.
+  bring_in(results);
+  for (const Value result : results) body.add_output(copier[result]);
+  // A body that has batches takes the row count too, because a back end tells by a node's inputs
+  // whether it depends on a replica's rows.
   const auto is_batch = [](const Node& node) { return node.output().batched(); };
-  if (std::ranges::any_of(body.nodes(), is_batch)) copies_of({graph.row_count()});
+  if (std::ranges::any_of(body.nodes(), is_batch)) bring_in({graph.row_count()});
   return fixed;
 }
 
@@ -167,8 +160,9 @@ std::vector<Type> shape_rules::scan(const Node& node, const Type& /*stated*/) {
   return types;
 }
 
-// Each turn computes its forward pass again. It carries the gradients of the carried values and the
-// totals of the fixed ones', and keeps those of its slices.
+// Each turn of the backward loop computes its forward pass again. It carries the gradients of the
+// carried values and the running totals of the fixed values' gradients, and keeps the gradients of
+// its slices.
 Values scan_gradients(const Node& node, const Values& given, const std::vector<bool>& wanted,
                       const MarkRules& rules) {
   const Loop& loop = *node.get<LoopPtr>();
@@ -218,14 +212,14 @@ Values scan_gradients(const Node& node, const Values& given, const std::vector<b
     const size_t i = positions[s];
     if (i < loop.carried) {
       back.next.push_back(found[s] ? found[s] : zeros(graph, sources[s].type()));
+      of_carried.push_back(i);
     } else if (found[s] && is_fixed(i)) {
       back.next.push_back(carry({}, sources[s].type()) + found[s]);
-    } else {
-      if (found[s]) back.kept.push_back(found[s]);
-      if (found[s]) of_kept.push_back(i);
-      continue;
+      of_carried.push_back(i);
+    } else if (found[s]) {
+      back.kept.push_back(found[s]);
+      of_kept.push_back(i);
     }
-    of_carried.push_back(i);
   }
   Values parts(node.inputs.size());
   if (back.next.empty() && back.kept.empty()) return parts;

@@ -42,7 +42,7 @@ constexpr std::array<OpRecord, kOpCount> kRecords = {{
     {Op::Equal, "Equal", shape::comparison, gradient::zero},
     {Op::Select, "Select", shape::select, gradient::select},
     {Op::StopGradient, "StopGradient", shape::same, gradient::zero},
-    {Op::Mark, "Mark", shape::same, gradient::reshape},
+    {Op::Mark, "Mark", shape::same, nullptr},  // See MarkRule.
     {Op::Cast, "Cast", shape::cast, gradient::zero},
     {Op::Reshape, "Reshape", shape::reshape, gradient::reshape},
     {Op::Broadcast, "Broadcast", shape::broadcast, gradient::add},

@@ -5,6 +5,7 @@
 
 #include "core/dtype_dispatch.h"
 #include "core/fail.h"
+#include "graph/lengths.h"
 #include "graph/rewrites/patterns.h"
 #include "graph/stand_ins.h"
 
@@ -160,7 +161,7 @@ Value cast(Value x, DType dtype) {
 }
 
 Value reshape(Value x, Shape shape) {
-  if (std::ranges::count(shape, kUnknown) == 1 && std::ranges::count(x.shape(), kUnknown) == 0) {
+  if (std::ranges::count(shape, kUnknown) == 1 && is_known(x.shape())) {
     int64_t& unknown = *std::ranges::find(shape, kUnknown);
     unknown = 1;
     const int64_t others = Type{DType::Float32, shape}.size();
@@ -260,6 +261,10 @@ Value random_uniform(Value keys, const Shape& shape, int64_t stream) {
 }
 
 Value matmul(Value x, Value w) { return x.graph().add(Op::MatMul, {x, w}).output(); }
+
+Value batch_matmul(Value a, Value b, Transposes transposes) {
+  return a.graph().add(Op::BatchMatMul, {a, b}, transposes).output();
+}
 
 Value conv(Value x, Value filter, Window window) {
   if (filter.rank() == 3) window.size = {filter.shape()[0], 1};

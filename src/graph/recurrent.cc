@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "graph/lengths.h"
 #include "graph/op_table.h"
 #include "graph/ops.h"
 
@@ -14,11 +15,8 @@ const Recurrence& recurrence_of(const Node& node) {
 }
 
 void expect(Value value, const Shape& shape, std::string_view what) {
-  const auto agree = [](int64_t a, int64_t b) {
-    return a == b || (a != kBatch && b != kBatch && (a == kUnknown || b == kUnknown));
-  };
-  if (value.type().dtype == DType::Float32 && std::ranges::equal(value.shape(), shape, agree))
-    return;
+  const bool is_float = value.type().dtype == DType::Float32;
+  if (is_float && std::ranges::equal(value.shape(), shape, may_equal)) return;
   reject("Recurrent needs {} of float32 {}, got {} {}", what, tahr::to_string(shape),
          to_string(value.type().dtype), tahr::to_string(value.shape()));
 }

@@ -3,6 +3,7 @@
 
 #include "core/fail.h"
 #include "graph/image_ops.h"
+#include "graph/lengths.h"
 #include "graph/op_table.h"
 
 namespace tahr::graph::shape_rules {
@@ -23,12 +24,6 @@ void require(bool holds, const Node& node, std::string_view expectation) {
 
 bool is_float(Value value) { return value.type().dtype == DType::Float32; }
 bool all_float(const Node& node) { return std::ranges::all_of(node.inputs, is_float); }
-
-bool may_equal(int64_t a, int64_t b) {
-  return a == b || (a != kBatch && b != kBatch && (a == kUnknown || b == kUnknown));
-}
-
-bool is_known(const Shape& shape) { return std::ranges::count(shape, kUnknown) == 0; }
 
 void require_inner_axis(const Node& node, int64_t axis) {
   const Value x = node.inputs[0];
@@ -228,6 +223,11 @@ Types moments(const Node& node, const Type& /*stated*/) {
   return {channels, channels};
 }
 
+Types all_reduce(const Node& node, const Type& /*stated*/) {
+  require(all_float(node) && !node.inputs[0].batched(), node, "float32 that is not a batch");
+  return {node.inputs[0].type()};
+}
+
 Types softmax(const Node& node, const Type& /*stated*/) {
   require(all_float(node), node, "float32");
   require_inner_axis(node, node.inputs[0].rank() - 1);
@@ -288,6 +288,24 @@ Types matmul_input_grad(const Node& node, const Type& /*stated*/) { return produ
 
 Types matmul_weight_grad(const Node& node, const Type& /*stated*/) {
   return {{DType::Float32, {node.inputs[0].shape().back(), node.inputs[1].shape().back()}}};
+}
+
+Types batch_matmul(const Node& node, const Type& /*stated*/) {
+  constexpr std::string_view kExpectation = "two equal stacks of float32 matrices that fit";
+  const auto common = [&](int64_t a, int64_t b) {
+    require(may_equal(a, b), node, kExpectation);
+    return std::max(a, b);
+  };
+  Shape a = node.inputs[0].shape();
+  Shape b = node.inputs[1].shape();
+  const size_t rank = a.size();
+  require(all_float(node) && b.size() == rank && rank >= 3, node, kExpectation);
+  if (node.get<Transposes>().a) std::swap(a[rank - 2], a[rank - 1]);
+  if (node.get<Transposes>().b) std::swap(b[rank - 2], b[rank - 1]);
+  common(a[rank - 1], b[rank - 2]);
+  for (size_t axis = 0; axis + 2 < rank; ++axis) a[axis] = common(a[axis], b[axis]);
+  a.back() = b.back();
+  return {{DType::Float32, a}};
 }
 
 Types conv(const Node& node, const Type& /*stated*/) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/lengths.h"
 #include "graph/ops.h"
 
 namespace tahr::graph {
@@ -17,8 +18,6 @@ std::vector<double> stretches(const Shape& shape) {
   }
   return products;
 }
-
-bool is_known(const Shape& shape) { return std::ranges::count(shape, kUnknown) == 0; }
 
 }  // namespace
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstring>
 #include <iterator>
-#include <map>
 #include <set>
 #include <string_view>
 #include <unordered_map>
@@ -44,7 +43,8 @@ double multiplies_of(const Node& node) {
   }
 }
 
-// A recurrent layer's rows may share a prefix, and a loop's body is compiled apart.
+// Whether each row of the node's result has the same bits in any batch and step. That is not so
+// for a recurrent layer, whose rows may share a prefix, nor for a loop, which is compiled apart.
 bool may_be_in_trunk(const Node& node) {
   if (node.op == Op::RandomUniform || node.op == Op::RowCount || node.op == Op::AllReduce ||
       node.op == Op::Recurrent || node.op == Op::Scan) {
@@ -63,19 +63,16 @@ bool may_skip_tokens(const Node& node) {
 graph::Graph head_after(const graph::Graph& whole, const std::vector<Value>& features,
                         const std::vector<bool>& is_skipped) {
   graph::Graph head;
-  std::map<Value, Value> copies;
-  for (const Value input : whole.inputs()) copies[input] = head.input(input.type());
-  for (const Value feature : features) copies[feature] = head.input(feature.type());
+  graph::Copier copier(head);
+  for (const Value input : whole.inputs()) copier[input] = head.input(input.type());
+  for (const Value feature : features) copier[feature] = head.input(feature.type());
   for (const Node& node : whole.nodes()) {
     if (is_skipped[node.id] || node.op == Op::Input) continue;
     const graph::Graph::Scope scope(head, node.origin);
-    std::vector<Value> inputs = node.inputs;
-    for (Value& input : inputs) input = copies.at(input);
-    const Node& copy = head.add(node.op, std::move(inputs), node.attributes, node.types[0]);
-    for (int i = 0; i < node.types.size(); ++i) copies[node.output(i)] = copy.output(i);
+    copier.copy(node);
   }
-  for (const Value output : whole.outputs()) head.add_output(copies.at(output));
-  for (const auto& [variable, value] : whole.updates()) head.update(variable, copies.at(value));
+  for (const Value output : whole.outputs()) head.add_output(copier[output]);
+  for (const auto& [variable, value] : whole.updates()) head.update(variable, copier[value]);
   return head;
 }
 
@@ -156,8 +153,8 @@ class CachedTrunk : public Program {
   }
 
  private:
-  using Misses =
-      std::vector<std::pair<int64_t, uint64_t>>;  // Rows of the batch, with their hashes.
+  // Rows of the batch whose features are not kept, with their hashes.
+  using Misses = std::vector<std::pair<int64_t, uint64_t>>;
 
   size_t entry_bytes() const {
     constexpr size_t kBookkeeping = 80;
@@ -241,7 +238,7 @@ class CachedTrunk : public Program {
 std::optional<TrunkAndHead> split_off_trunk(
     const graph::Graph& graph, const std::function<bool(const graph::Variable&)>& is_frozen) {
   const std::vector<bool> live = graph.live_nodes();
-  std::vector<bool> is_fixed(live.size());
+  std::vector<bool> is_fixed(live.size());  // Follows from one row and frozen variables alone.
   std::vector<bool> is_trunk(live.size());  // Fixed, and behind a product.
   std::set<Value> features;
   const auto fixed = [&](Value x) -> bool { return is_fixed[x.node().id]; };

@@ -1,6 +1,6 @@
 #include "backend/xla/segments.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
@@ -105,28 +105,29 @@ class Cutter {
     }
 
     Segment printed;
-    std::string signature;
+    std::vector<std::string> signature;
     for (const auto& [id, array] : arguments) {
       printed.arguments.push_back(id);
-      signature += (signature.empty() ? "" : ", ") + declaration_of(array);
+      signature.push_back(declaration_of(array));
       if (const auto gift = donated.find(id); gift != donated.end()) {
-        signature += fmt::format(" {{tf.aliasing_output = {} : i32}}", gift->second);
+        signature.back() += fmt::format(" {{tf.aliasing_output = {} : i32}}", gift->second);
       }
     }
-    std::string types;
+    std::vector<std::string> types;
     for (const Array result : results_[segment]) {
       printed.results.push_back(result.id());
-      types += (types.empty() ? "" : ", ") + to_string(result.type());
+      types.push_back(to_string(result.type()));
     }
     printed.module = fmt::format(
         "module @tahr attributes {{mhlo.num_partitions = 1 : i32, mhlo.num_replicas = {} : i32}} "
         "{{\nfunc.func public @main({}) -> ({}) {{\n",
-        devices_, signature, types);
+        devices_, fmt::join(signature, ", "), fmt::join(types, ", "));
     for (auto next = body.rbegin(); next != body.rend(); ++next) printed.module += (*next)->text;
     printed.module += return_line("func.return", results_[segment]) + "}\n}\n";
     return printed;
   }
 
+  // Makes the array a result of the segment that computes it, for a later one to read.
   void carry(Array array) {
     Arrays& results = results_[home_[array.id()]];
     if (std::ranges::count(results, array.id(), &Array::id) == 0) results.push_back(array);
@@ -137,10 +138,10 @@ class Cutter {
   int64_t devices_;
   std::vector<Arrays> results_;  // By segment.
 
-  // By array id. A constant is made again in each segment that needs it.
-  std::vector<int> home_;
-  std::vector<bool> is_made_;
-  std::vector<bool> is_constant_;
+  // By array id.
+  std::vector<int> home_;          // The first segment that needs the array.
+  std::vector<bool> is_made_;      // By an instruction. The other arrays are parameters.
+  std::vector<bool> is_constant_;  // Such an array is made again in each segment that needs it.
 };
 
 }  // namespace

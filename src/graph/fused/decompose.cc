@@ -1,8 +1,5 @@
 #include "graph/fused/decompose.h"
 
-#include <optional>
-#include <utility>
-
 #include "graph/extract.h"
 #include "graph/fused/fused_ops.h"
 #include "graph/gradients/gradient.h"
@@ -12,6 +9,7 @@
 namespace tahr::graph {
 namespace {
 
+// Whether copied nodes keep their own origins, or take that of the present Scope.
 enum class Origins { Keep, Adopt };
 
 // Writes `results` again in the graph `to`, with `inputs` for those of their own graph, and with
@@ -23,24 +21,20 @@ Values replay(const Values& results, Graph& to, const Values& inputs, Origins or
   if (present.empty()) return results;
   const Graph& from = present[0].graph();
   const std::vector<bool> needed = ancestors(from, present);
-  std::vector<Values> copies(needed.size());
-  const auto copies_of = [&](Values values) {
-    for (Value& value : values) value = value ? copies[value.node().id][value.output()] : value;
-    return values;
-  };
+  Copier copier(to);
   for (const Node& node : from.nodes()) {
     if (!needed[node.id]) continue;
     const Graph::Scope scope(to, origins == Origins::Keep ? node.origin : to.origin());
     if (node.op == Op::Input) {
-      copies[node.id] = {inputs[node.get<int64_t>()]};
+      copier[node.output()] = inputs[node.get<int64_t>()];
     } else if (is_fused(node.op) && (keeps == nullptr || !keeps(node))) {
-      copies[node.id] = record_of(node.op).decompose(node, copies_of(node.inputs));
+      const Values plain = record_of(node.op).decompose(node, copier.copies_of(node.inputs));
+      for (int i = 0; i < std::ssize(plain); ++i) copier[node.output(i)] = plain[i];
     } else {
-      const Node& copy = to.add(node.op, copies_of(node.inputs), node.attributes, node.types[0]);
-      for (int i = 0; i < std::ssize(node.types); ++i) copies[node.id].push_back(copy.output(i));
+      copier.copy(node);
     }
   }
-  return copies_of(results);
+  return copier.copies_of(results);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include <numbers>
 
+#include "graph/all_reduce.h"
 #include "graph/op_table.h"
 #include "graph/ops.h"
 #include "graph/rewrites/patterns.h"
@@ -22,8 +23,8 @@ bool varies_along(Value value, const Axes& axes, int rank) {
   return false;
 }
 
-// A factor that is the same along the axes is taken out of the sum, which can then be shared:
-// BatchNormalization's mean and beta need the same one.
+// A factor that is the same along the axes is taken out of the sum, which can then be shared: the
+// gradients of BatchNormalization's mean and beta need the same sum.
 Value sum_along(Value g, const Axes& axes) {
   if (g.op() == Op::Mul && g.input(0).shape() == g.shape() &&
       !varies_along(g.input(1), axes, g.rank())) {
@@ -32,7 +33,7 @@ Value sum_along(Value g, const Axes& axes) {
   return graph::sum(g, axes, Keep::Dims);
 }
 
-// Undoes the broadcasting of `input`.
+// Sums a gradient over the axes along which `input` was broadcast.
 Value sum_like(Value g, Value input) {
   const int added = g.rank() - input.rank();
   Axes axes;
@@ -179,6 +180,11 @@ Value moments(const Node& node, Given g, int /*position*/) {
   return g[0] ? spread + g[0] / count : spread;
 }
 
+// The objective is the sum of the replicas' own, and each of those depends on the result.
+Value all_reduce(const Node& /*node*/, Given g, int /*position*/) {
+  return graph::all_reduce(g[0]);
+}
+
 Value softmax(const Node& node, Given g, int /*position*/) {
   const Value y = node.output();
   return y * (g[0] - graph::sum(g[0] * y, {-1}, Keep::Dims));
@@ -199,6 +205,18 @@ Value take_along(const Node& node, Given g, int /*position*/) {
 Value matmul(const Node& node, Given g, int position) {
   return position == 0 ? emit(Op::MatMulInputGrad, {g[0], node.inputs[1]})
                        : emit(Op::MatMulWeightGrad, {node.inputs[0], g[0]});
+}
+
+Value batch_matmul(const Node& node, Given g, int position) {
+  const auto [a_swapped, b_swapped] = node.get<Transposes>();
+  const Value a = node.inputs[0];
+  const Value b = node.inputs[1];
+  if (position == 0) {
+    return a_swapped ? graph::batch_matmul(b, g[0], {b_swapped, true})
+                     : graph::batch_matmul(g[0], b, {false, !b_swapped});
+  }
+  return b_swapped ? graph::batch_matmul(g[0], a, {true, a_swapped})
+                   : graph::batch_matmul(a, g[0], {!a_swapped, false});
 }
 
 Value conv(const Node& node, Given g, int position) {

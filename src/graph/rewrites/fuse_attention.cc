@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "graph/fused/fused_ops.h"
+#include "graph/lengths.h"
 #include "graph/ops.h"
 #include "graph/rewrites/fusing_rules.h"
 #include "graph/rewrites/patterns.h"
@@ -55,7 +56,8 @@ Value unrepeated(Value x) {
                                  : Value();
 }
 
-// Walks from the shares that mix the values back to the product of queries and keys.
+// Walks from the shares that mix the values back to the product of queries and keys. Each pass_*()
+// steps over one optional part of the formula, and notes it for the Attention op.
 class Matcher {
  public:
   explicit Matcher(Rewriter& rewriter) : rewriter_(rewriter) {}
@@ -92,7 +94,8 @@ class Matcher {
   }
 
  private:
-  // A value that has other readers would be computed twice.
+  // Moves on to an input. False if the present value has other readers, since it would then be
+  // computed twice, or if the input is broadcast.
   bool step_to(int input) {
     if (rewriter_.is_shared(x_) || x_.input(input).type().size() != x_.type().size() ||
         !x_.input(input).batched()) {
@@ -242,10 +245,10 @@ class Matcher {
   }
 
   Rewriter& rewriter_;
-  Value x_;
+  Value x_;      // Where the walk has come to.
   Shape shape_;  // The shape of the softmax.
   Attending attending_;
-  Value keys_;
+  Value keys_;  // The rows' keys for the draws of dropout.
   Value mask_;
   Value bias_;
   std::vector<Value> scalings_;  // Last first, as are the moves.
@@ -258,9 +261,8 @@ class Matcher {
 }  // namespace
 
 Value fuse_attention(Value value, Rewriter& rewriter) {
-  const auto is_known = [](Value x) { return std::ranges::count(x.shape(), kUnknown) == 0; };
-  if (value.op() != Op::BatchMatMul || !value.batched() ||
-      !std::ranges::all_of(value.node().inputs, is_known)) {
+  if (value.op() != Op::BatchMatMul || !value.batched() || !is_known(value.input(0).shape()) ||
+      !is_known(value.input(1).shape())) {
     return {};
   }
   Matcher matcher(rewriter);

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "graph/fused/fused_ops.h"
+#include "graph/lengths.h"
 #include "graph/ops.h"
 #include "graph/rewrites/patterns.h"
 
@@ -156,7 +157,7 @@ Value split_low_rank(Value value, Rewriter& /*rewriter*/) {
   const Value x = value.input(looks_up ? 1 : 0);
   const Value w = value.input(looks_up ? 0 : 1);
   const std::optional<LowRank> parts = low_rank_of(w.op() == Op::Reshape ? w.input(0) : w);
-  if (!parts || std::ranges::count(x.shape(), kUnknown) > 0) return {};
+  if (!parts || !is_known(x.shape())) return {};
   const int64_t rank = parts->up.shape()[0];
   const int64_t width = parts->up.shape()[1];
   const int64_t heads = w.shape()[1] / width;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/image_ops.h"
+#include "graph/lengths.h"
 #include "graph/ops.h"
 #include "graph/rewrites/fusing_rules.h"
 #include "graph/rewrites/patterns.h"
@@ -57,7 +58,7 @@ std::vector<Run> transposed_runs(std::vector<Run> runs, Value transposed) {
 Value before_cancelling_moves(Value value) {
   std::vector<Value> transposes;
   for (Value x = value; x.op() == Op::Transpose || x.op() == Op::Reshape; x = x.input(0)) {
-    if (std::ranges::count(x.input(0).shape(), kUnknown) > 0) return {};
+    if (!is_known(x.input(0).shape())) return {};
     if (x.op() != Op::Transpose) continue;
     transposes.insert(transposes.begin(), x);
     std::vector<Run> runs = {{x.type().size(), 1}};
@@ -107,7 +108,7 @@ Value sink_transposes(Value value, Rewriter& rewriter) {
   return rewriter.improve(transpose(mixed ? inner : rewriter.improve(inner), permutation));
 }
 
-// A convolution supplies the zeros around its input itself.
+// A Pad before a convolution is dropped, and the convolution supplies those zeros itself.
 Value fold_padding(Value value, Rewriter& rewriter) {
   if (value.op() != Op::Conv || value.input(0).op() != Op::Pad) return {};
   const Value padded = value.input(0);
@@ -122,7 +123,7 @@ Value fold_padding(Value value, Rewriter& rewriter) {
   return rewriter.improve(conv(padded.input(0), value.input(1), window));
 }
 
-// A back end has better ways to cut a product with large weights than such a convolution.
+// A 1x1 convolution with large weights becomes a product, which a back end has better ways to cut.
 Value pointwise_as_product(Value value, Rewriter& rewriter) {
   if (value.op() != Op::Conv) return {};
   constexpr int64_t kLargeFilter = 64 << 10;
@@ -148,7 +149,7 @@ Value maximum_as_pool(Value value, Rewriter& rewriter) {
   const Value x = value.input(0);
   Value source = x.op() == Op::Relu ? x.input(0) : x;
   if (is_bias(source)) source = source.input(0);
-  if (source.op() != Op::Conv || std::ranges::count(x.shape(), kUnknown) > 0) return {};
+  if (source.op() != Op::Conv || !is_known(x.shape())) return {};
   const int axes = window_axes(x.shape());
   Window window;
   Shape pooled = x.shape();
@@ -185,7 +186,7 @@ Value fold_embedding(Value value, Rewriter& rewriter) {
   if ((value.op() != Op::MatMul && !adds_bias) || value.input(0).op() != Op::Gather) return {};
   const Value table = value.input(0).input(0);
   const Value indices = value.input(0).input(1);
-  if (std::ranges::count(indices.shape(), kUnknown) > 0 || value.input(1).rank() > 2 ||
+  if (!is_known(indices.shape()) || value.input(1).rank() > 2 ||
       table.shape()[0] > rewriter.rows() * indices.type().size()) {
     return {};
   }

@@ -103,8 +103,11 @@ void TapProducts::spread(int64_t task, const ConvWork& work) const {
     for (int64_t at = first * size; at < (first + images) * size; at += columns()) visit(to + at);
   };
   for_each_pixel([&](float* pixel) {
-    if (work.bias == nullptr) std::fill_n(pixel, width, 0.F);
-    if (work.bias != nullptr) std::copy_n(work.bias + j, width, pixel);
+    if (work.bias != nullptr) {
+      std::copy_n(work.bias + j, width, pixel);
+    } else {
+      std::fill_n(pixel, width, 0.F);
+    }
   });
   for (int64_t tap = 0; tap < conv.taps(); ++tap) {
     const auto& [inputs, outputs] = taps_[tap];

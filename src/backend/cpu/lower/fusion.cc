@@ -18,6 +18,8 @@ bool is_chainable(const Node& node) {
          node.op == Op::RandomUniform;
 }
 
+// Whether the node sums over its leading axes, with the batch axis if it has one. A chain can add
+// up such a sum on its way.
 bool is_leading_sum(const Node& node) {
   if (node.op != Op::Sum || is_integer_arithmetic(node)) return false;
   const Shape& kept = node.types[0].shape;
@@ -26,6 +28,7 @@ bool is_leading_sum(const Node& node) {
          !node.output().batched();
 }
 
+// Whether computing the node again in each chain that reads it costs less than storing it.
 bool is_cheap(const Node& node) {
   switch (node.op) {
     case Op::Exp:
@@ -97,6 +100,7 @@ int Fusion::new_group(Value like, int position) {
   return static_cast<int>(groups_.size()) - 1;
 }
 
+// The group that `group` has been merged into, or itself.
 int Fusion::group_now(int group) const {
   while (merged_into_[group] != kNone) group = merged_into_[group];
   return group;
@@ -186,6 +190,7 @@ int Fusion::find_host(Value value, const std::set<int>& readers, int deadline) {
   return groups_[first].position < deadline ? first : kNone;
 }
 
+// Puts an elementwise node into the groups that read it, or else into a new one.
 void Fusion::place(const Node& node) {
   const Value value = node.output();
   const std::set<int> readers = readers_of(value);

@@ -24,6 +24,7 @@ std::string name_of(const Group& group) {
   return group.sums.empty() ? name : name + " Sum";
 }
 
+// Whether a later stage may compute the group again instead of keeping its result.
 bool is_cheap(const Group& group) {
   constexpr std::array kLight = {Op::Add,   Op::Sub,    Op::Mul,         Op::Relu,
                                  Op::Relu6, Op::Select, Op::GreaterEqual};
@@ -109,7 +110,7 @@ void run_task(const Chain& chain, const Producer& producer, const Cut& cut, cons
   }
 }
 
-// A batch's steps are its elements, `size` in a row.
+// Has the kernel call run the chain on a batch. Its Steps are the elements, `size` in a row.
 void install_on_batch(Chain chain, int64_t size, KernelCall& kernel_call) {
   std::optional<CompiledChain> compiled;
   if (enabled("compiled-chains")) compiled = CompiledChain::of(chain);

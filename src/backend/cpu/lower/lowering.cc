@@ -20,6 +20,7 @@ bool moves_nothing(const Node& node) {
   return std::ranges::is_sorted(order);
 }
 
+// The token list of the first batch among `values`. Empty if that batch is not packed.
 Value list_among(const std::vector<Value>& values, const std::map<Value, Value>& lists) {
   const auto found = std::ranges::find_if(values, &Value::batched);
   return found != values.end() && lists.contains(*found) ? lists.at(*found) : Value();
@@ -75,6 +76,7 @@ Lowering::Lowering(const graph::Graph& graph, int64_t max_rows, const Arithmetic
   }
 }
 
+// Notes whether the node is frozen, whether it must stay out of bfloat16, and whose tokens it has.
 void Lowering::study(const Node& node, const Arithmetic& arithmetic) {
   const auto* variable = std::get_if<graph::VariablePtr>(&node.attributes);
   frozen_.push_back(
@@ -113,6 +115,7 @@ TokenRows Lowering::rows_of(Value list) {
   return list ? TokenRows{read(list), list.node().get<int64_t>()} : TokenRows();
 }
 
+// The buffer that the executor takes an output or an update from. If `alone`, it serves no other.
 BufferId Lowering::result_of(Value value, bool alone) {
   results_.insert(source_of(value));
   BufferId id = read(value);

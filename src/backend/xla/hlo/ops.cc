@@ -1,19 +1,18 @@
 #include "backend/xla/hlo/ops.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <numeric>
+#include <span>
 
 namespace tahr::backend::xla::hlo {
 namespace {
 
 std::string commas(const std::vector<int64_t>& values) {
-  std::string text;
-  for (const int64_t value : values) text += fmt::format("{}{}", text.empty() ? "" : ", ", value);
-  return text;
+  return fmt::format("{}", fmt::join(values, ", "));
 }
 
 Array emit(std::string_view op, const Arrays& operands, const Type& type,
@@ -90,14 +89,9 @@ std::string array_attribute(const std::vector<int64_t>& values) {
 }
 
 Array constant(Code& code, const Tensor& tensor) {
-  std::string digits = "\"0x";
-  const auto* bytes = static_cast<const uint8_t*>(tensor.data());
-  for (const uint8_t byte : std::span(bytes, tensor.byte_size())) {
-    constexpr std::string_view kDigits = "0123456789ABCDEF";
-    digits += {kDigits[byte / 16], kDigits[byte % 16]};
-  }
-  const Element element = tensor.dtype() == DType::Int32 ? Element::Int32 : Element::Float32;
-  return literal(code, {element, tensor.shape()}, digits + '"');
+  const std::span bytes(static_cast<const uint8_t*>(tensor.data()), tensor.byte_size());
+  return literal(code, {element_of(tensor.dtype()), tensor.shape()},
+                 fmt::format("\"0x{:02X}\"", fmt::join(bytes, "")));
 }
 
 Array filled(Code& code, const Type& type, double value) {

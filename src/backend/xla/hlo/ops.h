@@ -11,6 +11,11 @@ namespace tahr::backend::xla::hlo {
 
 using Axes = std::vector<int64_t>;
 
+/// For the graph's two types, float32 and int32.
+constexpr Element element_of(DType dtype) {
+  return dtype == DType::Int32 ? Element::Int32 : Element::Float32;
+}
+
 /// `count` axes from `first` on.
 Axes axes_from(int64_t first, int64_t count);
 
@@ -53,8 +58,8 @@ Array broadcast(Array x, const Shape& shape, const Axes& axes);
 Array transpose(Array x, const Axes& permutation);
 Array concat(const Arrays& parts, int axis);
 Array slice(Array x, int axis, int64_t begin, int64_t end, int64_t stride = 1);
-Array pad(Array x, int axis, int64_t before, int64_t after,
-          double value = 0);  ///< Negative padding crops.
+/// Negative padding crops.
+Array pad(Array x, int axis, int64_t before, int64_t after, double value = 0);
 Array reverse(Array x, const Axes& axes);
 
 /// These read or write steps along axis 1, from the Int32 scalar `first` on.

@@ -119,7 +119,8 @@ class Walk {
     last_round_ = std::max(last_round_, own.round);
     if (node.op == Op::Variable) study_variable(node.get<VariablePtr>(), own);
 
-    // Of a weight gradient's factors, the later is a gradient itself.
+    // A weight gradient sums over the batch, so one of its factors needs zeros in the spare rows.
+    // The later factor is a gradient itself, so zeroing it changes no forward value.
     if (is_weight_gradient(node.op)) zeroed_.insert(std::max(node.inputs[0], node.inputs[1]));
     if (node.inputs.size() > 1 && facts(node.inputs[1]).is_unmixed &&
         (node.op == Op::MatMul || node.op == Op::Conv || node.op == Op::ConvInputGrad)) {
@@ -167,8 +168,7 @@ class Walk {
   }
 
   Array feed(const Node& node, int64_t slot) {
-    const bool is_float = node.types[0].dtype == DType::Float32;
-    const hlo::Type type = {is_float ? hlo::Element::Float32 : hlo::Element::Int32,
+    const hlo::Type type = {hlo::element_of(node.types[0].dtype),
                             replicas_[slot].shape_of(node.output())};
     std::optional<int64_t> offset;
     if (is_small_input(node))
@@ -272,10 +272,10 @@ class Walk {
 
   const graph::Graph& graph_;
   const Target& target_;
-  std::vector<const Node*> nodes_;  // The live nodes.
-  std::vector<Facts> facts_;        // By node id.
-  std::set<Value> zeroed_;
-  std::set<Value> unmixed_factors_;
+  std::vector<const Node*> nodes_;   // The live nodes.
+  std::vector<Facts> facts_;         // By node id.
+  std::set<Value> zeroed_;           // The batches whose spare rows are made zero.
+  std::set<Value> unmixed_factors_;  // What is multiplied by weights that are not rounded.
   std::vector<Replica> replicas_;
   std::map<std::pair<const graph::Variable*, int64_t>, size_t> states_;
   int64_t next_offset_ = 0;  // In the numbers.

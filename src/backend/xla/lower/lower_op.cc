@@ -122,6 +122,7 @@ Array one_hot(Array indices, const Shape& shape) {
 }
 
 Array scatter_rows(const Site& site) {
+  // A recurrent layer behind a look-up has summed its table's gradient already.
   if (const Array summed = site.replica[site.node.output()]) return summed;
   const int64_t count = site.shape()[0];
   const bool is_batch = site.node.inputs[0].batched();
@@ -192,8 +193,7 @@ Arrays lower_op(const Site& site) {
   switch (node.op) {
     case Op::Mark:
     case Op::StopGradient: return {x};
-    case Op::Cast:
-      return {convert(x, node.types[0].dtype == DType::Int32 ? Element::Int32 : Element::Float32)};
+    case Op::Cast: return {convert(x, element_of(node.types[0].dtype))};
     case Op::Reshape:
     case Op::Broadcast:
     case Op::Transpose:

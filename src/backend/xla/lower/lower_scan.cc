@@ -13,6 +13,7 @@ using graph::Value;
 Arrays lower_body(const Site& site, const graph::Graph& body, const Arrays& inputs) {
   Replica replica(site.replica.rows(), site.target.max_rows);
   for (const graph::Node& node : body.nodes()) {
+    // As outside a loop, a weight gradient's later factor gets zeros in the spare rows.
     if (node.op == Op::MatMulWeightGrad || node.op == Op::ConvFilterGrad) {
       const Value gradient = std::max(node.inputs[0], node.inputs[1]);
       if (gradient.batched()) replica[gradient] = replica.real_rows(replica[gradient]);
@@ -48,8 +49,7 @@ Arrays lower_scan(const Site& site) {
   Arrays state;
   for (int i = 0; i < std::ssize(node.types); ++i) {
     const Value result = node.output(i);
-    const Type type = {result.type().dtype == DType::Int32 ? Element::Int32 : Element::Float32,
-                       site.replica.shape_of(result)};
+    const Type type = {element_of(result.type().dtype), site.replica.shape_of(result)};
     state.push_back(i < loop.carried ? site.input(i)
                                      : with_rows(filled(code, type, 0), result.batched()));
   }

@@ -88,8 +88,8 @@ std::string window_attributes(const Slide& slide) {
       slide.after[0], slide.before[1], slide.after[1]);
 }
 
-// The argmax of windows that overlap or leave gaps, by gathering the windows. No gradient needs
-// them.
+// Gathers windows that overlap or leave gaps into tile_shape(). Only their argmax needs this, and
+// their gradient does not read that, so it is usually dropped as unused.
 Array as_tiles(Array images, const Slide& slide) {
   for (int axis = 1; axis >= 0; --axis) {
     const Type places = {Element::Int32, {slide.stops[axis], slide.window.size[axis]}};

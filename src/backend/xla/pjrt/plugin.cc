@@ -82,8 +82,7 @@ void Plugin::raise(abi::Error* error) const {
   if (is_memory) {
     reject(
         "the device is out of memory. Lower the batch size (distribute.accumulate keeps the size "
-        "of "
-        "a step), or end the other programs on the device. The plug-in says: {}",
+        "of a step), or end the other programs on the device. The plug-in says: {}",
         text);
   }
   fail("{}: {}{}", file_.filename().string(), text, advice_);

@@ -1,15 +1,10 @@
 #include "backend/xla/ptx/kernel.h"
 
+#include <fmt/format.h>
+
 #include "backend/xla/hlo/custom_call.h"
 
 namespace tahr::backend::xla::ptx {
-namespace {
-
-void add_to_list(std::string& list, std::string_view item) {
-  list.append(list.empty() ? "" : ", ").append(item);
-}
-
-}  // namespace
 
 Register Kernel::new_register(Kind kind) {
   return fmt::format("%{}{}", static_cast<char>(kind), names_++);
@@ -53,18 +48,19 @@ Register Kernel::output_from(hlo::Array start) {
 
 // An old version and target, which every driver that runs the plug-in compiles for its own GPU.
 std::string Kernel::print(int64_t threads) const {
-  std::string parameters;
+  std::vector<std::string> parameters;
+  parameters.reserve(inputs_.size() + outputs_.size());
   for (size_t i = 0; i < inputs_.size(); ++i) {
-    add_to_list(parameters, fmt::format(".param .u64 input{}", i));
+    parameters.push_back(fmt::format(".param .u64 input{}", i));
   }
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    add_to_list(parameters, fmt::format(".param .u64 output{}", i));
+    parameters.push_back(fmt::format(".param .u64 output{}", i));
   }
   return fmt::format(
       ".version 7.0\n.target sm_60\n.address_size 64\n"
       ".visible .entry {0}({1})\n.maxntid {2}, 1, 1\n.minnctapersm 1\n{{\n"
       ".reg .b32 %w<{3}>;\n.reg .b64 %d<{3}>;\n.reg .pred %p<{3}>;\n{4}ret;\n}}\n",
-      name_, parameters, threads, names_, body_);
+      name_, fmt::join(parameters, ", "), threads, names_, body_);
 }
 
 hlo::Arrays Kernel::launch(int64_t blocks, int64_t threads) const {
