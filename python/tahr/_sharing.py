@@ -9,7 +9,8 @@ from typing import Any
 from . import _native
 from ._patching import Patches
 
-LARGE = 2**18  # From so many floats on, a copy costs more than sharing does.
+LARGE = 2**15  # From so many floats on, a copy costs more than sharing does.
+_SWEPT_FLOATS = 2**18  # The size of each tensor that sweeps TensorFlow's freed memory.
 
 
 def is_large(variable: Any) -> bool:
@@ -42,8 +43,8 @@ def returning_freed_memory(variables: Iterable[Any]) -> Iterator[None]:
             return
         tf = sys.modules["tensorflow"]
         with eagerly(), tf.device("CPU:0"):
-            count = 4 * floats // LARGE
-            empty = [tf.raw_ops.Empty(shape=[LARGE], dtype=tf.float32) for _ in range(count)]
+            count = 4 * floats // _SWEPT_FLOATS
+            empty = [tf.raw_ops.Empty(shape=[_SWEPT_FLOATS], dtype=tf.float32) for _ in range(count)]
         for tensor in empty:
             _native.discard(tensor._numpy())
 

@@ -14,6 +14,7 @@
 #include "core/switches.h"
 #include "graph/fused/fused_ops.h"
 #include "graph/gradients/gradient.h"
+#include "graph/gradients/row_sparse.h"
 #include "support/cases/parts.h"
 #include "support/cases/transformers.h"
 
@@ -347,6 +348,30 @@ TEST_P(FastPath, SharedPrefix) {
         {{y.states[0]}, {y.sequence}, {y.states.back()}, {y.sequence, y.states.back()}});
   };
   check("after the shared prefix", "", forward, 18, {8, 13, 53});
+}
+
+// As Keras's optimizers on TensorFlow ask for it, behind a folded Embedding.
+TEST_P(FastPath, RecurrentGradientOfEachLookUp) {
+  const Forward forward = [](Builder& b) -> Values {
+    Recurrence recurrence = random_recurrence(b);
+    recurrence.cell = b.choose<Cell>({Cell::Lstm, Cell::Gru, Cell::GruResetFirst, Cell::Simple});
+    const Value tokens = b.padded_tokens(b.pick(2, 40), 9);
+    const Value table = b.variable({9, channels(b)});
+    const Value kernel = b.weights({table.shape()[1], recurrence.gates() * channels(b)});
+    const RecurrentOutputs y = run_cell(b, gather(matmul(table, kernel), tokens), recurrence);
+    const Value sums = gradients(sum(square(b.coin() ? y.sequence : y.states[0])), {table})[0];
+    const Value each = look_up_gradients(sums).at(tokens);
+    return b.coin() ? Values{each} : Values{sums, square(each)};
+  };
+  const Case test_case = {"each look-up", forward, Gradient::None};
+  for (const uint64_t seed : seeds(0, 16)) {
+    const Trial trial = {.seed = seed,
+                         .use = Use::Forward,
+                         .rows = seed % 2 == 0 ? 3 : 37,
+                         .rewrite = false,
+                         .kernel = "back to each look-up"};
+    if (!HasFailure()) expect_matches_interpreter(test_case, trial);
+  }
 }
 
 TEST_P(FastPath, RecurrentGradientThatVanishes) {

@@ -15,6 +15,11 @@ bool is_row_sparse(Value gradient) {
   }
 }
 
+bool is_folded(Value gradient) {
+  if (gradient.op() != Op::Add) return gradient.op() == Op::MatMulInputGrad;
+  return is_folded(gradient.input(0)) || is_folded(gradient.input(1));
+}
+
 std::map<Value, Value> look_up_gradients(Value gradient) {
   if (gradient.op() == Op::ScatterAdd) return {{gradient.input(1), gradient.input(0)}};
   std::map<Value, Value> found = look_up_gradients(gradient.input(0));

@@ -237,17 +237,20 @@ Value Optimizer::with_squares(Value gradient) const {
       !graph::is_row_sparse(gradient)) {
     return gradient;
   }
-  const graph::Type table = {DType::Float32, {gradient.shape()[0], 2 * gradient.shape()[1]}};
+  // A folded table's sums cost less than its look-ups' gradients, which then give only the squares.
+  const bool keeps_sums = graph::is_folded(gradient) && !is_on(clipvalue_);
+  graph::Type table = gradient.type();
+  if (!keeps_sums) table.shape[1] *= 2;
   Value total;
   for (auto [indices, rows] : graph::look_up_gradients(gradient)) {
     // Each replica has only a part of the gradient of a look-up that the whole batch shares.
     if (!indices.batched()) return gradient;
     if (is_on(clipvalue_)) rows = graph::clip(rows, -*clipvalue_, *clipvalue_);
-    const Value both = graph::concat({rows, square(rows)}, -1);
-    const Value sums = both.graph().add(graph::Op::ScatterAdd, {both, indices}, {}, table).output();
+    rows = keeps_sums ? square(rows) : graph::concat({rows, square(rows)}, -1);
+    const Value sums = rows.graph().add(graph::Op::ScatterAdd, {rows, indices}, {}, table).output();
     total = total ? total + sums : sums;
   }
-  return total;
+  return keeps_sums ? graph::concat({gradient, total}, 1) : total;
 }
 
 std::vector<Value> Optimizer::clip(std::vector<Gradient>& gradients) const {

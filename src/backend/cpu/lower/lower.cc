@@ -98,6 +98,7 @@ void lower_alone(Lowering& lowering, const Node& node) {
 }
 
 void lower_node(Lowering& lowering, Fusion& fusion, const Node& node) {
+  if (is_part_of_recurrent(lowering, node)) return lower_recurrent(lowering, node.inputs[0].node());
   if (node.op == Op::MatMulWeightGrad && fusion.can_produce_in_chain(node.output())) {
     if (const std::optional<Producer> producer = weight_gradient_producer(lowering, node)) {
       return fusion.produce_in_chain(node.output(), *producer);

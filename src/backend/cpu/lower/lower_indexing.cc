@@ -138,9 +138,6 @@ BufferId row_sums_for(Lowering& lowering, const Node& scatter, BufferId first_ro
 }
 
 void lower_scatter(Lowering& lowering, const Node& node) {
-  if (is_scattered_by_recurrent(lowering, node)) {
-    return lower_recurrent(lowering, node.inputs[0].node());
-  }
   const RowSums sums = layout_of(node.output());
   if (!node.inputs[1].batched()) {
     return add_for_each(lowering, node, node.inputs[1], lowering.write(node.output()),

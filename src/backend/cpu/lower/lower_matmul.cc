@@ -241,6 +241,11 @@ std::string gradient_name(const Node& node) {
 
 }  // namespace
 
+BufferId pack_transposed(Lowering& lowering, Value matrix) {
+  const int64_t k = matrix.shape()[1];
+  return add_packing(lowering, matrix, MatrixView{.row = k}.transposed(), {k}, matrix.shape()[0]);
+}
+
 void lower_matmul(Lowering& lowering, const Affine& affine) {
   const Value x = affine.linear->inputs[0];
   const Value w = affine.linear->inputs[1];

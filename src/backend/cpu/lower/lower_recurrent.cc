@@ -16,15 +16,30 @@ bool looks_up(const Node& node) {
   return node.inputs[0].op() == Op::Gather && enabled("recurrent-lookup");
 }
 
-// The ScatterAdd that alone reads a RecurrentGrad's first output, by the forward pass's tokens.
-const Node* scatter_of(const Lowering& lowering, const Node& gradient) {
-  if (!looks_up(gradient) || !lowering.has_one_user(gradient.output(0))) return nullptr;
-  const Node* user = lowering.users(gradient.output(0)).front();
+// The readers of a RecurrentGrad's first output, if the backward kernel can do all of their work.
+struct FusedReaders {
+  const Node* scatter = nullptr;  // Adds it up by the forward pass's tokens.
+  const Node* product = nullptr;  // Takes it back to each look-up, for an optimizer to square.
+};
+
+FusedReaders fused_readers_of(const Lowering& lowering, const Node& gradient) {
+  const Value d_projected = gradient.output(0);
+  if (!looks_up(gradient) || lowering.is_result(d_projected)) return {};
   const Value gathered = gradient.inputs[0];
-  const bool matches = user->op == Op::ScatterAdd && user->inputs[0] == gradient.output(0) &&
-                       user->inputs[1] == gathered.input(1) &&
-                       user->types[0] == gathered.input(0).type();
-  return matches ? user : nullptr;
+  FusedReaders readers;
+  for (const Node* user : lowering.users(d_projected)) {
+    if (user->inputs[0] != d_projected) return {};
+    if (user->op == Op::ScatterAdd && user->inputs[1] == gathered.input(1) &&
+        user->types[0] == gathered.input(0).type()) {
+      readers.scatter = user;
+    } else if (user->op == Op::MatMulInputGrad && readers.product == nullptr &&
+               user->inputs[1].node().id < gradient.id) {
+      readers.product = user;
+    } else {
+      return {};
+    }
+  }
+  return readers;
 }
 
 // The inputs of the kernel calls, then those of the backward one alone.
@@ -38,6 +53,7 @@ enum Slot {
   kInitialStates,
   kPacked = kInitialStates + kMostStates,
   kHistory,
+  kInputKernel,
   kGiven,
 };
 
@@ -71,8 +87,14 @@ class RecurrentLowering {
     }
     if (gradient_ != nullptr) {
       history_ = lowering.new_batch(element_count({layout_.steps, layout_.record}));
-      scatter_ = scatter_of(lowering, node);
-      if (scatter_ == nullptr) d_projected_ = lowering.write(node.output(0));
+      readers_ = fused_readers_of(lowering, node);
+      if (readers_.product != nullptr) {
+        d_projected_ = lowering.write(readers_.product->output());
+        lowering.mark_done(*readers_.product);
+      } else if (readers_.scatter == nullptr) {
+        d_projected_ = lowering.write(node.output(0));
+      }
+      if (readers_.scatter != nullptr) lowering.mark_done(*readers_.scatter);
     }
   }
 
@@ -80,7 +102,7 @@ class RecurrentLowering {
     const BufferId packed = add_packing(false);
     const bool rows_start_alike =
         extras_.initial_states.empty() && !extras_.mask && !extras_.dropout;
-    if (tokens_ != kNone && d_projected_ == kNone && rows_start_alike && enabled("shared-prefix") &&
+    if (tokens_ != kNone && rows_start_alike && enabled("shared-prefix") &&
         lowering_.max_rows() >= kLeastRowsToShare) {
       add_prefix(packed);
     }
@@ -234,11 +256,22 @@ class RecurrentLowering {
     });
   }
 
+  // Returns the width of the rows that the kernel projects.
+  int64_t add_input_kernel(KernelCall& backward) {
+    const Value kernel = readers_.product->inputs[1];
+    const int64_t width = kernel.shape()[0];
+    backward.name += ", back to each look-up";
+    backward.inputs.push_back(pack_transposed(lowering_, kernel));
+    backward.scratch_per_row += width;
+    return width;
+  }
+
   void add_backward() {
     const BufferId packed = add_packing(true);
     KernelCall kernel_call = tile_call("RecurrentGrad", 2);
     kernel_call.inputs = inputs_with(kNone, packed);
     kernel_call.inputs.push_back(history_);
+    const int64_t input_width = readers_.product != nullptr ? add_input_kernel(kernel_call) : 0;
     kernel_call.inputs.resize(kGiven + 1 + kMostStates, kNone);
     const graph::Axes& given = gradient_->get<graph::RecurrenceGrad>().given;
     for (size_t i = 0; i < given.size(); ++i) {
@@ -262,13 +295,13 @@ class RecurrentLowering {
     const BufferId prefix_sums =
         prefix_ != kNone ? summed(3, layout_.steps * layout_.states()) : kNone;
     BufferId first_row = kNone;
-    if (scatter_ != nullptr) {
+    if (readers_.scatter != nullptr) {
       if (prefix_ != kNone) first_row = lowering_.new_whole(layout_.projected());
-      kernel_call.outputs[1] = row_sums_for(lowering_, *scatter_, first_row);
+      kernel_call.outputs[1] = row_sums_for(lowering_, *readers_.scatter, first_row);
     }
     add_ending(packed, sums, prefix_sums, first_row);
 
-    kernel_call.run = [layout = layout_, table = table_](const Call& call) {
+    kernel_call.run = [input_width, layout = layout_, table = table_](const Call& call) {
       run_recurrent(layout,
                     RecurrentBackward{.rows = call.rows,
                                       .input = input_of(call, table),
@@ -277,6 +310,8 @@ class RecurrentLowering {
                                       .d_sequence = call.in(kGiven),
                                       .d_states = {call.in(kGiven + 1), call.in(kGiven + 2)},
                                       .d_projected = call.out(0),
+                                      .input_kernel = call.in(kInputKernel),
+                                      .input_width = input_width,
                                       .d_initial_states = {call.out(4), call.out(5)},
                                       .row_sums = call.out(1),
                                       .sums = call.out(2),
@@ -289,7 +324,7 @@ class RecurrentLowering {
   Lowering& lowering_;
   const Node* gradient_;
   const Node* forward_ = nullptr;
-  const Node* scatter_ = nullptr;
+  FusedReaders readers_;
   Value kernel_;
   graph::RecurrentExtras extras_;
   RecurrentLayout layout_;
@@ -303,12 +338,15 @@ class RecurrentLowering {
 
 }  // namespace
 
-bool is_scattered_by_recurrent(const Lowering& lowering, const Node& scatter) {
-  const Value rows = scatter.inputs[0];
-  return rows.op() == Op::RecurrentGrad && scatter_of(lowering, rows.node()) == &scatter;
+bool is_part_of_recurrent(const Lowering& lowering, const Node& node) {
+  if (node.op != Op::ScatterAdd && node.op != Op::MatMulInputGrad) return false;
+  if (node.inputs[0].op() != Op::RecurrentGrad) return false;
+  const FusedReaders readers = fused_readers_of(lowering, node.inputs[0].node());
+  return &node == readers.scatter || &node == readers.product;
 }
 
 void lower_recurrent(Lowering& lowering, const Node& node) {
+  lowering.set_position(node.id);  // The caller may be at one of the fused readers.
   RecurrentLowering(lowering, node).run();
 }
 

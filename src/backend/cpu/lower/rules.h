@@ -53,6 +53,9 @@ BufferId row_sums_for(Lowering& lowering, const Node& scatter, BufferId first_ro
 void lower_matmul(Lowering& lowering, const Affine& affine);
 void lower_weight_gradient(Lowering& lowering, const Node& node);
 
+/// A kernel call that packs the transpose of `matrix`, as a product's right factor.
+BufferId pack_transposed(Lowering& lowering, Value matrix);
+
 /// For a BatchMatMul, or the Transpose of one that is_transposed_by_product().
 void lower_batch_matmul(Lowering& lowering, const Node& last);
 bool is_transposed_by_product(const Lowering& lowering, const Node& transpose);
@@ -74,7 +77,7 @@ void lower_scan(Lowering& lowering, const Node& node);
 /// For Recurrent and RecurrentGrad.
 void lower_recurrent(Lowering& lowering, const Node& node);
 
-/// Whether `scatter` is the gradient of a look-up that the recurrent kernel does itself.
-bool is_scattered_by_recurrent(const Lowering& lowering, const Node& scatter);
+/// Whether `node` reads a RecurrentGrad whose kernel does the node's work too.
+bool is_part_of_recurrent(const Lowering& lowering, const Node& node);
 
 }  // namespace tahr::backend::cpu

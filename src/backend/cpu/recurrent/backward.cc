@@ -28,7 +28,9 @@ class BackwardRows {
         d_sums_(d_states_ + work.rows * layout.states()),
         factors_(d_sums_ + (layout.depth + work.rows) * layout.gates()),
         d_factors_(factors_ + (layout.depth + work.rows) * layout.factors()),
-        roster_(layout, work.input, work.rows, d_factors_ + work.rows * layout.padded),
+        d_turn_(d_factors_ + work.rows * layout.padded),
+        roster_(layout, work.input, work.rows,
+                d_turn_ + work.rows * (layout.gates() + work.input_width)),
         reads_output_(reads_output) {
     for (int g = 0; g < layout.group_count; ++g) {
       const GateGroup& group = layout.groups[g];
@@ -53,7 +55,7 @@ class BackwardRows {
 
   // Readies the turn, and returns how many of the `rows` of the turn after it are at work.
   HWY_NOINLINE int64_t begin_turn(int64_t rows, int64_t turn) {
-    while (rows > 0 && roster_[rows - 1].start > turn) hand_over(--rows);
+    while (rows > 0 && first_turn(rows - 1) > turn) hand_over(--rows);
     if (rows == 0 || has_vanished(rows, turn)) return 0;
     if (is_prefix_)
       add_to(work_.prefix_sums + turn * layout_.states(), layout_.states(), d_states_);
@@ -68,6 +70,7 @@ class BackwardRows {
   // Takes the gates' gradients back through the recurrent kernel.
   HWY_NOINLINE void end_turn(int64_t rows, int64_t turn) {
     if (turn > 0) prefetch_token_sums(rows, turn - 1);
+    if (work_.input_kernel != nullptr) pull_through_input_kernel(rows, turn);
     if (layout_.group_count > 1 || work_.input.dropout != nullptr) make_factors(rows, turn);
     for (int g = 0; g < layout_.early_groups() && (turn > 0 || is_initialized_); ++g) {
       multiply_group(g, rows);
@@ -104,12 +107,19 @@ class BackwardRows {
     }
   }
 
-  const float* record_before(int64_t place, int64_t turn) const {
-    if (turn > roster_[place].start) return work_.history + roster_.record_of(place, turn - 1);
-    if (turn > 0 && work_.input.prefix != nullptr) {
-      return work_.input.prefix + (turn - 1) * layout_.record;
+  // Before a row's start, that is the prefix's record, or the one of its initial states.
+  const float* record_at(int64_t place, int64_t turn) const {
+    if (turn >= roster_[place].start) return work_.history + roster_.record_of(place, turn);
+    if (turn >= 0 && work_.input.prefix != nullptr) {
+      return work_.input.prefix + turn * layout_.record;
     }
     return first_records_ + (is_initialized_ ? place * layout_.record : 0);
+  }
+
+  // Where the gradient of this turn's projected input is stored; null if nowhere.
+  float* d_projected_at(int64_t place, int64_t step) const {
+    if (work_.input_kernel != nullptr) return d_turn_ + place * layout_.gates();
+    return work_.d_projected != nullptr ? work_.d_projected + step * layout_.projected() : nullptr;
   }
 
   // Where the gradient of this turn's projected input is added; null if nowhere.
@@ -127,9 +137,31 @@ class BackwardRows {
   float* d_sums_;         // The sums' gradients, for each turn of a row gathered so far.
   float* factors_;        // The left factors of those turns' products.
   float* d_factors_;      // By place, for one product whose factor is not h itself.
+  float* d_turn_;         // By place, this turn's d_projected; then that times the input kernel.
   Roster roster_;
 
  private:
+  // If each step's own gradient is wanted, a row goes back through the prefix by itself.
+  int64_t first_turn(int64_t place) const {
+    return work_.input.prefix != nullptr && work_.d_projected != nullptr ? 0 : roster_[place].start;
+  }
+
+  void pull_through_input_kernel(int64_t rows, int64_t turn) const {
+    const int64_t width = work_.input_width;
+    float* d_inputs = d_turn_ + work_.rows * layout_.gates();
+    multiply({.m = rows,
+              .n = width,
+              .k = layout_.projected(),
+              .a = {d_turn_, layout_.gates()},
+              .b = packed_panels(layout_.projected(), width, work_.input_kernel),
+              .c = d_inputs,
+              .c_row = width});
+    for (int64_t place = 0; place < rows; ++place) {
+      copy(d_inputs + place * width, width,
+           work_.d_projected + roster_.step_of(place, turn) * width);
+    }
+  }
+
   void start(int64_t place) {
     const int64_t units = layout_.units;
     for (int s = 0; s < kMostStates; ++s) {
@@ -138,7 +170,7 @@ class BackwardRows {
            d_states_at(place) + s * layout_.padded);
     }
     if (work_.input.prefix != nullptr && work_.d_sequence != nullptr) {
-      for (int64_t turn = 0; turn < roster_[place].start; ++turn) {
+      for (int64_t turn = 0; turn < first_turn(place); ++turn) {
         add_to(work_.d_sequence + roster_.step_of(place, turn) * units, units,
                work_.prefix_sums + turn * layout_.states());
       }
@@ -151,7 +183,8 @@ class BackwardRows {
   }
 
   void clear_d_projected(int64_t step) const {
-    std::fill_n(work_.d_projected + step * layout_.projected(), layout_.projected(), 0.F);
+    const int64_t width = work_.input_kernel != nullptr ? work_.input_width : layout_.projected();
+    std::fill_n(work_.d_projected + step * width, width, 0.F);
   }
 
   // The masked steps from `position` on only repeated h, so their gradients are added to h's.
@@ -177,7 +210,7 @@ class BackwardRows {
       if (!hn::AllFalse(Floats(), is_nonzero(load(d_states_ + i)))) return false;
     }
     for (int64_t place = 0; place < rows && work_.d_projected != nullptr; ++place) {
-      for (int64_t left = roster_[place].start; left <= turn; ++left) {
+      for (int64_t left = first_turn(place); left <= turn; ++left) {
         clear_d_projected(roster_.step_of(place, left));
       }
     }
@@ -207,7 +240,7 @@ class BackwardRows {
         float* factor = factors_at(place) + g * layout_.padded;
         multiply_units(factors_at(place), roster_.dropout(place, g), layout_.units, factor);
         if (g < layout_.early_groups()) continue;
-        const float* record = work_.history + roster_.record_of(place, turn);
+        const float* record = record_at(place, turn);
         multiply_units(factor, record + kResetGate * layout_.padded, layout_.units, factor);
       }
     }
@@ -279,7 +312,7 @@ class BackwardPass : BackwardRows {
 
   HWY_INLINE void retreat_candidate(int64_t place, int64_t turn) const {
     const int64_t padded = layout_.padded;
-    const float* kept = work_.history + roster_.record_of(place, turn);
+    const float* kept = record_at(place, turn);
     const float* d_output = d_output_at(roster_.step_of(place, turn));
     for (int64_t u = 0; u < padded; u += kLanes) {
       Vec d_state = load(d_states_at(place) + u);
@@ -295,16 +328,15 @@ class BackwardPass : BackwardRows {
     const int64_t padded = layout_.padded;
     const int64_t behind = layout_.record;
     const int64_t step = roster_.step_of(place, turn);
-    const float* kept = work_.history + roster_.record_of(place, turn);
-    const float* kept_before = record_before(place, turn);
+    const float* kept = record_at(place, turn);
+    const float* kept_before = record_at(place, turn - 1);
     const float* d_output = d_output_at(step);
     const float* late = d_factors_ + place * padded;
     float* own_states = d_states_at(place);
     float* own_sums = d_sums_at(place);
     float* output_before = factors_at(place);
     float* total = token_sum(step);
-    float* d_projected =
-        work_.d_projected != nullptr ? work_.d_projected + step * layout_.projected() : nullptr;
+    float* d_projected = d_projected_at(place, step);
 
     for (int64_t u = 0; u < padded; u += kLanes) {
       constexpr int kRecord = Cell::kRecord;

@@ -62,7 +62,7 @@ struct RecurrentLayout {
   int64_t sums_size() const { return kernel_size() + padded; }  ///< The kernel's, then the bias's.
   int64_t scratch() const { return record + depth * (gates() + factors()); }
   int64_t scratch_per_row() const {
-    return 2 * (gates() + states() + kMostLanes) + record + factors() +
+    return 3 * gates() + 2 * (states() + kMostLanes) + record + factors() +
            (recurrence.masked ? steps : 0);
   }
 
@@ -114,6 +114,12 @@ struct RecurrentBackward {
   const float* d_sequence = nullptr;  ///< Any of the gradients may be null.
   std::array<const float*, kMostStates> d_states = {};
   float* d_projected = nullptr;
+
+  /// If set, the transposed and packed kernel that projected rows of `input_width` values.
+  /// `d_projected` then takes the gradient of those rows instead.
+  const float* input_kernel = nullptr;
+  int64_t input_width = 0;
+
   std::array<float*, kMostStates> d_initial_states = {};
   float* row_sums = nullptr;  ///< Takes d_projected by token. For the prefix, just token 0's sum.
   float* sums = nullptr;      ///< The sums of the recurrent kernel's gradient, and of the bias's.

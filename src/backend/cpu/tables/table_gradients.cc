@@ -110,7 +110,7 @@ bool TableGradients::is_sparse(Value value, const Shape& table) {
     case Op::ScatterAdd:
       // Where a batch meets most rows, lanes sum them while they are in cache.
       return enabled("sparse-rows") && element_count(table) >= kLeastTableFloats &&
-             !is_scattered_by_recurrent(lowering_, node) &&
+             !is_part_of_recurrent(lowering_, node) &&
              (table[0] > most_indices(node) || lowering_.rows_are_tokens());
     default: return false;
   }
