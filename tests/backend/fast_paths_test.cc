@@ -334,6 +334,17 @@ TEST_P(FastPath, LargeProductsOfTokens) {
   check("MatMulInputGrad", "", forward, 1, {3});
 }
 
+TEST_P(FastPath, GeluComputedAgainForAWeightGradient) {
+  const Forward forward = [](Builder& b) -> Values {
+    const Value x = b.input({kBatch, 9, 1, b.pick(100, 130)}) * b.variable({1});
+    const Value y = reshape(attention(x, x, x, {.scale = 0.01F}), {kBatch, 9, kUnknown});
+    const Value hidden = gelu(dense(b, y, b.pick(200, 260)), b.coin());
+    const Value z = reshape(dense(b, hidden, 100), {kBatch, 9, 1, 100});
+    return {attention(z, z, z, {.scale = 0.01F})};
+  };
+  check("], again", "", forward, 2, {4});
+}
+
 TEST_P(FastPath, SharedPrefix) {
   const Forward forward = [](Builder& b) -> Values {
     Recurrence recurrence = random_recurrence(b);

@@ -1,5 +1,6 @@
 // Training keeps a convolution's result for BatchNormalization's gradient. What normalizing and a
-// ReLU make of it is cheaper to compute again, in cache, than to keep as well.
+// ReLU make of it is cheaper to compute again, in cache, than to keep as well. So is a GELU, whose
+// gradient needs its input and the next layer's its result.
 
 #include <algorithm>
 #include <climits>
@@ -29,21 +30,38 @@ class Recomputer {
     for (CallId id = 0; id < phase_of_.size(); ++id) {
       if (!plan_.calls[id].is_cheap || plan_.buffers[plan_.calls[id].outputs[0]].is_result)
         continue;
-      std::map<int, std::vector<CallId>> later;  // The value's later readers, by phase.
-      for (const CallId reader : flow_.readers[plan_.calls[id].outputs[0]]) {
-        if (phase_of_[reader] > phase_of_[id]) later[phase_of_[reader]].push_back(reader);
+      for (const auto& [phase, readers] : readers_by_stage(id)) {
+        repeat(id, plan_.phases[phase], readers);
       }
-      const auto can_repeat = [&](const auto& entry) { return is_at_hand(id, entry.first); };
-      if (!std::ranges::all_of(later, can_repeat)) continue;
-      for (const auto& [phase, readers] : later) repeat(id, plan_.phases[phase], readers);
     }
   }
 
  private:
+  // The later readers of a call's result, by the stage that would compute it again for them. Empty
+  // if the result would be kept as long anyway.
+  std::map<int, std::vector<CallId>> readers_by_stage(CallId id) const {
+    std::map<int, std::vector<CallId>> readers;
+    int kept_until = phase_of_[id];
+    for (const CallId reader : flow_.readers[plan_.calls[id].outputs[0]]) {
+      int phase = phase_of_[reader];
+      if (phase == phase_of_[id]) continue;
+      if (plan_.calls[reader].kind == KernelCall::Kind::Tile && !is_at_hand(id, phase)) return {};
+      while (phase > phase_of_[id] && !is_at_hand(id, phase)) --phase;
+      if (phase > phase_of_[id]) {
+        readers[phase].push_back(reader);
+      } else {
+        kept_until = std::max(kept_until, phase_of_[reader]);
+      }
+    }
+    if (!readers.empty() && kept_until > readers.begin()->first) return {};
+    return readers;
+  }
+
   // Whether a later stage reads the kernel call's batches anyway, and finds its variables
   // unchanged.
   bool is_at_hand(CallId id, int phase) const {
     const auto is_there = [&](BufferId input) {
+      if (input == kNone) return true;
       const Buffer& buffer = plan_.buffers[input];
       if (buffer.kind != Buffer::Kind::Batch) {
         const auto change = first_change_.find(buffer.variable.get());

@@ -110,6 +110,7 @@ void lower_gelu(Lowering& lowering, const Node& node) {
                  call.out(0));
           },
       .cycles = 10 * pass_cycles(size),
+      .is_cheap = batched && !is_gradient,
       .overwrites = {{0, is_gradient ? 1 : 0}},
   });
 }
