@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tahr VERSION 0.1.0 LANGUAGES C CXX)
+project(tahr VERSION 0.2.0 LANGUAGES C CXX)
 
 option(TAHR_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TAHR_BUILD_PYTHON "Build the Python package; needs nanobind" OFF)

@@ -28,7 +28,7 @@ from hosts import MPIRUN, make_hosts
 ROOT = Path(__file__).resolve().parent.parent
 SHARE = 128
 BUCKETS = (1_181_066, 18_816)  # The floats of the Dense layers' gradients, and the convolutions'.
-LEAST_SLICE, PIECE_BYTES = 4096, 61_440  # As in src/collective/sums/tree_sum.cc.
+LEAST_SLICE, PIECE_BYTES = 4096, 61_440  # As in src/collective/sums/.
 VOTE_BYTES = 48
 TINY = (
     "model={input: [1, 28, 28], layers: [MaxPooling2D: {pool_size: 28, data_format: channels_first}"

@@ -131,6 +131,12 @@ class _Enabled(importlib.abc.MetaPathFinder):
             # Keras's own fit passes `_use_cached_eval_dataset` when it validates.
             if "_use_cached_eval_dataset" in options or active() or _is_refused(model, name):
                 return original(model, *arguments, **options)
+            if name.endswith("on_batch") and len(arguments) > 2:  # Keras 2 has another order.
+                names = list(inspect.signature(original).parameters)[3:]
+                arguments, options = (
+                    arguments[:2],
+                    dict(zip(names, arguments[2:], strict=False)) | options,
+                )
             if name.endswith("on_batch") and "reset_metrics" in options:
                 if not options["reset_metrics"]:
                     return original(model, *arguments, **options)

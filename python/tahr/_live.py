@@ -40,7 +40,7 @@ class LiveModel(ABC):
         self.keras = keras
         self.version = version
         self._output_rank = 0
-        self.read_by_callbacks: frozenset[str] = frozenset()  # The names of metrics' variables.
+        self.read_by_user: frozenset[str] = frozenset()  # The names of metrics' variables.
 
     def static_problems(self, *phases: Phase) -> list[str]:
         """The problems that show without data."""
@@ -82,7 +82,7 @@ class LiveModel(ABC):
         It covers the Python values that the model's code can reach, but not the optimizer's.
         """
         backend = self.keras.backend
-        settings = backend.epsilon(), backend.image_data_format(), self.read_by_callbacks
+        settings = backend.epsilon(), backend.image_data_format(), self.read_by_user
         return PythonState.of(self.model).version(), *settings
 
     def runs_eagerly(self) -> bool:
@@ -145,7 +145,7 @@ class LiveModel(ABC):
         recorder.is_own_step = self.runs_own_step(phase)
         recorder.epsilon = self.keras.backend.epsilon()
         recorder.generators = [(f"the generator '{n}'", g) for n, g in state.snapshot.generators]
-        recorder.read_by_callbacks = self.read_by_callbacks
+        recorder.read_by_user = self.read_by_callbacks
         recorder.functions = list(state.snapshot.functions())
         optimizer = self.optimizer
         held = list(filter(is_variable, leaves(vars(optimizer)))) if optimizer is not None else []

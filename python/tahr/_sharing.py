@@ -44,7 +44,9 @@ def returning_freed_memory(variables: Iterable[Any]) -> Iterator[None]:
         tf = sys.modules["tensorflow"]
         with eagerly(), tf.device("CPU:0"):
             count = 4 * floats // _SWEPT_FLOATS
-            empty = [tf.raw_ops.Empty(shape=[_SWEPT_FLOATS], dtype=tf.float32) for _ in range(count)]
+            empty = [
+                tf.raw_ops.Empty(shape=[_SWEPT_FLOATS], dtype=tf.float32) for _ in range(count)
+            ]
         for tensor in empty:
             _native.discard(tensor._numpy())
 

@@ -63,6 +63,12 @@ class Group {
   /// Replaces each value with its greatest among the processes. Like all_gather(), it takes a
   /// logarithmic number of rounds.
   void maximum(std::span<int64_t> values);
+
+  /// Returns once every process has called it.
+  void barrier() {
+    int64_t nothing = 0;
+    maximum({&nothing, 1});
+  }
   void broadcast(void* data, size_t bytes, int root = 0);
   void broadcast(std::string& text, int root = 0);
   std::vector<std::string> all_gather(const std::string& text);

@@ -105,8 +105,7 @@ void SliceServer::fetch(size_t number, Tensor& table) {
 }
 
 void SliceServer::close() {
-  int64_t nothing = 0;
-  group_.maximum({&nothing, 1});  // After this, no process is still fetching.
+  group_.barrier();  // After this, no process is still fetching.
   group_.act([&](Transport& transport) {
     transport.cancel(*listening_);
     listening_.reset();

@@ -53,6 +53,13 @@ def test_lakhs_and_crores(probe):
     assert_array_equal(load(probe, {"a": cells})[0][:, 0], [123456.5, 12345678, 12345, 950])
 
 
+def test_codes_that_differ_only_in_their_nineteenth_digit(probe):
+    codes = [str(1_234_567_890_123_456_780 + i) for i in range(3)]
+    x, columns = load(probe, {"a": codes * 20}, categorical=["a", "side"])
+    assert columns[0]["values"] == codes
+    assert_array_equal(x[:, :3], np.eye(3)[[0, 1, 2] * 20])
+
+
 def test_rare_unseen_and_missing_categories(probe):
     cells = ["red", "Blue", " BLUE.", "NA"] * 11 + ["once"] + ["held out"] * 15
     x, columns = load(probe, {"a": cells}, normalize=True)

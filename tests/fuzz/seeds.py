@@ -1,11 +1,13 @@
 """Writes a first corpus for each fuzzer: python tests/fuzz/seeds.py FOLDER."""
 
+import base64
 import gzip
 import io
 import json
 import pickle
 import struct
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +71,26 @@ def aws_profile():
     yield from (text.encode(encoding) for encoding in ("utf-8-sig", "utf-16"))
 
 
+def small_parsers():
+    heap = b"GCOL\1\0\0\0" + struct.pack("<QHHIQ8s", 56, 1, 0, 0, 5, b"dense") + bytes(16)
+    columns = [
+        {"name": "a", "kind": "category", "flag": True, "values": ["blue", "red"]},
+        {"name": "b", "kind": "date", "order": "dmy", "values": ["year", "month"], "median": 9},
+    ]
+    packed = b"2." + base64.urlsafe_b64encode(zlib.compress(b"{}")).rstrip(b"=")
+    heap_file = 2 * struct.pack("<IQI", 5, 32, 1) + heap
+    url = b"s3://user:key@bucket/a//b/../c%20d/"
+    seeds = (
+        heap_file,
+        bytes(16),
+        packed,
+        b"tahr_preprocessing_0." + packed,
+        json.dumps(columns).encode(),
+        url,
+    )
+    yield from (bytes([choice]) + seed for choice, seed in enumerate(seeds))
+
+
 def keras_config():
     """Old configs. A corpus gains from the config.json of any .keras file, with its version."""
 
@@ -103,6 +125,7 @@ def keras_config():
 if __name__ == "__main__":
     fuzzers = {"csv": csv, "idx": idx, "npy": npy, "pickle": pickles, "recipe": recipe}
     fuzzers |= {"aws_profile": aws_profile, "keras_config": keras_config}
+    fuzzers |= {"small_parsers": small_parsers}
     for name, seeds in fuzzers.items():
         folder = Path(sys.argv[1]) / name
         folder.mkdir(parents=True, exist_ok=True)

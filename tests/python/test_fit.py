@@ -78,6 +78,16 @@ class Meddler(callbacks.Callback):
         logs["extra"] = float(self.model.predict(X, verbose=0)[0, 0])
 
 
+def test_a_script_may_read_a_metrics_variables_afterwards():
+    overlap = keras.metrics.BinaryIoU()
+    model = keras.Sequential([keras.Input((3,)), layers.Dense(1, "sigmoid")])
+    model.compile("sgd", "mse", metrics=[overlap])
+    tahr.evaluate(model, numbers(3), classes(2), verbose=0)
+    ours = overlap.total_cm.numpy()
+    model.evaluate(numbers(3), classes(2), verbose=0)
+    np.testing.assert_array_equal(ours, overlap.total_cm.numpy())
+
+
 def test_a_callback_may_read_a_metrics_variables():
     seen = []
 

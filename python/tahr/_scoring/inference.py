@@ -70,7 +70,7 @@ def evaluate(
     live = wrap(model)
     if not live.is_compiled():
         raise InputError("call compile() on the model before tahr.evaluate")
-    live.read_by_callbacks = variables_read_by(callbacks)
+    live.read_by_user = variables_read_by(callbacks)
     placement = _placement(device, threads, precision)
     feed = _feed(live, (x, y, sample_weight), batch_size, steps, "evaluate")
     logs = _run(live, "test", feed, placement, (callbacks, verbose, others), _evaluation)

@@ -1,7 +1,9 @@
 """The logs of an epoch or an evaluation, and what the model's metric objects say meanwhile."""
 
-from collections.abc import Callable
-from types import FunctionType
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType
 from typing import Any
 
 from .. import _native
@@ -9,7 +11,14 @@ from .._arrays import Array
 from .._data.feeds import Batches
 from .._keras.hooks import listed_callbacks
 from .._live import LiveModel
-from .._tracing.built_in import METRIC_METHODS, has_own_method, is_library_code, wrapped_by
+from .._tracing.built_in import (
+    LIBRARIES,
+    METRIC_METHODS,
+    has_own_method,
+    is_library_code,
+    package_of,
+    wrapped_by,
+)
 from .._tracing.python_state import loads
 
 Logs = dict[str, Any]
@@ -22,7 +31,10 @@ _COMMON_NAMES = ("total", "count", "variables")  # These count only beside a met
 
 
 def variables_read_by(callbacks: Any) -> frozenset[str]:
-    """The variables of metrics that users' callbacks name. Tahr's own sums would not fill them."""
+    """The metrics' variables that callbacks or the calling script name.
+
+    Tahr's own sums would not fill them.
+    """
     names: set[str] = set()
     seen: set[int] = set()
     holders = [x for own in listed_callbacks(callbacks) for x in (own, *type(own).__mro__)]
@@ -38,7 +50,18 @@ def variables_read_by(callbacks: Any) -> frozenset[str]:
             names.update(globals_, attributes, code.__code__.co_freevars)
             pending += map(code.__globals__.get, globals_)  # The functions that it calls.
     names_metric = any("metric" in name or "tracker" in name for name in names)
-    return frozenset(names & {*_METRIC_VARIABLES, *(_COMMON_NAMES if names_metric else ())})
+    watched = {*_METRIC_VARIABLES, *(_COMMON_NAMES if names_metric else ())}
+    return frozenset(names & watched).union(*map(_variables_named_in, _calling_code()))
+
+
+def _calling_code() -> Iterator[CodeType]:
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if package_of(frame.f_globals.get("__name__")) not in LIBRARIES:
+            yield frame.f_code
+
+
+def _variables_named_in(code: CodeType) -> frozenset[str]:
+    return loads(code)[1].intersection(_METRIC_VARIABLES)
 
 
 class _StandIn:

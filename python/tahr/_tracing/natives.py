@@ -237,7 +237,7 @@ def log_native_metric(
     """Returns the metric's place in the logs. None, or an InputError, if Tahr does not have it."""
     thresholds = getattr(metric, "init_thresholds", None)
     gives_array = getattr(metric, "average", "") is None or len(leaves(thresholds)) > 1
-    if gives_array or not is_nameable(metric) or current().is_read_by_callbacks(metric):
+    if gives_array or not is_nameable(metric) or current().is_read_by_user(metric):
         return None
     compared = _comparison(metric, config(metric), y_true, y_pred, sample_weight)
     return current().log("log_metric", *compared, "sparse" in _kind_of(metric))

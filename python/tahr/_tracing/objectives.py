@@ -108,7 +108,7 @@ class Metrics:
         for metric in self._leaves:  # Some were built, and reserved, only after the loss ran.
             if any(id(variable) in self._recorder.reached for variable in metric.variables):
                 raise Refusal(f"the loss uses the variables of '{metric.name}'; give it its own")
-        if loss.ndim or self._recorder.is_read_by_callbacks(self._model._loss_tracker):
+        if loss.ndim or self._recorder.is_read_by_user(self._model._loss_tracker):
             self._calls[id(self._model._loss_tracker)].append(((loss, RowCount()), {}))
         if are_the_logs:
             for name, metric in self._by_name().items():
@@ -148,7 +148,7 @@ class Metrics:
         if metric is self._model._loss_tracker and not calls:
             return 0
         is_own = not self._own_methods[id(metric)].isdisjoint(METRIC_METHODS)
-        is_own |= self._recorder.is_read_by_callbacks(metric)
+        is_own |= self._recorder.is_read_by_user(metric)
         for attempt in (self._log_natively, self._log_mean) if calls and not is_own else ():
             try:
                 if (place := attempt(metric, calls)) is not None:

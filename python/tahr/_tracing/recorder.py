@@ -184,7 +184,7 @@ class Recorder:
         # By id: the real tensors that were written to in place, which the write did not change.
         self.overwritten: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
-        self.read_by_callbacks: frozenset[str] = frozenset()
+        self.read_by_user: frozenset[str] = frozenset()
 
         self.is_own_step = False
         self.objectives: list[Traced] = []  # What the step has taken gradients of.
@@ -239,9 +239,9 @@ class Recorder:
         self.plan.rows, self.plan.mixes_rows = self.rows, True
         return self.rows
 
-    def is_read_by_callbacks(self, metric: Any) -> bool:
+    def is_read_by_user(self, metric: Any) -> bool:
         """Whether Keras must keep the metric, so that its variables are filled."""
-        return any(hasattr(metric, name) for name in self.read_by_callbacks)
+        return any(hasattr(metric, name) for name in self.read_by_user)
 
     def is_owned(self, tensor: Any) -> bool:
         return id(tensor) in self.owners

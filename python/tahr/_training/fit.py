@@ -101,7 +101,7 @@ def fit(
     if not live.is_compiled():
         raise InputError("call compile() on the model before tahr.fit")
     setup = resolve_arguments(live, given)
-    live.read_by_callbacks = frozenset().union(*gathered(variables_read_by(callbacks)))
+    live.read_by_user = frozenset().union(*gathered(variables_read_by(callbacks)))
     with stopping_the_others(), live.as_compiled(), ExitStack() as stack:
         folder = None if given["run_dir"] is None else stack.enter_context(claimed(model, given))
         preprocessing = preprocessing_of(live)

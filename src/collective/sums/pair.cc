@@ -67,8 +67,7 @@ class PairReduction final : public Reduction, private Operation {
 
   void close() {
     group_.wait_until([&] { return pull_ != Pull::Asked; });
-    int64_t nothing = 0;
-    group_.maximum({&nothing, 1});
+    group_.barrier();
     group_.act([&](Transport& transport) {
       transport.cancel(*listening_);
       listening_.reset();

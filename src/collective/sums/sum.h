@@ -8,6 +8,8 @@
 
 namespace tahr::collective {
 
+inline constexpr int64_t kLeastSliceFloats = 4096;  ///< A shorter message is no cheaper.
+
 struct SumOptions {
   int64_t replicas = 1;        ///< In all. Each process has its share_of() them.
   bool native = false;         ///< Uses MPI's all-reduce, which chooses the order.

@@ -12,8 +12,6 @@
 namespace tahr::collective {
 namespace {
 
-constexpr int64_t kLeastSliceFloats = 4096;  // A shorter message is no cheaper.
-
 // Memory that grows to the most that was asked of it.
 class Room {
  public:

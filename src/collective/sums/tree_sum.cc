@@ -9,7 +9,6 @@
 namespace tahr::collective {
 namespace {
 
-constexpr int64_t kLeastSliceFloats = 4096;  // A shorter message is no cheaper.
 constexpr int64_t kCachedFloats = 4096;
 
 // Over TCP, Open MPI sends a message of 64 kB or more only after a handshake, which waits behind
@@ -96,7 +95,7 @@ class TreeSum final : public BranchSums, private Operation {
     std::span<float> sums;
   };
 
-  // It sends, waits for what it receives, and adds.
+  // A step sends its messages, waits for those that it receives, and then adds.
   struct Step {
     std::vector<Message> sent;
     std::vector<Message> received;

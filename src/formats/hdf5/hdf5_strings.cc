@@ -51,7 +51,10 @@ Heap read_heap(std::string_view image, uint64_t address) {
   return objects;
 }
 
-std::optional<std::vector<std::string>> look_up(std::string_view places, std::string_view image) {
+}  // namespace
+
+std::optional<std::vector<std::string>> look_up_strings(std::string_view places,
+                                                        std::string_view image) {
   std::vector<std::string> strings;
   std::map<uint64_t, Heap> heaps;
   size_t total = 0;  // Many places could name one long string, or heaps that overlap.
@@ -71,8 +74,6 @@ std::optional<std::vector<std::string>> look_up(std::string_view places, std::st
   return strings;
 }
 
-}  // namespace
-
 std::optional<std::vector<std::string>> read_strings(hid_t attribute, std::string_view image) {
   const Hdf5Handle space(H5Aget_space(attribute));
   const Hdf5Handle type(H5Aget_type(attribute));
@@ -84,7 +85,8 @@ std::optional<std::vector<std::string>> read_strings(hid_t attribute, std::strin
   if (size == 0 || static_cast<size_t>(count) > image.size() / size) return std::nullopt;
 
   std::string bytes(count * size, '\0');
-  if (varies) return read_places(attribute, type, bytes) ? look_up(bytes, image) : std::nullopt;
+  if (varies)
+    return read_places(attribute, type, bytes) ? look_up_strings(bytes, image) : std::nullopt;
   if (H5Aread(attribute, type, bytes.data()) < 0) return std::nullopt;
   std::vector<std::string> strings;
   for (size_t at = 0; at < bytes.size(); at += size) {

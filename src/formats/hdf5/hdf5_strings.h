@@ -13,4 +13,8 @@ namespace tahr::formats {
 /// None if it holds something else, or is damaged.
 std::optional<std::vector<std::string>> read_strings(hid_t attribute, std::string_view image);
 
+/// The strings of variable length that an attribute's raw bytes, `places`, point to.
+std::optional<std::vector<std::string>> look_up_strings(std::string_view places,
+                                                        std::string_view image);
+
 }  // namespace tahr::formats

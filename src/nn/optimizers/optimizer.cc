@@ -254,18 +254,20 @@ Value Optimizer::with_squares(Value gradient) const {
 }
 
 std::vector<Value> Optimizer::clip(std::vector<Gradient>& gradients) const {
-  std::vector<Value> apart(gradients.size());
-  const auto squares = [&](size_t w) { return apart[w] ? apart[w] : square(gradients[w].value); };
+  std::vector<Value> look_up_squares(gradients.size());
+  const auto squares = [&](size_t w) {
+    return look_up_squares[w] ? look_up_squares[w] : square(gradients[w].value);
+  };
   const auto shrink = [&](size_t w, Value all_squares, double limit) {
     const Value factor = limit / maximum(sqrt(all_squares), limit);
     gradients[w].value = gradients[w].value * factor;
-    if (apart[w]) apart[w] = apart[w] * square(factor);
+    if (look_up_squares[w]) look_up_squares[w] = look_up_squares[w] * square(factor);
   };
   Value all_squares;
   for (size_t w = 0; w < gradients.size(); ++w) {
     Value& g = gradients[w].value;
     if (const Value both = std::exchange(g, gradients[w].sums()); both != g) {
-      apart[w] = slice(both, 1, g.shape()[1], both.shape()[1]);
+      look_up_squares[w] = slice(both, 1, g.shape()[1], both.shape()[1]);
     } else if (is_on(clipvalue_)) {
       g = graph::clip(g, -*clipvalue_, *clipvalue_);
     }
@@ -275,10 +277,10 @@ std::vector<Value> Optimizer::clip(std::vector<Gradient>& gradients) const {
     }
   }
   for (size_t w = 0; all_squares && w < gradients.size(); ++w) {
-    apart[w] = {};  // Keras adds up the look-ups as it scales them.
+    look_up_squares[w] = {};  // Keras adds up the look-ups as it scales them.
     shrink(w, all_squares, *global_clipnorm_);
   }
-  return apart;
+  return look_up_squares;
 }
 
 Value Optimizer::descend(const Gradient& gradient, Value squares, size_t place) const {

@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "train/checkpoints/checkpoint.h"
-#include "train/engine/finite_guard.h"
+#include "train/divergence/finite_guard.h"
 #include "train/engine/scorer.h"
 #include "train/engine/step_feed.h"
 #include "train/reporting/progress.h"

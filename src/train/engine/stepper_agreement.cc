@@ -97,8 +97,7 @@ void Stepper::save_checkpoint() {
           fmt::format("cannot save a checkpoint, so the one before stays: {}", error.what()));
     }
   }
-  int64_t nothing = 0;
-  group_.maximum({&nothing, 1});  // No process may exit before the save is complete.
+  group_.barrier();  // No process may exit before the save is complete.
   since_saving_ = {};
 }
 

@@ -71,7 +71,7 @@ std::string describe(const Plan& plan, int threads, const Timings& timings) {
                           bytes_of(bucket.payload.size), bucket.due + 1);
     }
   }
-  if (total > 0) text += fmt::format("All steps: {:.1f} us of one core\n", 1e6 * total);
+  if (total > 0) text += fmt::format("All kernel calls: {:.1f} us of one core\n", 1e6 * total);
   return text + describe_speed_up(plan, timings) +
          fmt::format("Memory for {}, besides the variables: {} shared, and {} for each of {}\n",
                      count_of(plan.max_rows, "row"), bytes_of(plan.shared_size),

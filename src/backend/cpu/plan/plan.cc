@@ -24,6 +24,14 @@ std::vector<CallId> Flow::predecessors(const KernelCall& kernel_call) const {
   return calls;
 }
 
+std::vector<int> phases_of_calls(const Plan& plan) {
+  std::vector<int> phase_of(plan.calls.size());
+  for (int phase = 0; phase < plan.phases.size(); ++phase) {
+    for (const CallId id : plan.phases[phase].calls) phase_of[id] = phase;
+  }
+  return phase_of;
+}
+
 KernelCall copy_call(const Plan& plan, BufferId from, BufferId to) {
   const bool batched = plan.buffers[from].kind == Buffer::Kind::Batch;
   const int64_t size = plan.buffers[from].size;

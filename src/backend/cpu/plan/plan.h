@@ -130,8 +130,8 @@ struct KernelCall {
   /// over the replicas into its output.
   std::optional<collective::Bucket> exchange;
   TokenRows tokens;  ///< What Call::rows counts: the rows of the kernel call's first Batch buffer.
-  bool is_replicated =
-      false;  ///< If false, the kernel call runs once for all of the process's replicas.
+  /// If false, the kernel call runs once for all of the process's replicas.
+  bool is_replicated = false;
   bool needs_rows = false;
 };
 
@@ -210,6 +210,9 @@ struct Flow {
   std::vector<CallId> writer;
   std::vector<std::vector<CallId>> readers;
 };
+
+/// The phase of each kernel call, once they are scheduled.
+std::vector<int> phases_of_calls(const Plan& plan);
 
 /// A kernel call that copies one buffer to another of its kind and size.
 KernelCall copy_call(const Plan& plan, BufferId from, BufferId to);

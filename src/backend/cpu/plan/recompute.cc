@@ -14,10 +14,7 @@ namespace {
 
 class Recomputer {
  public:
-  explicit Recomputer(Plan& plan) : plan_(plan), flow_(plan), phase_of_(plan.calls.size()) {
-    for (int phase = 0; phase < plan.phases.size(); ++phase) {
-      for (const CallId id : plan.phases[phase].calls) phase_of_[id] = phase;
-    }
+  explicit Recomputer(Plan& plan) : plan_(plan), flow_(plan), phase_of_(phases_of_calls(plan)) {
     for (BufferId id = 0; id < plan.buffers.size(); ++id) {
       const graph::Variable* variable = plan.buffers[id].variable.get();
       if (variable == nullptr || flow_.writer[id] == kNone) continue;

@@ -19,10 +19,7 @@ struct Parcel {
 // The exchanges, in the order in which they are ready.
 std::vector<Parcel> list_parcels(const Plan& plan) {
   const Flow flow(plan);
-  std::vector<int> phase_of(plan.calls.size());
-  for (int phase = 0; phase < plan.phases.size(); ++phase) {
-    for (const CallId id : plan.phases[phase].calls) phase_of[id] = phase;
-  }
+  const std::vector<int> phase_of = phases_of_calls(plan);
   std::vector<Parcel> parcels;
   for (CallId id = 0; id < plan.calls.size(); ++id) {
     const KernelCall& kernel_call = plan.calls[id];

@@ -55,7 +55,8 @@ class Scheduler {
         if (--waiting[next] == 0) ready.emplace(plan_.calls[next].position, next);
       }
     }
-    if (order_.size() != plan_.calls.size()) fail("the CPU plan's steps wait for each other");
+    if (order_.size() != plan_.calls.size())
+      fail("the CPU plan's kernel calls wait for each other");
   }
 
   // Stage s is some phases of Whole calls, then one of Tile calls.

@@ -234,11 +234,7 @@ class Packer {
 }  // namespace
 
 std::optional<graph::Graph> pack_tokens(const graph::Graph& graph, int64_t max_rows) {
-  const auto needs_packing = [](const Node& node) {
-    return node.op == Op::Attention || node.op == Op::SoftmaxCrossEntropy ||
-           node.op == Op::SoftmaxCrossEntropyGrad;
-  };
-  if (std::ranges::none_of(graph.nodes(), needs_packing)) return {};
+  if (std::ranges::none_of(graph.nodes(), needs_packing, &Node::op)) return {};
   return Packer(graph, max_rows).run();
 }
 

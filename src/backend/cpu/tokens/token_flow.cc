@@ -20,17 +20,16 @@ bool has_tokens(Value value, int rank = 2) { return value.batched() && value.ran
 
 bool is_attention(Op op) { return op == Op::Attention || op == Op::AttentionGrad; }
 
-// The ops that the back end computes only on packed tokens.
-bool needs_packing(Op op) {
-  return is_attention(op) || op == Op::SoftmaxCrossEntropy || op == Op::SoftmaxCrossEntropyGrad;
-}
-
 // The tokens of these operands of an Attention or its gradient are queries.
 bool is_query_operand(const Node& node, int position) {
   return position == 0 || position >= node.get<graph::Attending>().inputs();
 }
 
 }  // namespace
+
+bool needs_packing(Op op) {
+  return is_attention(op) || op == Op::SoftmaxCrossEntropy || op == Op::SoftmaxCrossEntropyGrad;
+}
 
 bool is_tokenwise(const Node& node) {
   const Value y = node.output();

@@ -8,6 +8,9 @@
 
 namespace tahr::backend::cpu {
 
+/// Whether the back end computes the op only on packed tokens.
+bool needs_packing(graph::Op op);
+
 /// Whether `node` computes each token of its result, along axis 1, from that token of its operands.
 bool is_tokenwise(const graph::Node& node);
 

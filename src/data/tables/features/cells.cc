@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <tuple>
 
@@ -14,6 +15,13 @@ namespace {
 
 std::string key_of_number(double number) { return fmt::format("{}", number + 0.0); }
 
+// A whole number of more digits than a double holds, such as an account's; otherwise 0.
+uint64_t long_code(std::string_view cell) {
+  uint64_t code = 0;
+  const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), code);
+  return end == cell.data() + cell.size() && code > (uint64_t{1} << 53) ? code : 0;
+}
+
 // "01.02.2024" is written only where the day comes first.
 bool is_dotted(std::string_view date) { return date.substr(0, 3).find('.') != date.npos; }
 
@@ -22,6 +30,7 @@ bool is_dotted(std::string_view date) { return date.substr(0, 3).find('.') != da
 std::string category_key(std::string_view cell) {
   cell = storage::trimmed(cell);
   if (cell.size() > 1 && cell.ends_with('.')) cell.remove_suffix(1);
+  if (const uint64_t code = long_code(cell)) return std::to_string(code);
   const Readings readings = readings_of(cell);
   return readings.is_number() ? key_of_number(readings.either()) : storage::folded(cell);
 }
@@ -31,6 +40,10 @@ void Cells::add(std::string_view cell) {
   if (const Readings readings = readings_of(cell); readings.is_number()) {
     has_leading_zeros_ |=
         cell.size() >= 5 && cell[0] == '0' && cell.find_first_not_of("0123456789") == cell.npos;
+    if (const uint64_t code = std::abs(readings.either()) > 1e15 ? long_code(cell) : 0) {
+      long_codes_.resize(numbers_.size());
+      long_codes_.push_back(code);
+    }
     numbers_.push_back(readings.either());
     if (!places_.empty()) places_.push_back(-1);
     return;
@@ -45,6 +58,8 @@ void Cells::add(std::string_view cell) {
 }
 
 std::string Cells::key_at(int64_t row) const {
+  if (row < std::ssize(long_codes_) && long_codes_[row] != 0)
+    return std::to_string(long_codes_[row]);
   const int32_t word = word_at(row);
   return word < 0 ? key_of_number(numbers_[row]) : category_key(words_[word].text);
 }

@@ -49,7 +49,8 @@ class Cells {
 
  private:
   std::vector<double> numbers_;
-  std::vector<int32_t> places_;  // Empty until the first word.
+  std::vector<uint64_t> long_codes_;  // By row: a whole number that `numbers_` has rounded, or 0.
+  std::vector<int32_t> places_;       // Empty until the first word.
   std::vector<Word> words_;
   std::unordered_map<std::string, int32_t> known_;
   bool has_leading_zeros_ = false;

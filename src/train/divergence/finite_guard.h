@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "train/checkpoints/backup.h"
+#include "train/divergence/backup.h"
 
 namespace tahr::train {
 
@@ -15,8 +15,9 @@ namespace tahr::train {
 /// large one less often.
 class FiniteGuard {
  public:
-  /// `steps` is how many the run has taken. Reading a variable `is_costly` if a device holds it.
-  FiniteGuard(Model model, int64_t steps, bool is_costly);
+  /// `steps` is how many the run has taken. A device's variables are costly to read, so they are
+  /// copied less often.
+  FiniteGuard(Model model, int64_t steps, bool is_on_device);
   FiniteGuard(const FiniteGuard&) = delete;
   FiniteGuard& operator=(const FiniteGuard&) = delete;
 

@@ -1,4 +1,4 @@
-#include "train/checkpoints/backup.h"
+#include "train/divergence/backup.h"
 
 #include <algorithm>
 

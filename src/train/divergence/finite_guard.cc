@@ -1,4 +1,4 @@
-#include "train/engine/finite_guard.h"
+#include "train/divergence/finite_guard.h"
 
 #include <algorithm>
 #include <bit>
@@ -45,7 +45,7 @@ bool stays_finite(std::span<const float> before, std::span<const float> now) {
 
 }  // namespace
 
-FiniteGuard::FiniteGuard(Model model, int64_t steps, bool is_costly)
+FiniteGuard::FiniteGuard(Model model, int64_t steps, bool is_on_device)
     : model_(std::move(model)), kept_steps_(steps) {
   const std::vector<nn::Weight*> trainable = model_.impl().network->trainable_weights();
   int64_t floats = 0;
@@ -57,8 +57,8 @@ FiniteGuard::FiniteGuard(Model model, int64_t steps, bool is_costly)
     backups_.emplace_back(weight->variable);
     floats += element_count(weight->shape);
   }
-  interval_ =
-      is_costly ? kIntervalOnDevice : std::min(1 + floats / kFloatsCopiedInStep, kLongestInterval);
+  interval_ = is_on_device ? kIntervalOnDevice
+                           : std::min(1 + floats / kFloatsCopiedInStep, kLongestInterval);
 }
 
 void FiniteGuard::check_loss(double loss, std::string_view name, int64_t step, int64_t epoch) {
