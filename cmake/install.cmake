@@ -24,7 +24,7 @@ install(DIRECTORY recipes DESTINATION ${CMAKE_INSTALL_DATADIR}/tahr)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tahr)
 install(EXPORT tahr NAMESPACE tahr:: FILE tahr-config.cmake DESTINATION ${package_folder})
-write_basic_package_version_file(tahr-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(tahr-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/tahr-config-version.cmake DESTINATION ${package_folder})
 
 set(completion ${PROJECT_BINARY_DIR}/completion)

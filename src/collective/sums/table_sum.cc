@@ -7,6 +7,7 @@
 
 #include "collective/sums/arithmetic.h"
 #include "collective/sums/sparse_rows.h"
+#include "collective/sums/sum.h"
 #include "core/memory.h"
 
 namespace tahr::collective {
