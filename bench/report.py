@@ -96,7 +96,7 @@ def _speed(results: Results) -> str:
         spread = f"{_number(min(ratios))} to {_number(max(ratios))}" if len(ratios) > 1 else ""
         return [*cells, f"**{_number(median(ratios))}**", spread]
 
-    headings = ["Workload", "Model", "Data", "Batch", *COLUMNS.values(), "Ratio", "Over the rounds"]
+    headings = ["Workload", "Model", "Data", "Batch", *COLUMNS.values(), "Ratio", "Range"]
     return _table(headings, 3, (row(*pair) for pair in _in_order(results.against_peers)))
 
 
@@ -128,8 +128,8 @@ def _variants(results: Results) -> str:
         ]
 
     headings = ["Workload", "Speed-up over one thread"]
-    headings += [f"A step's time and memory, at {GROWTH} times the batch", "The same, the length"]
-    headings += ["`tahr train`'s rate to `tahr.fit`'s", "Its whole peak memory, MB"]
+    headings += [f"Growth of time, memory with {GROWTH}x the batch", f"With {GROWTH}x the length"]
+    headings += ["Speed of `tahr train` over `tahr.fit`", "Peak MB of `tahr train`"]
     return _table(headings, 1, (row(*pair) for pair in _in_order(results.variants)))
 
 
