@@ -145,7 +145,7 @@ class LiveModel(ABC):
         recorder.is_own_step = self.runs_own_step(phase)
         recorder.epsilon = self.keras.backend.epsilon()
         recorder.generators = [(f"the generator '{n}'", g) for n, g in state.snapshot.generators]
-        recorder.read_by_user = self.read_by_callbacks
+        recorder.read_by_user = self.read_by_user
         recorder.functions = list(state.snapshot.functions())
         optimizer = self.optimizer
         held = list(filter(is_variable, leaves(vars(optimizer)))) if optimizer is not None else []
