@@ -22,6 +22,6 @@ tahr_fuzzer(idx LIBRARIES tahr_storage)
 tahr_fuzzer(keras_config LIBRARIES tahr_formats)
 tahr_fuzzer(npy LIBRARIES tahr_storage)
 tahr_fuzzer(pickle LIBRARIES tahr_storage)
-tahr_fuzzer(small_parsers LIBRARIES tahr_data tahr_formats)
+tahr_fuzzer(small_parsers LIBRARIES tahr_data tahr_formats PkgConfig::hdf5)
 tahr_fuzzer(recipe SOURCES recipe/yaml/yaml.cc recipe/yaml/yaml_text.cc
                    LIBRARIES tahr_storage PkgConfig::yaml_cpp)
