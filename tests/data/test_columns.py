@@ -48,6 +48,13 @@ def test_amounts(probe, written):
     assert_allclose(load(probe, {"a": list(map(written, values))})[0][:, 0], values, rtol=1e-6)
 
 
+def test_percentages_that_have_lost_their_sign(probe):
+    cells = ["12%", "0.4%", "0.5", "30", "7%"]
+    assert_allclose(load(probe, {"a": cells})[0][:, 0], [12, 0.4, 0.5, 30, 7], rtol=1e-6)
+    (probe.folder / "t.csv").write_text("a,label\n12%,1\n0.25,2\n3%,3\n7%,4\n")
+    assert "row 3, column 'a': '0.25' is ambiguous" in probe.refuse_load("t.csv")
+
+
 def test_lakhs_and_crores(probe):
     cells = ["₹1,23,456.50", "₹1,23,45,678", "₹12,345", "₹950"]
     assert_array_equal(load(probe, {"a": cells})[0][:, 0], [123456.5, 12345678, 12345, 950])

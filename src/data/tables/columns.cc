@@ -35,6 +35,7 @@ struct Content {
   int filled() const { return numbers + dates + words; }
   bool is_dates() const { return dates > 0 && dates == filled(); }
   bool is_words() const { return words > numbers; }
+  bool is_amounts() const { return amounts > 0 && amounts == words; }
   bool is_numbers() const { return numbers > 0 && !is_words(); }
 };
 
@@ -211,7 +212,9 @@ class Chooser {
   std::optional<size_t> text_column(const std::vector<size_t>& others) const {
     if (purpose_.model ? purpose_.model->tokens == 0 : others.size() != 1) return std::nullopt;
     std::vector<size_t> wordy = others;
-    std::erase_if(wordy, [&](size_t i) { return !content_[i].is_words(); });
+    std::erase_if(wordy, [&](size_t i) {
+      return !content_[i].is_words() || (!purpose_.model && content_[i].is_amounts());
+    });
     if (wordy.empty()) return std::nullopt;
     if (wordy.size() == 1) return wordy[0];
     if (const std::optional<size_t> named = table_.find(kTextName)) return named;

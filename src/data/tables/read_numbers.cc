@@ -30,6 +30,11 @@ struct Evidence {
   bool takes_comma = false;
   int64_t doubts = 0;
   bool has_small_whole = false;  // Such as 950, beside 1,200.
+
+  // Of the numbers without a sign in a column of percentages: the first fraction, and whether one
+  // is too large to be a share.
+  SeenCell bare_fraction;
+  bool has_bare_percentage = false;
 };
 
 // The decimal marks of the numbers that have only one reading.
@@ -69,6 +74,8 @@ class NumberReader {
     const auto [column, description] = wanted;
     const std::string_view cell = storage::trimmed(row.cells[column]);
     Readings readings = readings_of(cell);
+    const bool lacks_percent_sign =
+        readings.is_number() && description != nullptr && description->unit == "%";
     if (!readings.is_number()) {
       if (const std::optional<bool> truth = truth_in(cell)) return *truth ? 1 : 0;
       if (description == nullptr) reject_word(row, column, cell);
@@ -103,7 +110,25 @@ class NumberReader {
     if (std::abs(value) > std::numeric_limits<float>::max()) {
       table_.reject_cell(row.position, column, excerpt(cell) + " is too large for float32");
     }
+    if (lacks_percent_sign) {
+      seen.has_bare_percentage |= std::abs(value) > 1;
+      if (!seen.bare_fraction && value != std::trunc(value)) {
+        seen.bare_fraction = {row.position, std::string(cell), readings};
+      }
+    }
     return value;
+  }
+
+  // A spreadsheet saves 12% as 0.12 if the cell has lost its format.
+  void check_percentages() const {
+    for (size_t column = 0; column < evidence_.size(); ++column) {
+      const SeenCell& seen = evidence_[column].bare_fraction;
+      if (!seen || evidence_[column].has_bare_percentage) continue;
+      table_.reject_cell(seen.position, column,
+                         excerpt(seen.cell) +
+                             " is ambiguous in a column of percentages, as it may be a share of 1; "
+                             "write it with a percent sign");
+    }
   }
 
   // Call when all has been read once. Returns whether it must be read again.
@@ -230,6 +255,7 @@ std::vector<Tensor> read_numbers(const Table& table,
   };
   if (!groups.empty()) read_all();
   if (reader.settle_doubts()) read_all();
+  reader.check_percentages();
   options.usual = reader.notation();
   if (std::ranges::all_of(ids, [](double id) { return convert<int32_t>(id) == id; }) &&
       std::ranges::any_of(ids, [](double id) { return static_cast<float>(id) != id; })) {
