@@ -88,6 +88,23 @@ def test_a_script_may_read_a_metrics_variables_afterwards():
     np.testing.assert_array_equal(ours, overlap.total_cm.numpy())
 
 
+def positives_of(recall):
+    return recall.true_positives.numpy() + recall.false_negatives.numpy()
+
+
+def test_a_metrics_variable_that_was_not_filled_never_reads_as_zeros(tmp_path):
+    recall = keras.metrics.Recall()
+    model = keras.Sequential([keras.Input((3,)), layers.Dense(1, "sigmoid")])
+    model.compile("sgd", "mse", metrics=[recall])
+    data = numbers(3), classes(2)
+    tahr.fit(model, *data, verbose=0)
+    with pytest.raises(tahr.InputError, match="without filling 'true_positives'"):
+        positives_of(recall)
+    model.save(tmp_path / "model.keras")
+    model.evaluate(*data, verbose=0)
+    assert positives_of(recall) == data[1].sum()
+
+
 def test_a_callback_may_read_a_metrics_variables():
     seen = []
 

@@ -4,16 +4,18 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 from .. import _native
 from .._arrays import Array
 from .._data.feeds import Batches
+from .._errors import InputError
 from .._keras.hooks import listed_callbacks
 from .._live import LiveModel
 from .._tracing.built_in import (
     LIBRARIES,
     METRIC_METHODS,
+    METRIC_VARIABLES,
     has_own_method,
     is_library_code,
     package_of,
@@ -23,10 +25,6 @@ from .._tracing.python_state import loads
 
 Logs = dict[str, Any]
 
-_METRIC_VARIABLES = (
-    *("true_positives", "false_positives", "true_negatives", "false_negatives", "accumulator"),
-    *("total_cm", "squared_sum", "total_mse", "intermediate_weights"),
-)
 _COMMON_NAMES = ("total", "count", "variables")  # These count only beside a metric's name.
 
 
@@ -50,7 +48,7 @@ def variables_read_by(callbacks: Any) -> frozenset[str]:
             names.update(globals_, attributes, code.__code__.co_freevars)
             pending += map(code.__globals__.get, globals_)  # The functions that it calls.
     names_metric = any("metric" in name or "tracker" in name for name in names)
-    watched = {*_METRIC_VARIABLES, *(_COMMON_NAMES if names_metric else ())}
+    watched = {*METRIC_VARIABLES, *(_COMMON_NAMES if names_metric else ())}
     return frozenset(names & watched).union(*map(_variables_named_in, _calling_code()))
 
 
@@ -61,7 +59,26 @@ def _calling_code() -> Iterator[CodeType]:
 
 
 def _variables_named_in(code: CodeType) -> frozenset[str]:
-    return loads(code)[1].intersection(_METRIC_VARIABLES)
+    return loads(code)[1].intersection(METRIC_VARIABLES)
+
+
+class _Unfilled:
+    """Takes the place of a metric's variable, whose zeros would pass for counts."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return (
+            f"Tahr computed this metric without filling '{self._name}'. To have it filled, use it "
+            "in the cell or the function that calls fit or evaluate"
+        )
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise InputError(repr(self))
+
+    numpy = __array__ = __float__ = __getitem__ = __add__ = __truediv__ = _refuse
+    value = property(_refuse)
 
 
 class _StandIn:
@@ -72,7 +89,10 @@ class _StandIn:
         self.on_reset: Callable[[], None] | None = None
         self._metric = metric
         self._as_tensor = as_tensor
-        vars(metric).update({name: getattr(self, name) for name in METRIC_METHODS})
+        own = vars(metric)
+        self._variables = {name: own[name] for name in METRIC_VARIABLES if name in own}
+        own.update({name: _Unfilled(name) for name in self._variables})
+        own.update({name: getattr(self, name) for name in METRIC_METHODS})
 
     def result(self) -> Any:
         return self._as_tensor(self.value)
@@ -88,6 +108,7 @@ class _StandIn:
         return self._metric.update_state(*arguments, **options)
 
     def remove(self) -> None:
+        vars(self._metric).update(self._variables)
         for name in METRIC_METHODS:
             vars(self._metric).pop(name, None)
 

@@ -27,6 +27,10 @@ OUTSIDE_STEPS = frozenset(
 )
 
 METRIC_METHODS = ("result", "reset_state", "update_state")
+METRIC_VARIABLES = (
+    *("true_positives", "false_positives", "true_negatives", "false_negatives", "accumulator"),
+    *("total_cm", "squared_sum", "total_mse", "intermediate_weights"),
+)
 
 # The activations of tf.nn that equal Keras's of the same name.
 _TENSORFLOW_ACTIVATIONS = (

@@ -21,6 +21,7 @@ import numpy as np
 from .._arrays import to_array
 from .built_in import (
     LIBRARIES,
+    METRIC_VARIABLES,
     OUTSIDE_STEPS,
     has_own_method,
     is_keras_class,
@@ -52,7 +53,7 @@ _BOOKKEEPING = (
 _ALSO_BOOKKEEPING = (
     *("optimizer", "build", "name", "_losses", "supports_jit", "_input_spec", "_remat_mode"),
     *("_seed_generators", "_allow_non_tensor_positional_args", "_is_quantized", "total", "count"),
-    *("_variables", "quantization_config"),
+    *("_variables", "quantization_config", *METRIC_VARIABLES),
 )
 _NOT_RECORDED = OUTSIDE_STEPS | {
     *("build", "compile", "get_config", "fit", "evaluate", "predict", "summary", "save"),
