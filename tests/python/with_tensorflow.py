@@ -13,6 +13,7 @@ import runpy
 import subprocess
 import sys
 import tempfile
+import time
 import traceback
 from pathlib import Path
 from unittest import mock
@@ -33,6 +34,7 @@ from python.twins import (
 
 import tahr
 from python import mirrored, own_steps_on_tensorflow, recording_on_tensorflow, survey
+from tahr._data.streams import stream_of
 
 PROGRAM = Path(tahr._native.__file__).parents[2] / "bin/tahr"
 WORDS = np.array(["good", "bad", "film", "plot", "dull"])
@@ -66,6 +68,18 @@ def regression_on_tf_data():
         validation_data=data.repeat(),
         validation_steps=2,
     )
+
+
+def a_slow_dataset_shuffles_and_caches_as_in_keras():
+    """Its iterators live long enough to be ended on another thread."""
+
+    def orders(start, folder):
+        data = tf.data.Dataset.range(6).cache(f"{folder}/cache").shuffle(6, seed=1).batch(3)
+        epoch = start(data)
+        return [[time.sleep(0.03) or b.numpy().tolist() for b in epoch] for _ in range(3)]
+
+    with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
+        assert orders(stream_of, one) == orders(lambda data: data, other)
 
 
 def tf_data_sees_what_a_callback_assigns():
@@ -384,6 +398,7 @@ CASES = [
     keras_2_trains_a_critic_as_it_was_compiled,
     keras_2_goes_on_from_its_backup,
     tf_data_sees_what_a_callback_assigns,
+    a_slow_dataset_shuffles_and_caches_as_in_keras,
     large_weights_are_held_once_and_what_was_read_keeps_its_value,
     keras_2_writes_a_saved_model_during_fit,
     strings_in_keras_3,

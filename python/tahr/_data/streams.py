@@ -1,5 +1,9 @@
 """Batches that come one at a time."""
 
+import functools
+import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -51,6 +55,35 @@ class Stream:
         """Drops what was read ahead. A new iterator may still be started."""
 
 
+class _TfBatches:
+    """Iterates over a tf.data.Dataset, and ends each used-up iterator on another thread.
+
+    Ending an iterator joins its autotuning thread. That often misses its wake-up call, and sleeps
+    on for up to as long as the iterator has lived. `del` would hold the GIL all that time, but an
+    op that points the iterator at an empty dataset does not.
+    """
+
+    _SHORT_LIFE = 0.05  # In seconds. Waiting for such an iterator costs less than the op.
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+
+    @functools.cached_property
+    def _empty(self) -> Any:
+        return self._dataset.take(0)
+
+    def __call__(self) -> Iterator[Any]:
+        start, iterator = time.monotonic(), iter(self._dataset)
+        yield from iterator
+        if time.monotonic() - start > self._SHORT_LIFE:
+            operands = {
+                "dataset": self._empty._variant_tensor,
+                "iterator": iterator._iterator_resource,
+            }
+            restart = sys.modules["tensorflow"].raw_ops.MakeIterator
+            threading.Thread(target=restart, kwargs=operands).start()
+
+
 def stream_of(source: Any) -> Stream:
     """A Stream from a tf.data.Dataset, or anything else that can be iterated over."""
     if type(source).__name__ == "DistributedDatasetsFromFunction":
@@ -59,7 +92,7 @@ def stream_of(source: Any) -> Stream:
     source = getattr(source, "_original_dataset", source)
     if hasattr(source, "cardinality"):
         length = int(source.cardinality())
-        stream = Stream(lambda: iter(source), length if length >= 0 else None)
+        stream = Stream(_TfBatches(source), length if length >= 0 else None)
         functions = list(_functions_of(source))
         stream.captures = [tensor for f in functions for tensor in f.captured_inputs]
         # Leaves out the states of random generators, which are vectors of integers.
