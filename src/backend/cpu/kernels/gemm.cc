@@ -1,6 +1,7 @@
 #include "backend/cpu/kernels/gemm.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "backend/cpu/kernels/isa.h"
@@ -44,6 +45,39 @@ Prefetcher prefetcher_after(const Product& product, MatrixView b, BlockOfB now) 
   return next;
 }
 
+void copy_columns(Product& part, float* scratch) {
+  for (int64_t column = 0; column < part.k; ++column) {
+    std::memcpy(scratch + column * kCopiedStride, part.a.from(0, column).data,
+                part.m * sizeof(float));
+  }
+  part.a = {scratch, 1, kCopiedStride};
+}
+
+// Makes the rows that the kernel takes together contiguous. Beside narrow panels of B, a strip that
+// takes a cache line for each column does not stay in L1.
+void copy_strips(Product& part, float* scratch) {
+  constexpr int64_t kStrip = 6;
+  constexpr int64_t kStripStride = kStrip * kMostDepth + 16;
+  static_assert(kCopiedRows / kStrip * kStripStride <= kMostDepth * kCopiedStride);
+  static constexpr auto kRowStarts = [] {
+    std::array<int32_t, kCopiedRows> starts{};
+    for (int64_t i = 0; i < kCopiedRows; ++i) starts[i] = i / kStrip * kStripStride + i % kStrip;
+    return starts;
+  }();
+  const int64_t strips = part.m / kStrip;
+  const int64_t rest = part.m % kStrip;
+  for (int64_t column = 0; column < part.k; ++column) {
+    const float* from = part.a.from(0, column).data;
+    float* to = scratch + column * kStrip;
+    for (int64_t strip = 0; strip < strips; ++strip, from += kStrip, to += kStripStride) {
+      std::memcpy(to, from, kStrip * sizeof(float));
+    }
+    if (rest > 0) std::memcpy(to, from, rest * sizeof(float));
+  }
+  part.a = {scratch, 1, kStrip};
+  part.a_rows = kRowStarts.data();
+}
+
 void multiply_packed(const Product& product, float* scratch) {
   // The columns of a transposed A may all fall in the same few cache sets.
   if (product.a.row != 1 || product.a.column <= kCopiedStride || product.k == 0) {
@@ -53,11 +87,7 @@ void multiply_packed(const Product& product, float* scratch) {
   for (int64_t i = 0; i < product.m; i += kCopiedRows) {
     for (int64_t p = 0; p < product.k; p += depth) {
       Product part = product.rows(i, kCopiedRows).depth(p, depth);
-      for (int64_t column = 0; column < part.k; ++column) {
-        std::memcpy(scratch + column * kCopiedStride, part.a.from(0, column).data,
-                    part.m * sizeof(float));
-      }
-      part.a = {scratch, 1, kCopiedStride};
+      current_isa().lanes < 16 ? copy_strips(part, scratch) : copy_columns(part, scratch);
       multiply(part);
     }
   }
