@@ -45,6 +45,9 @@ struct Column {
   Vec x[kRows];
   Vec temporaries[programs::kTemporaries][kRows];
 
+  // On Arm, a constructor that GCC writes itself lacks the target's attribute, and cannot inline.
+  HWY_INLINE Column() {}  // NOLINT(modernize-use-equals-default)
+
   template <Role kRole, int kUse>
   HWY_INLINE Vec read(int64_t row) const {
     if constexpr (kRole == Role::None) {

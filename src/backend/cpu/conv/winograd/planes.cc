@@ -31,6 +31,9 @@ struct Strip {
 
   Vec sums[kRows][kVectors];
 
+  // On Arm, a constructor that GCC writes itself lacks the target's attribute, and cannot inline.
+  HWY_INLINE Strip() {}  // NOLINT(modernize-use-equals-default)
+
   template <typename Function>
   HWY_INLINE void for_each(float* c, const Function& function) {
     TAHR_UNROLL
