@@ -38,7 +38,6 @@ endif()
 if(TAHR_SANITIZE_THREADS)
   add_compile_options(-O1 -g1 -fsanitize=thread)
   add_link_options(-fsanitize=thread)
-  set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)  # With them, GCC 12 crashes on sums/arithmetic.cc.
 endif()
 
 if(TAHR_FUZZ)
