@@ -69,13 +69,15 @@ class Waiter {
 };
 
 // Under OMP_PROC_BIND, the OpenMP library that oneDNN loads pins the first thread to one place,
-// which the others would inherit.
-void move_to_openmp_place(int thread) {
-  if (omp_get_num_places() == 0) return;
-  const int place = thread % omp_get_num_places();
-  std::vector<int> processors(omp_get_place_num_procs(place));
-  omp_get_place_proc_ids(place, processors.data());
-  pin_thread(processors);
+// which the others would inherit. A helper must not ask for its place itself: if the caller forked
+// just then, LLVM's library would stay locked in the child.
+std::vector<std::vector<int>> openmp_places() {
+  std::vector<std::vector<int>> places(omp_get_num_places());
+  for (int place = 0; place < std::ssize(places); ++place) {
+    places[place].resize(omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, places[place].data());
+  }
+  return places;
 }
 
 class Team {
@@ -138,7 +140,7 @@ class Team {
 
   void help(int thread) {
     if (!nodes_.empty()) pin_thread(nodes_[thread].processors);
-    move_to_openmp_place(thread);
+    if (!places_.empty()) pin_thread(places_[thread % places_.size()]);
     Waiter waiter;
     for (int32_t round = round_; !is_closed_; round = round_) {
       take_tasks(thread);
@@ -152,6 +154,7 @@ class Team {
   const TeamTask* task_ = nullptr;
   std::vector<Share> shares_;
   std::vector<NumaNode> nodes_;  // By thread. The caller is not ours to pin.
+  std::vector<std::vector<int>> places_ = openmp_places();
   std::vector<std::thread> helpers_;
   Waiter waiter_;
 };
