@@ -141,6 +141,8 @@ int main(int /*argc*/, char** argv) {
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
+    // Open MPI 5 kills the other processes as soon as one has failed, before they can say why.
+    std::this_thread::sleep_for(std::chrono::seconds(1));
     return 1;
   }
 }

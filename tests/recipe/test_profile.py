@@ -79,7 +79,13 @@ def test_a_long_run_on_four_processes_leaves_a_bounded_trace(mpirun, tmp_path):
 @pytest.mark.parametrize("strategy", ["sync", "pair"])
 def test_a_job_over_tcp_is_profiled(mpirun, tmp_path, strategy):
     flags = ["--strategy", strategy, "--epochs", 3, "--profile", "--run-dir", "run"]
-    mpirun(2, "train", "small.yaml", *flags, before=["--mca", "btl", "tcp,self"])
+    mpirun(
+        2,
+        "train",
+        "small.yaml",
+        *flags,
+        before=["--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", "lo"],
+    )
     first, second = query(tmp_path / "run", "SELECT * FROM processes")
     assert first["communication"] + second["communication"] > 0
     assert strategy == "pair" or first["communication"] == second["communication"]
