@@ -5,8 +5,8 @@ tahr_room(collective USES core LIBRARIES Threads::Threads ${CMAKE_DL_LIBS})
 set_property(SOURCE sums/arithmetic.cc sums/sparse_rows.cc APPEND PROPERTY COMPILE_OPTIONS -O3)
 # FP16's widening vectorizes only with this, which changes no result.
 set_property(SOURCE sums/arithmetic.cc APPEND PROPERTY COMPILE_OPTIONS -fno-trapping-math)
-# With a sanitizer and precompiled headers, GCC 12 crashes on this file.
-set_property(SOURCE sums/arithmetic.cc PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+# With a sanitizer and precompiled headers, GCC 12 crashes on files that ask for -O3.
+set_property(SOURCE sums/arithmetic.cc sums/sparse_rows.cc PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 target_include_directories(tahr_collective SYSTEM PRIVATE ${TAHR_FP16_HEADERS})
 
 # MPI is linked to a module that is loaded only under a launcher, so one build runs with and
