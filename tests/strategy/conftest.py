@@ -2,12 +2,12 @@ import shutil
 
 import numpy as np
 import pytest
-from strategy.jobs import NORMALIZING, RECURRENT, Job, launcher
+from strategy.jobs import LINEAR, NORMALIZING, RECURRENT, Job, launcher
 
 
 @pytest.fixture(autouse=True)
 def recipes(tmp_path):
-    """normalizing.yaml and recurrent.yaml. Each epoch ends with a batch of two rows."""
+    """linear.yaml, and normalizing.yaml and recurrent.yaml, whose last batch has two rows."""
     random = np.random.default_rng(0)
     x = random.normal(size=(113, 8, 8, 1)).astype("float32")
     np.savez(tmp_path / "images.npz", x=x, y=x[:, :3].mean(axis=(2, 3)).argmax(axis=1))
@@ -15,6 +15,9 @@ def recipes(tmp_path):
         np.arange(12) >= random.integers(0, 9, (113, 1))
     )
     np.savez(tmp_path / "tokens.npz", x=tokens, y=tokens[:, -1] % 2)
+    points = random.normal(size=(256, 2)).astype("float32")
+    np.savez(tmp_path / "linear.npz", x=points, y=points @ np.float32([3, -2]) + 1)
+    (tmp_path / "linear.yaml").write_text(LINEAR)
     (tmp_path / "normalizing.yaml").write_text(NORMALIZING)
     (tmp_path / "recurrent.yaml").write_text(RECURRENT)
 

@@ -45,6 +45,17 @@ batch_size: 22
 epochs: 2
 """
 
+# For the strategy pair, whose steps fall in any order. The data has no noise, so every step leads
+# towards the same weights.
+LINEAR = """\
+model: {input: [2], layers: [Dense: {units: 1}]}
+data: linear.npz
+optimizer: {SGD: {learning_rate: 0.2}}
+loss: mse
+batch_size: 32
+epochs: 30
+"""
+
 
 def launcher(processes):
     return [*MPIRUN, "-np", str(processes)] if processes > 1 else []

@@ -75,10 +75,9 @@ def test_processes_add_up_a_tables_rows(tahr, train, cpu_plugin, tmp_path):
 
 
 def test_pairs_of_processes_learn(train, cpu_plugin, tmp_path):
-    (tmp_path / "normalizing.yaml").write_text(NORMALIZING)  # Its Adam learns in so few steps.
-    options = f"--device pjrt:{cpu_plugin} --strategy pair --epochs 8"
-    epochs = train(2, options, env={"SYNCHRONIZED": "false"}).wait().events
-    assert epochs[-1]["loss"] < epochs[0]["loss"] / 2
+    options = f"--device pjrt:{cpu_plugin} --strategy pair"
+    epochs = train(2, options, recipe="linear.yaml").wait().events
+    assert epochs[-1]["loss"] < epochs[0]["loss"] / 100
 
 
 def test_a_checkpoint_moves_between_back_ends(tahr, device, tmp_path):
