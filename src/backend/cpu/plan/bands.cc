@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kWholeFloats = 128 << 10;  // A row that touches no more stays in L2 as it is.
 constexpr int64_t kBandFloats = 96 << 10;
 constexpr int64_t kWeightFloats = 64 << 10;  // What each band reads again must stay there too.
+constexpr int64_t kMostBands = 1 << 14;      // Keeps the plan small when a row takes over 6 GB.
 
 // A batch among a kernel call's operands, and where the call's steps fall in it.
 struct Operand {
@@ -95,7 +96,7 @@ class Sweep {
   };
 
   int64_t wanted_bands() const {
-    if (!enabled("whole-images")) return INT32_MAX;
+    if (!enabled("whole-images")) return kMostBands;
     std::set<BufferId> seen;
     int64_t floats = 0;
     for (const Member& member : members_) {
@@ -104,7 +105,7 @@ class Sweep {
       }
     }
     const bool gains = members_.size() > 1 || plan_.calls[members_[0].id].looks_ahead;
-    return gains && floats > kWholeFloats ? ceil_div(floats, kBandFloats) : 1;
+    return gains && floats > kWholeFloats ? std::min(ceil_div(floats, kBandFloats), kMostBands) : 1;
   }
 
   const Writer* writer_of(const Operand& operand) const {
@@ -142,7 +143,9 @@ class Sweep {
     for (size_t i = members_.size(); i-- > 0;) {
       const Member& member = members_[i];
       if (is_source(member) || !member.steps.reaches.empty()) {
-        const auto is_far = [&](int64_t step) { return step * whole >= part * member.steps.count; };
+        const auto is_far = [&](int64_t step) {
+          return __int128_t{step} * whole >= __int128_t{part} * member.steps.count;
+        };
         goals[i] = std::max(goals[i], first_stop(member.steps, is_far));
       }
       for (const Operand& operand : member.operands) {
