@@ -88,6 +88,20 @@ def test_a_script_may_read_a_metrics_variables_afterwards():
     np.testing.assert_array_equal(ours, overlap.total_cm.numpy())
 
 
+def test_a_script_may_read_a_means_variables_afterwards():
+    error = keras.metrics.MeanAbsoluteError()
+    model = keras.Sequential([keras.Input((3,)), layers.Dense(1)])
+    model.compile("sgd", "mse", metrics=[error])
+    x, y = numbers(3), numbers(1)
+    tahr.evaluate(model, x, y, verbose=0)
+    assert float(error.count) == len(x)
+    assert float(error.total) == pytest.approx(np.abs(model(x) - y).sum(), rel=1e-5)
+
+
+def total_of(mean):
+    return float(mean.total)
+
+
 def positives_of(recall):
     return recall.true_positives.numpy() + recall.false_negatives.numpy()
 
@@ -100,9 +114,12 @@ def test_a_metrics_variable_that_was_not_filled_never_reads_as_zeros(tmp_path):
     tahr.fit(model, *data, verbose=0)
     with pytest.raises(tahr.InputError, match="without filling 'true_positives'"):
         positives_of(recall)
+    with pytest.raises(tahr.InputError, match="without filling 'total'"):
+        total_of(model.metrics[0])
     model.save(tmp_path / "model.keras")
     model.evaluate(*data, verbose=0)
-    assert positives_of(recall) == data[1].sum()
+    positives = data[1].tolist().count(1)  # A method of this name asks for no variable.
+    assert positives_of(recall) == positives
 
 
 def test_a_callback_may_read_a_metrics_variables():

@@ -1,8 +1,10 @@
 """The logs of an epoch or an evaluation, and what the model's metric objects say meanwhile."""
 
+import dis
+import functools
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
@@ -25,7 +27,8 @@ from .._tracing.python_state import loads
 
 Logs = dict[str, Any]
 
-_COMMON_NAMES = ("total", "count", "variables")  # These count only beside a metric's name.
+_MEAN_VARIABLES = ("total", "count")
+_COMMON_NAMES = (*_MEAN_VARIABLES, "variables")  # These count only beside a metric's name.
 
 
 def variables_read_by(callbacks: Any) -> frozenset[str]:
@@ -47,9 +50,12 @@ def variables_read_by(callbacks: Any) -> frozenset[str]:
             globals_, attributes = loads(code.__code__)
             names.update(globals_, attributes, code.__code__.co_freevars)
             pending += map(code.__globals__.get, globals_)  # The functions that it calls.
-    names_metric = any("metric" in name or "tracker" in name for name in names)
-    watched = {*METRIC_VARIABLES, *(_COMMON_NAMES if names_metric else ())}
+    watched = {*METRIC_VARIABLES, *(_COMMON_NAMES if _names_metric(names) else ())}
     return frozenset(names & watched).union(*map(_variables_named_in, _calling_code()))
+
+
+def _names_metric(names: Iterable[str]) -> bool:
+    return any("metric" in name or "tracker" in name for name in names)
 
 
 def _calling_code() -> Iterator[CodeType]:
@@ -58,8 +64,21 @@ def _calling_code() -> Iterator[CodeType]:
             yield frame.f_code
 
 
+@functools.lru_cache(4096)
 def _variables_named_in(code: CodeType) -> frozenset[str]:
-    return loads(code)[1].intersection(METRIC_VARIABLES)
+    globals_, attributes = loads(code)
+    named = attributes.intersection(METRIC_VARIABLES)
+    return named.union(_mean_variables_in(code) if _names_metric(globals_ | attributes) else ())
+
+
+def _mean_variables_in(code: CodeType) -> Iterator[str]:
+    """Many scripts call `count()` or have a key "total", which must not slow them down."""
+    for instruction in dis.get_instructions(code):
+        # A method has another opname before Python 3.12, and a longer argrepr since.
+        if instruction.opname == "LOAD_ATTR" and instruction.argrepr in _MEAN_VARIABLES:
+            yield instruction.argval
+        elif isinstance(instruction.argval, CodeType):
+            yield from _mean_variables_in(instruction.argval)
 
 
 class _Unfilled:
@@ -90,7 +109,8 @@ class _StandIn:
         self._metric = metric
         self._as_tensor = as_tensor
         own = vars(metric)
-        self._variables = {name: own[name] for name in METRIC_VARIABLES if name in own}
+        names = (*METRIC_VARIABLES, *_MEAN_VARIABLES)
+        self._variables = {name: own[name] for name in names if name in own}
         own.update({name: _Unfilled(name) for name in self._variables})
         own.update({name: getattr(self, name) for name in METRIC_METHODS})
 
