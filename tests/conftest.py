@@ -12,6 +12,10 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 
 
+def has_sanitizers():
+    return Path(os.environ.get("TAHR_BIN", "")).parent.name == "sanitizers"
+
+
 def pytest_configure(config):
     # Not a fixture: Keras reads these when it is imported, while tests are being collected.
     home = tempfile.mkdtemp(prefix="tahr-home-")
@@ -29,6 +33,13 @@ def pytest_configure(config):
         KERAS_BACKEND="jax",
         JAX_PLATFORMS="cpu",
     )
+    if has_sanitizers():
+        os.environ.update(
+            ASAN_OPTIONS="allocator_may_return_null=1",  # HDF5 asks for what a damaged file names.
+            LSAN_OPTIONS=f"suppressions={ROOT}/tests/leaks.supp:print_suppressions=0",
+            # Open MPI leaks in modules that it then unloads, which no suppression can name.
+            OMPI_MCA_orte_fork_agent="env LSAN_OPTIONS=detect_leaks=0",
+        )
     # libcurl refuses a proxy of an unknown scheme before it opens a connection, so only a test's
     # own loopback server can be downloaded from.
     for name in ("http_proxy", "https_proxy", "all_proxy"):
@@ -77,6 +88,13 @@ def repository():
 @pytest.fixture(scope="session")
 def bin_folder():
     return Path(os.environ.get("TAHR_BIN") or ROOT / "build/release/bin")
+
+
+@pytest.fixture(scope="session")
+def without_sanitizers():
+    """For tests that limit a program's memory, or load the library into another program."""
+    if has_sanitizers():
+        pytest.skip("cannot run with the sanitizers")
 
 
 @pytest.fixture(scope="session")

@@ -154,12 +154,6 @@ def bucket(request, monkeypatch):
         monkeypatch.setenv(name, value)
 
 
-@pytest.fixture(scope="module")
-def without_sanitizers(bin_folder):
-    if bin_folder.parent.name == "sanitizers":
-        pytest.skip("a library with sanitizers needs a program that was built with them")
-
-
 def run(*command):
     """An example must not even draw a warning."""
     result = subprocess.run(

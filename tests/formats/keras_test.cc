@@ -153,7 +153,9 @@ TEST_F(KerasFile, SurvivesDamagedWeights) {
     storage::write_file(path("damaged"), bytes);
     expect_read_or_refused([&] { load_weights(model, path("damaged")); }, seed);
   }
-  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+  // HDF5 prints nothing, but ASan reports each impossible size that HDF5 asks it for.
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              testing::MatchesRegex("(==[0-9]+==WARNING: [A-Za-z]+ failed to allocate [^\n]*\n)*"));
 }
 
 void collect_values(Config& config, std::vector<Config*>& values) {
@@ -190,6 +192,3 @@ TEST_F(KerasFile, SurvivesAnyValueInItsConfig) {
 
 }  // namespace
 }  // namespace tahr
-
-// HDF5 loses an object header when it gives up on a damaged one.
-extern "C" const char* __lsan_default_suppressions() { return "leak:libhdf5"; }

@@ -130,7 +130,7 @@ def test_more_devices_than_there_are_is_refused(tahr, cpu_plugin):
     assert "distribute.devices is 5, but xla_cpu_pjrt.so has 4" in said
 
 
-def test_a_device_out_of_memory_says_what_to_lower(tahr, cpu_plugin, tmp_path):
+def test_a_device_out_of_memory_says_what_to_lower(without_sanitizers, tahr, cpu_plugin, tmp_path):
     np.savez(tmp_path / "long.npz", x=np.ones((256, 4096, 1), "float32"), y=np.ones((256, 4096, 1)))
     layers = [{"Dense": {"units": 65536, "activation": "softmax"}}, {"Dense": {"units": 1}}]
     recipe = {"model": {"input": [4096, 1], "layers": layers}, "optimizer": "SGD", "loss": "mse"}
