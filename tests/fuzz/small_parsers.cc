@@ -23,8 +23,9 @@ void event_file(std::string_view bytes) {
 }
 
 void packed_text(std::string_view bytes) {
-  storage::unpack_text(bytes, 1 << 16);
-  require(storage::unpack_text(storage::pack_text(bytes), bytes.size()) == bytes,
+  constexpr size_t kLimit = 1 << 16;
+  storage::unpack_text(bytes, kLimit);
+  require(storage::unpack_text(storage::pack_text(bytes), kLimit) == bytes,
           "packed text comes back");
 }
 
