@@ -18,6 +18,7 @@ TEST(S3Url, IsReadAsAPath) {
   EXPECT_EQ(Url::parse("s3://b//x/./y/../z/").key, "x/z");
   EXPECT_THAT(refusal([] { Url::parse("s3://b/x/../.."); }), HasSubstr("out of the bucket"));
   EXPECT_THAT(refusal([] { Url::parse("s3://../x"); }), HasSubstr("no bucket's name"));
+  EXPECT_THAT(refusal([] { Url::parse("b"); }), HasSubstr("starts with s3://"));
   EXPECT_THAT(refusal([] { Url::parse("s3://b/" + std::string(1025, 'x')); }), HasSubstr("1024"));
 }
 

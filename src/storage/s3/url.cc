@@ -38,6 +38,7 @@ bool is_bucket_name(std::string_view name) {
 bool is_url(std::string_view text) { return text.starts_with(kScheme); }
 
 Url Url::parse(std::string_view text) {
+  if (!is_url(text)) reject("an S3 URL starts with {}", kScheme);
   std::string_view rest = text.substr(kScheme.size());
   Url url{.bucket = std::string(rest.substr(0, rest.find('/')))};
   if (url.bucket.find_first_of(":@") != std::string::npos) {
