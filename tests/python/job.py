@@ -42,6 +42,11 @@ def fail(*arguments, **options):
     raise KeyError("its own")
 
 
+def outcome(model, history):
+    weights = b"".join(map(np.ndarray.tobytes, model.get_weights()))
+    return {"history": history.history, "weights": hashlib.sha256(weights).hexdigest()}
+
+
 def train(*data, metrics=(), **options):
     keras.utils.set_random_seed(tahr.rank())  # The first process's weights must win.
     stack = layers.Dense(8), layers.BatchNormalization(), layers.Dropout(0.2), layers.Dense(3)
@@ -49,9 +54,15 @@ def train(*data, metrics=(), **options):
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile("adam", loss, metrics=["accuracy", *metrics])
     options = {"batch_size": 7, "epochs": 3, "replicas": 2, "threads": 1} | options
-    history = tahr.fit(model, *data, **options).history
-    weights = b"".join(map(np.ndarray.tobytes, model.get_weights()))
-    return {"history": history, "weights": hashlib.sha256(weights).hexdigest()}
+    return outcome(model, tahr.fit(model, *data, **options))
+
+
+def train_in_pairs(x, **options):
+    """The targets have no noise, so the steps lead to the same weights in any order."""
+    model = keras.Sequential([keras.Input((5,)), layers.Dense(1, kernel_initializer="ones")])
+    model.compile(keras.optimizers.SGD(0.05), "mse")
+    options |= {"batch_size": 8, "epochs": 150, "threads": 1, "verbose": 0}
+    return outcome(model, tahr.fit(model, x, -x[:, 0], strategy="pair", **options))
 
 
 def moved_by(shard, as_stream=False, **options):
@@ -146,12 +157,8 @@ def main():
         errors = np.abs(tahr.predict(model, X, 4, verbose=0)[:, 0] - Y)
         np.testing.assert_allclose(tahr.evaluate(model, X, Y, 4, verbose=0), errors.mean(), 1e-5)
     if tahr.size() > 1:
-        easy = X[:, :3].argmax(1)
-        results["pair"] = train(X, easy, strategy="pair", epochs=150, verbose=0)
-        own = X[tahr.rank() :: 2], easy[tahr.rank() :: 2]
-        results["pair of shards"] = train(
-            *own, strategy="pair", epochs=150, verbose=0, sharded=True
-        )
+        results["pair"] = train_in_pairs(X)
+        results["pair of shards"] = train_in_pairs(X[tahr.rank() :: 2], sharded=True)
         results["shards"] = with_shards()
         try:
             failing = keras.callbacks.LambdaCallback(on_epoch_end=fail)

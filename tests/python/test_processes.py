@@ -38,7 +38,7 @@ def test_two_processes_give_what_one_gives_with_two_replicas(tmp_path):
     for name in ("pair", "pair of shards"):
         losses = first[name]["history"]["loss"]
         assert len(losses) == 150
-        assert sum(losses[-10:]) < 0.7 * sum(losses[:10])
+        assert losses[-1] < losses[0] / 100
     # A row moves its weight by 1 over the number of rows in its step: 4, 3 and 1, or 2 and 1.
     for kind in ("arrays", "stream"):
         uneven, empty = first["shards"][f"uneven {kind}"], first["shards"][f"empty {kind}"]
