@@ -98,6 +98,12 @@ def test_a_script_may_read_a_means_variables_afterwards():
     assert float(error.total) == pytest.approx(np.abs(model(x) - y).sum(), rel=1e-5)
 
 
+def test_the_calling_script_may_import_everything_from_a_module():
+    script = {"model": perceptron(), "x": X, "y": Y, "__name__": "__main__"}
+    exec("from tahr import *\nhistory = fit(model, x, y, verbose=0)", script)
+    assert script["history"].epoch == [0]
+
+
 def total_of(mean):
     return float(mean.total)
 

@@ -37,6 +37,8 @@ _SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic)
 _CONTAINERS = (list, set, deque, bytearray)
 _LARGEST_KEPT_ARRAY = 1 << 16  # In bytes. A larger array is kept as a checksum.
 
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER", "IMPORT_NAME", "IMPORT_FROM")
+
 # What Keras changes as it runs, or reads only outside a step.
 _BOOKKEEPING = (
     *("history", "stop_", "train_function", "test_function", "predict_function", "train_tf_"),
@@ -77,7 +79,7 @@ def loads(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     for instruction in dis.get_instructions(code):
         if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             globals_.add(instruction.argval)
-        elif instruction.opname.startswith(("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER", "IMPORT")):
+        elif instruction.opname.startswith(_ATTRIBUTE_LOADS):
             names.add(instruction.argval)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
