@@ -66,7 +66,8 @@ class TimeDistributedLayer : public LayerImpl {
       reader.refuse("layer", "it is required");
     }
     if (!inner_) return;
-    if (!trainable()) inner_->set_trainable(false);
+    // A wrapper that was refused may lack the parts that this would freeze.
+    if (!trainable() && reader.problems().empty()) inner_->set_trainable(false);
     reader.record("layer", keras_spec("keras.layers", inner_->class_name(), inner_->options()));
   }
 
