@@ -104,11 +104,15 @@ def crossentropies_take_the_logits_that_keras_takes():
         ("softmax", lambda y, p: ops.categorical_crossentropy(y, p)),
     ]
 
+    class KeptByKeras(keras.metrics.CategoricalCrossentropy):
+        def result(self):
+            return super().result() * 2
+
     def make():
         x = keras.Input((4,))
         outputs = [layers.Dense(3, last, name=f"h{i}")(x) for i, (last, _) in enumerate(heads)]
         model = keras.Model(x, outputs)
-        metrics = [["categorical_crossentropy"], [], [], []]
+        metrics = [["categorical_crossentropy", KeptByKeras("kept")], [], [], []]
         model.compile(keras.optimizers.SGD(1e-3), [loss for _, loss in heads], metrics=metrics)
         return model
 

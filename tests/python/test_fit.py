@@ -117,6 +117,11 @@ def test_a_metrics_variable_that_was_not_filled_never_reads_as_zeros(tmp_path):
     model = keras.Sequential([keras.Input((3,)), layers.Dense(1, "sigmoid")])
     model.compile("sgd", "mse", metrics=[recall])
     data = numbers(3), classes(2)
+
+    class Unrelated:
+        def mean(self):
+            return self.total / self.count
+
     tahr.fit(model, *data, verbose=0)
     with pytest.raises(tahr.InputError, match="without filling 'true_positives'"):
         positives_of(recall)

@@ -72,7 +72,9 @@ def _variables_named_in(code: CodeType) -> frozenset[str]:
 
 
 def _mean_variables_in(code: CodeType) -> Iterator[str]:
-    """Many scripts call `count()` or have a key "total", which must not slow them down."""
+    """A call of `count()`, a key "total" or a class's `self.total` must not slow a script down."""
+    if code.co_varnames[:1] == ("self",):
+        return
     for instruction in dis.get_instructions(code):
         # A method has another opname before Python 3.12, and a longer argrepr since.
         if instruction.opname == "LOAD_ATTR" and instruction.argrepr in _MEAN_VARIABLES:

@@ -18,20 +18,25 @@ def note_activation(p: Traced) -> None:
         p.logits = lambda: _logits_on_tape(p)
 
 
-def for_crossentropy(output: Any, from_logits: bool, its_op: str) -> tuple[Traced, bool]:
-    """What a cross-entropy works from, and whether that is logits.
+def logits_behind(output: Traced, its_op: str | None = None) -> Traced | None:
+    """The logits that a cross-entropy would take in place of `output`.
 
     On TensorFlow, Keras's softmax and sigmoid leave their logits on their result, and every
     cross-entropy takes those, whatever `from_logits` says. In a graph it also looks behind a raw op
     of its own kind. The other back ends clip the probabilities.
     """
-    output, recorder = traced(output), current()
-    looks = recorder.framework == "tensorflow"
-    logits = vars(output).get("_keras_logits") if looks else None  # From keras.activations.
-    if logits is None and output.logits and looks:
-        is_seen = output.raw_op is None or (output.raw_op == its_op and not recorder.is_eager)
-        logits = output.logits() if is_seen else None
-    if logits is not None:
+    recorder = current()
+    if recorder.framework != "tensorflow":
+        return None
+    logits: Traced | None = vars(output).get("_keras_logits")  # From keras.activations.
+    is_seen = output.raw_op is None or (output.raw_op == its_op and not recorder.is_eager)
+    return output.logits() if logits is None and output.logits and is_seen else logits
+
+
+def for_crossentropy(output: Any, from_logits: bool, its_op: str) -> tuple[Traced, bool]:
+    """What a cross-entropy works from, and whether that is logits."""
+    output = traced(output)
+    if (logits := logits_behind(output, its_op)) is not None:
         return logits, True
     return (output, True) if from_logits else (as_probabilities(output), False)
 

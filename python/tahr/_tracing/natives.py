@@ -288,6 +288,8 @@ def update_in_keras(metric: Any, call: Call, make_tensor: MakeTensor) -> None:
 
 class _Exposed:
     def __init__(self, x: Traced) -> None:
+        logits = dialects.logits_behind(x)
+        self._logits = None if logits is None else _Exposed(logits)
         x = whole(x) if isinstance(x, Stacked | Displaced) else x
         self._place = current().expose(joined(x).id, x.batched)
         self._dtype = x.dtype
@@ -296,4 +298,7 @@ class _Exposed:
 
     def tensor(self, outputs: list[Array], make_tensor: MakeTensor) -> Any:
         mask = self._mask and self._mask.tensor(outputs, make_tensor)
-        return make_tensor(outputs[self._place].reshape(self._shape).astype(self._dtype), mask)
+        tensor = make_tensor(outputs[self._place].reshape(self._shape).astype(self._dtype), mask)
+        if self._logits:
+            tensor._keras_logits = self._logits.tensor(outputs, make_tensor)
+        return tensor
