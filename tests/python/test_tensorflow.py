@@ -21,6 +21,6 @@ def test_the_cases_that_need_tensorflow(repository, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     results = [json.loads(line) for line in done.stdout.splitlines()]
-    assert len(results) == 54
+    assert len(results) == 55
     failures = [f"{result['case']}: {result['failure']}" for result in results if result["failure"]]
     assert not failures, "\n".join(failures)

@@ -258,6 +258,17 @@ def keras_2_with_what_tutorials_switch_on():
     mixed.fit(numbers(3), numbers(), **options)
 
 
+def keras_2_loses_the_logits_in_an_idle_layer():
+    def make(last):
+        stack = tf_keras.layers.Dense(3, "sigmoid"), last()
+        model = tf_keras.Sequential([tf_keras.Input((3,)), *stack])
+        model.compile("sgd", "sparse_categorical_crossentropy")
+        return model
+
+    for last in tf_keras.layers.Identity, lambda: tf_keras.layers.Dropout(0):
+        assert_trains_alike(lambda last=last: make(last), numbers(3), classes(3))
+
+
 def what_keras_on_jax_cannot_run():
     """A shape that is built from the number of rows, and a layer's own metric."""
 
@@ -405,6 +416,7 @@ CASES = [
     strings_in_keras_2,
     keras_2_with_two_outputs_and_callbacks,
     keras_2_with_what_tutorials_switch_on,
+    keras_2_loses_the_logits_in_an_idle_layer,
     what_keras_on_jax_cannot_run,
     raw_ops_in_layers_and_losses,
     *own_steps_on_tensorflow.CASES,

@@ -179,8 +179,9 @@ def _pass_on_logits(layer: Any, x: Traced, output: Traced, training: bool) -> No
         dialects.note_activation(output)
         return
     kind = type(layer).__name__
-    is_idle = kind == "Dropout" and not (training and layer.rate)
-    if is_idle or (kind, name) in (("Identity", "identity"), ("Activation", "linear")):
+    is_idle = kind == "Identity" or (kind == "Dropout" and not (training and layer.rate))
+    copies = current().keras_version.startswith("2.")  # Keras 2's idle layers call tf.identity.
+    if (is_idle and not copies) or (kind, name) == ("Activation", "linear"):
         output.logits, output.raw_op = x.logits, x.raw_op
 
 
