@@ -259,6 +259,8 @@ def keras_2_with_what_tutorials_switch_on():
 
 
 def keras_2_loses_the_logits_in_an_idle_layer():
+    """The large inputs give probabilities that are clipped, and do not add up to one."""
+
     def make(last):
         stack = tf_keras.layers.Dense(3, "sigmoid"), last()
         model = tf_keras.Sequential([tf_keras.Input((3,)), *stack])
@@ -266,7 +268,7 @@ def keras_2_loses_the_logits_in_an_idle_layer():
         return model
 
     for last in tf_keras.layers.Identity, lambda: tf_keras.layers.Dropout(0):
-        assert_trains_alike(lambda last=last: make(last), numbers(3), classes(3))
+        assert_trains_alike(lambda last=last: make(last), numbers(3) * 20, classes(3))
 
 
 def what_keras_on_jax_cannot_run():

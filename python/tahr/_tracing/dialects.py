@@ -33,12 +33,17 @@ def logits_behind(output: Traced, its_op: str | None = None) -> Traced | None:
     return output.logits() if logits is None and output.logits and is_seen else logits
 
 
-def for_crossentropy(output: Any, from_logits: bool, its_op: str) -> tuple[Traced, bool]:
-    """What a cross-entropy works from, and whether that is logits."""
-    output = traced(output)
-    if (logits := logits_behind(output, its_op)) is not None:
-        return logits, True
-    return (output, True) if from_logits else (as_probabilities(output), False)
+def for_crossentropy(output: Any, from_logits: bool, kind: str) -> tuple[Traced, bool]:
+    """What the cross-entropy of that name works from, and whether that is logits."""
+    output, recorder = traced(output), current()
+    logits = logits_behind(output, "sigmoid" if kind.startswith("binary") else "softmax")
+    if logits is not None or from_logits:
+        return output if logits is None else logits, True
+    if kind.startswith("sparse") and recorder.framework == "tensorflow":
+        # It clips before it normalizes, and the others do so after.
+        raised = extreme("maximum", output, recorder.epsilon, is_clip=True)
+        return emit("log", extreme("minimum", raised, 1 - recorder.epsilon, is_clip=True)), True
+    return as_probabilities(output), False
 
 
 def as_probabilities(p: Traced) -> Traced:

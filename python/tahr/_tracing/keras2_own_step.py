@@ -28,7 +28,7 @@ def _spec(x: Any) -> Any:
 
 def _get_logits(output: Any, from_logits: bool, op: str, caller: str) -> tuple[Any, bool]:
     parts = output.parts if isinstance(output, Stacked) else [output]
-    found = [dialects.for_crossentropy(part, from_logits, op.lower()) for part in parts]
+    found = [dialects.for_crossentropy(part, from_logits, caller) for part in parts]
     if len({are_logits for _, are_logits in found}) > 1:
         return output, from_logits
     return stacked([part for part, _ in found]), found[0][1]

@@ -219,8 +219,7 @@ def _comparison(measure: Any, config: Any, *given: Any) -> tuple[str, list[int]]
         elif options.get("ignore_class") is not None:
             y_pred = dialects.as_probabilities(y_pred)
         else:
-            its_op = "sigmoid" if kind.startswith("binary") else "softmax"
-            y_pred, options["from_logits"] = dialects.for_crossentropy(y_pred, from_logits, its_op)
+            y_pred, options["from_logits"] = dialects.for_crossentropy(y_pred, from_logits, kind)
     return to_json(config), [id_of(x) for x in (y_true, y_pred, sample_weight, mask)]
 
 

@@ -92,7 +92,7 @@ def multi_hot(
 def _crossentropy(
     function: str, target: Any, output: Any, from_logits: bool = False, axis: int = -1
 ) -> Traced:
-    output, from_logits = dialects.for_crossentropy(output, from_logits, "softmax")
+    output, from_logits = dialects.for_crossentropy(output, from_logits, function)
     compared = [("target", target), ("output", output)]
     settings = {"from_logits": from_logits, "axis": inner_axis(output, axis)}
     if function.startswith("sparse"):
@@ -108,7 +108,7 @@ for _name in ("categorical_crossentropy", "sparse_categorical_crossentropy"):
 
 @op()
 def binary_crossentropy(target: Any, output: Any, from_logits: bool = False) -> Traced:
-    output, from_logits = dialects.for_crossentropy(output, from_logits, "sigmoid")
+    output, from_logits = dialects.for_crossentropy(output, from_logits, "binary_crossentropy")
     compared = [("target", target), ("output", output)]
     settings = {"from_logits": from_logits, "epsilon": current().epsilon}
     return emit_elementwise("binary_crossentropy", compared, FLOAT, **settings)
